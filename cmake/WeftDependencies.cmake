@@ -1,0 +1,24 @@
+# Every library that Weft needs, apart from NVIDIA's. Nothing is downloaded.
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
+
+# Debian's dnnl-config.cmake demands OpenCL's headers, which the CPU engine never uses.
+find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+add_library(weft::dnnl UNKNOWN IMPORTED)
+set_target_properties(weft::dnnl PROPERTIES
+  IMPORTED_LOCATION ${DNNL_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${DNNL_INCLUDE_DIR})
+
+if(NOT WEFT_KERNELS_ONLY)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  find_package(HDF5 1.10 REQUIRED COMPONENTS C)
+  find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS program_options)
+  find_package(nlohmann_json REQUIRED)
+  pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+endif()

@@ -1,0 +1,1 @@
+weft_add_layer(kernels arena.cpp USES core)

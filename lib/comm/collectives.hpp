@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/mesh.hpp"
+#include "kernels/device.hpp"
+
+namespace weft {
+
+// Stands for a collective that has been started. The default ticket stands for none.
+struct Ticket {
+  enum class Lane { shard, replica };
+  Lane lane = Lane::shard;
+  int64_t number = 0;  // counts a lane's collectives from 1
+};
+
+// Collectives on flat tensors in device memory. Each starts after all device work queued so far, and runs beside what
+// is queued later; its tensors must be left alone until wait(). The collectives of a lane finish in order, and one
+// lane does not hold up the other. All ranks of a communicator must start the same ones in the same order.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  // The shard lane. With k ranks in the group, `whole` has k slices.
+
+  // whole = every rank's slice.
+  virtual Ticket all_gather(Tensor whole, ConstTensor slice) = 0;
+
+  // In place, on fp32: this rank's slice of `whole` becomes the sum of that slice over the group.
+  virtual Ticket reduce_scatter(Tensor whole) = 0;
+
+  // Slice i of `received` = this rank's slice of rank i's `whole`.
+  virtual Ticket all_to_all(Tensor received, ConstTensor whole) = 0;
+
+  // The replica lane. In place, on fp32 or i64: the sum over the owners of Mesh::segments()[segment]. All of them get
+  // the same bits.
+  virtual Ticket all_reduce(int segment, Tensor values) = 0;
+
+  // Device work queued after this call follows the ticket's collective. Only the CPU blocks here. A ticket may be
+  // waited for late, or more than once.
+  virtual void wait(Ticket ticket) = 0;
+};
+
+// For a device whose memory is the host's. Collective.
+std::unique_ptr<Collectives> open_mpi_collectives(const Mesh& mesh);
+
+}  // namespace weft

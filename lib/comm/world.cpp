@@ -1,0 +1,93 @@
+#include "comm/world.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "core/log.hpp"
+
+namespace weft {
+namespace {
+
+bool has_launcher() {
+  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr ||
+         std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
+}
+
+struct Failure {
+  bool failed = false;
+  bool bad_input = false;
+  std::string message;
+};
+
+Failure attempt(const std::function<void()>& step) {
+  try {
+    step();
+    return {};
+  } catch (const InputError& error) {
+    return {true, true, error.what()};
+  } catch (const std::exception& error) {
+    return {true, false, error.what()};
+  }
+}
+
+}  // namespace
+
+MpiSession::MpiSession() {
+  if (!has_launcher()) {
+    // A lone process needs no daemon and no network. Open MPI would look for both, and fail without ssh.
+    setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    setenv("OMPI_MCA_pml", "ob1", 0);
+    setenv("OMPI_MCA_btl", "self", 0);
+  }
+  int provided = 0;
+  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
+  if (provided < MPI_THREAD_MULTIPLE) {
+    throw Error("this MPI library does not provide MPI_THREAD_MULTIPLE. Build Weft against one that does.");
+  }
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  log::set_enabled(Communicator::world().rank() == 0);
+}
+
+MpiSession::~MpiSession() {
+  if (std::uncaught_exceptions() == 0) MPI_Finalize();
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+World::World() : all_(Communicator::world()), node_(all_.split_by_node()) {
+  const std::vector<int64_t> leaders = all_.all_gather(node_.reduced(int64_t{rank()}, Communicator::Op::min));
+  const std::vector<std::string> names = all_.all_gather(node_.rank() == 0 ? host_name() : std::string());
+  for (int r = 0; r < size(); ++r) {
+    if (leaders[r] == r) hosts_.push_back(names[r]);
+    nodes_.push_back(leaders[r] == r ? node_count() - 1 : nodes_[leaders[r]]);
+  }
+}
+
+std::string World::name_of(int rank) const {
+  return fmt::format("rank {} ({})", rank, host_of(rank));
+}
+
+void World::together(const std::function<void()>& step) const {
+  const Failure mine = attempt(step);
+  const auto first = static_cast<int>(all_.reduced(int64_t{mine.failed ? rank() : size()}, Communicator::Op::min));
+  if (first == size()) return;
+  const std::string message = all_.broadcast(mine.message, first);
+  const bool bad_input = all_.any(rank() == first && mine.bad_input);
+  const bool differs = all_.any(!mine.failed || mine.message != message);
+  throw SharedError(differs ? fmt::format("{}: {}", name_of(first), message) : message, bad_input);
+}
+
+void World::on_root(const std::function<void()>& step) const {
+  const Failure mine = is_root() ? attempt(step) : Failure{};
+  if (!all_.any(mine.failed)) return;
+  const std::string message = all_.broadcast(mine.message, 0);
+  throw SharedError(message, all_.any(mine.bad_input));
+}
+
+}  // namespace weft

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "data/corpus.hpp"
+#include "data/micro_batch.hpp"
+
+namespace weft {
+
+enum class BreakMode { none, complete, complete_doc, eos };
+
+// fairseq's flags of the same names.
+struct BatchOptions {
+  BreakMode break_mode = BreakMode::none;
+  int64_t tokens_per_sample = 1024;
+  int64_t batch_size = 0;  // 0 is no limit, but one of these two must be set
+  int64_t max_tokens = 0;
+  int64_t required_batch_size_multiple = 8;
+  int64_t max_positions = 1024;    // a longer sample, or one longer than max_tokens, is an InputError...
+  bool skip_invalid_size = false;  // ...unless this is set
+  bool shuffle = true;
+  uint64_t seed = 1;
+};
+
+// An epoch as a list of micro-batches: a pure function of the corpus, the options and the epoch. Every epoch has the
+// same number of them, and uses each sample once. Any thread may call it.
+class BatchPlan {
+ public:
+  virtual ~BatchPlan() = default;
+
+  virtual int64_t size() const = 0;
+  virtual BatchLimits limits() const = 0;
+  virtual int64_t skipped_samples() const = 0;
+
+  // Overwrites `batch`, keeping its capacity. Epochs count from 1.
+  virtual void load(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
+};
+
+// The corpus must outlive the plan.
+std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options);
+
+}  // namespace weft

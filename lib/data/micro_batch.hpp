@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "core/numbers.hpp"
+
+namespace weft {
+
+// Sequences packed end to end, on the host. A rank with no work left gets an empty one.
+struct MicroBatch {
+  std::vector<int32_t> inputs;
+  std::vector<int32_t> targets;
+  std::vector<int32_t> offsets{0};     // sequence s is tokens [offsets[s], offsets[s + 1])
+  std::vector<uint32_t> dropout_keys;  // for each token: a function of the seed, the epoch and its place in the corpus
+
+  int64_t tokens() const { return std::ssize(inputs); }
+  int64_t sequences() const { return std::ssize(offsets) - 1; }
+};
+
+// Bounds on every micro-batch of a plan, from which buffers are sized.
+struct BatchLimits {
+  int64_t tokens = 0;
+  int64_t sequences = 0;
+  int64_t length = 0;
+};
+
+}  // namespace weft

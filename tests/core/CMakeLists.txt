@@ -1,0 +1,1 @@
+weft_add_test(core_test core_test.cpp)
