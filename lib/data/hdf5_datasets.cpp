@@ -1,0 +1,165 @@
+#include <array>
+
+#include "core/activity.hpp"
+#include "core/text.hpp"
+#include "data/hdf5_state.hpp"
+
+namespace weft::hdf5 {
+namespace {
+
+// Bounds on what a file may claim. Deflate shrinks nothing by more than a factor of 1032.
+constexpr int64_t kMaxCompression = 2048;
+constexpr int64_t kMaxCompressedChunk = int64_t{256} << 20;
+constexpr int64_t kMaxCompressedBlob = int64_t{64} << 20;
+
+constexpr int kTypeCount = static_cast<int>(Type::other);
+
+hid_t stored_as(Type type) {
+  const std::array<hid_t, kTypeCount> types{H5T_STD_U8LE,   H5T_STD_U16LE, H5T_STD_U32LE, H5T_STD_U64LE,
+                                            H5T_STD_I8LE,   H5T_STD_I16LE, H5T_STD_I32LE, H5T_STD_I64LE,
+                                            H5T_IEEE_F32LE, H5T_IEEE_F64LE};
+  return types.at(static_cast<size_t>(type));
+}
+
+// Saturates.
+int64_t product(int64_t start, std::span<const hsize_t> factors) {
+  for (const hsize_t factor : factors) {
+    if (__builtin_mul_overflow(start, factor, &start)) start = INT64_MAX;
+  }
+  return start;
+}
+
+}  // namespace
+
+int64_t size_of(Type type) {
+  constexpr std::array<int64_t, kTypeCount> sizes{1, 2, 4, 8, 1, 2, 4, 8, 4, 8};
+  return sizes.at(static_cast<size_t>(type));
+}
+
+Id Archive::State::create_dataset(const std::string& name, Type type, const std::vector<int64_t>& shape) const {
+  const std::vector<hsize_t> extents(shape.begin(), shape.end());
+  const Id space = own(H5Screate_simple(static_cast<int>(extents.size()), extents.data(), nullptr), name);
+  const Id creation = timeless(H5P_DATASET_CREATE);
+  check(H5Pset_layout(creation.get(), H5D_CONTIGUOUS), name);
+  check(H5Pset_alloc_time(creation.get(), H5D_ALLOC_TIME_EARLY), name);
+  check(H5Pset_fill_time(creation.get(), H5D_FILL_TIME_NEVER), name);
+  return own(
+      H5Dcreate2(file.get(), name.c_str(), stored_as(type), space.get(), H5P_DEFAULT, creation.get(), H5P_DEFAULT),
+      name);
+}
+
+Dataset Archive::State::describe(const Id& dataset, const std::string& name) const {
+  if (H5Iget_type(dataset.get()) != H5I_DATASET) throw InputError("{}: {} must be a dataset.", path.string(), name);
+  const Id creation = own(H5Dget_create_plist(dataset.get()), name);
+  const H5D_layout_t layout = check(H5Pget_layout(creation.get()), name);
+  if (layout == H5D_VIRTUAL || H5Pget_external_count(creation.get()) != 0) {
+    throw InputError("{}: {} is stored in other files. Store the data in this one.", path.string(), name);
+  }
+  const bool compressed = H5Pget_nfilters(creation.get()) > 0;
+  if (compressed && H5Pall_filters_avail(creation.get()) <= 0) {
+    throw InputError("{}: {} is compressed by a filter that this HDF5 lacks. Use gzip or none.", path.string(), name);
+  }
+
+  const Id type = own(H5Dget_type(dataset.get()), name);
+  const auto element_bytes = static_cast<int64_t>(H5Tget_size(type.get()));
+  const Id space = own(H5Dget_space(dataset.get()), name);
+  std::vector<hsize_t> extents(check(H5Sget_simple_extent_ndims(space.get()), name));
+  check(H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr), name);
+  const int64_t bytes = product(element_bytes, extents);
+
+  Dataset found{.is_integer = H5Tget_class(type.get()) == H5T_INTEGER,
+                .shape = {extents.begin(), extents.end()},
+                .elements = product(1, extents)};
+  for (int i = 0; i < kTypeCount; ++i) {
+    if (H5Tequal(type.get(), stored_as(static_cast<Type>(i))) > 0) found.type = static_cast<Type>(i);
+  }
+  const haddr_t address = layout == H5D_CONTIGUOUS && bytes > 0 ? H5Dget_offset(dataset.get()) : HADDR_UNDEF;
+  const haddr_t start = address == HADDR_UNDEF ? 0 : address;
+  if (std::cmp_greater(start, file_bytes) ||
+      bytes / (compressed ? kMaxCompression : 1) > file_bytes - static_cast<int64_t>(start)) {
+    throw InputError("{}: {} claims {}, which a file of {} cannot hold. Copy or make it again.", path.string(), name,
+                     format_bytes(bytes), format_bytes(file_bytes));
+  }
+  if (address != HADDR_UNDEF) found.offset = static_cast<int64_t>(address);
+
+  if (compressed) {
+    check(H5Pget_chunk(creation.get(), static_cast<int>(extents.size()), extents.data()), name);
+    if (product(element_bytes, extents) > kMaxCompressedChunk) {
+      throw InputError("{}: {} has compressed chunks of more than {}. Write it with smaller ones.", path.string(), name,
+                       format_bytes(kMaxCompressedChunk));
+    }
+  }
+  return found;
+}
+
+void Archive::State::read_slice(const std::string& name, Range range, hid_t type, void* values) {
+  auto entry = streamed.find(name);
+  if (entry == streamed.end()) {
+    if (describe(open(name), name).shape.size() != 1) {
+      throw InputError("{}: {} must have one dimension.", path.string(), name);
+    }
+    entry = streamed.emplace(name, own(H5Dopen2(file.get(), name.c_str(), access.get()), name)).first;
+  }
+  const hid_t dataset = entry->second.get();
+  const Id stored = own(H5Dget_space(dataset), name);
+  const int64_t elements = check(H5Sget_simple_extent_npoints(stored.get()), name);
+  if (range.begin < 0 || range.end > elements) {
+    throw InputError("{}: {} has {} elements, but {} are needed.", path.string(), name, elements, range.end);
+  }
+  if (range.empty()) return;
+  const hsize_t first = range.begin;
+  const hsize_t count = range.size();
+  const Id wanted = own(H5Screate_simple(1, &count, nullptr), name);
+  check(H5Sselect_hyperslab(stored.get(), H5S_SELECT_SET, &first, nullptr, &count, nullptr), name);
+  check(H5Dread(dataset, type, wanted.get(), stored.get(), H5P_DEFAULT, values), name);
+  activity::tick();
+}
+
+int64_t Archive::create_dataset(const std::string& name, Type type, const std::vector<int64_t>& shape) {
+  const Lock lock;
+  create_group(Path(name).parent_path().string());
+  return state_->describe(state_->create_dataset(name, type, shape), name).offset.value_or(0);
+}
+
+Dataset Archive::describe(const std::string& name) const {
+  const Lock lock;
+  return state_->describe(state_->open(name), name);
+}
+
+void Archive::write_blob(const std::string& name, std::string_view bytes) {
+  const Lock lock;
+  create_group(Path(name).parent_path().string());
+  Id dataset = state_->create_dataset(name, Type::u8, {std::ssize(bytes)});
+  if (!bytes.empty()) {
+    state_->check(H5Dwrite(dataset.get(), H5T_NATIVE_UINT8, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data()), name);
+  }
+  state_->check(H5Dclose(dataset.release()), name);  // a small write reaches the file only now
+}
+
+std::string Archive::read_blob(const std::string& name) const {
+  const Lock lock;
+  const Dataset blob = describe(name);
+  if (blob.type != Type::u8 || blob.elements > std::max(state_->file_bytes, kMaxCompressedBlob)) {
+    throw InputError("{}: {} must be an uncompressed dataset of bytes.", path().string(), name);
+  }
+  std::string bytes(blob.elements, '\0');
+  state_->read_slice(name, {0, blob.elements}, H5T_NATIVE_UINT8, bytes.data());
+  return bytes;
+}
+
+void Archive::read(const std::string& name, int64_t first, std::span<int64_t> values) const {
+  const Lock lock;
+  state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_INT64, values.data());
+}
+
+void Archive::read(const std::string& name, int64_t first, std::span<uint64_t> values) const {
+  const Lock lock;
+  state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_UINT64, values.data());
+}
+
+void Archive::read(const std::string& name, int64_t first, std::span<float> values) const {
+  const Lock lock;
+  state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_FLOAT, values.data());
+}
+
+}  // namespace weft::hdf5

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <hdf5.h>
+
+#include <map>
+#include <mutex>
+
+#include "core/handle.hpp"
+#include "data/hdf5.hpp"
+
+// What the sources of hdf5::Archive share. No other file includes this one.
+namespace weft::hdf5 {
+
+using Id = Handle<hid_t, H5Idec_ref>;
+
+// Held round every call into HDF5, which may have been built without thread safety. It is recursive.
+class Lock {
+ public:
+  Lock();
+
+ private:
+  std::lock_guard<std::recursive_mutex> guard_;
+};
+
+// Every function needs the Lock.
+class Archive::State {
+ public:
+  State(Path file_path, bool for_writing);
+
+  // Throws for the HDF5 call that has just failed on `object`.
+  [[noreturn]] void fail(const std::string& object) const;
+
+  template <class Status>
+  Status check(Status status, const std::string& object) const {
+    if (status < 0) fail(object);
+    return status;
+  }
+  Id own(hid_t id, const std::string& object) const { return Id(check(id, object)); }
+
+  // A property list for making a file, group or dataset that records no times.
+  Id timeless(hid_t list_class) const;
+
+  bool exists(const std::string& object) const;
+  Id open(const std::string& object) const;
+
+  void write_attribute(const std::string& object, const std::string& name, hid_t type, const void* value) const;
+  Id open_attribute(const std::string& object, const std::string& name) const;
+  template <class T>
+  T read_number(const std::string& object, const std::string& name) const;
+
+  Id create_dataset(const std::string& name, Type type, const std::vector<int64_t>& shape) const;
+  Dataset describe(const Id& dataset, const std::string& name) const;
+  void read_slice(const std::string& name, Range range, hid_t type, void* values);
+
+  Path path;
+  bool writing;
+  int64_t file_bytes = INT64_MAX;  // known only when reading
+  Id file;
+  Id access;                           // follows no link out of the file
+  std::map<std::string, Id> streamed;  // datasets read in slices stay open, to keep their cache of chunks
+
+ private:
+  [[noreturn]] void explain_failure_to_open() const;
+};
+
+}  // namespace weft::hdf5

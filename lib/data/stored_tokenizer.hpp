@@ -1,0 +1,15 @@
+#pragma once
+
+#include "data/hdf5.hpp"
+#include "data/tokenizer.hpp"
+
+// A tokenizer inside a token file or a checkpoint: a group with the attribute `kind` and a blob for each file.
+namespace weft {
+
+// Writes nothing if there is no tokenizer.
+void write_tokenizer(hdf5::Archive& archive, const TokenizerSpec& spec, const std::string& group = "/tokenizer");
+
+// The kind is empty if the archive has none.
+TokenizerSpec read_tokenizer(const hdf5::Archive& archive, const std::string& group = "/tokenizer");
+
+}  // namespace weft
