@@ -9,10 +9,12 @@ set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(WeftCompiler)
 include(WeftDependencies)
+include(WeftCuda)
 include(WeftTargets)
 
 add_subdirectory(lib/core)
 add_subdirectory(kernels)
+add_subdirectory(kernels/cuda)
 if(NOT WEFT_KERNELS_ONLY)
   foreach(layer IN ITEMS comm data model optim shard checkpoint infer train)
     if(EXISTS ${PROJECT_SOURCE_DIR}/lib/${layer}/CMakeLists.txt)

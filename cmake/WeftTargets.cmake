@@ -12,3 +12,27 @@ function(weft_add_layer name)
   list(TRANSFORM arg_USES PREPEND weft_)
   target_link_libraries(weft_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# weft_add_kernels(TARGET SOURCES...)
+#
+# Adds .cu files to a target of the current folder. nvcc compiles them, or the C++ compiler does for the emulator.
+function(weft_add_kernels target)
+  target_sources(${target} PRIVATE ${ARGN})
+  target_link_libraries(${target} PRIVATE weft::cudart)
+  if(WEFT_CUDA_MODE STREQUAL "EMULATED")
+    set(emulator ${PROJECT_SOURCE_DIR}/tests/emulated_cuda)
+    target_include_directories(${target} BEFORE PRIVATE ${emulator}/include ${PROJECT_SOURCE_DIR}/tests)
+    # A GPU faults on a misaligned vector load, which a CPU would forgive.
+    set(options -include ${emulator}/builtins.hpp -Wno-unknown-pragmas -fno-strict-aliasing
+      -fsanitize=alignment -fno-sanitize-recover=alignment)
+    target_link_options(${target} PUBLIC -fsanitize=alignment)
+    set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
+  else()
+    # With WEFT_WERROR, a kernel that spills registers fails the build.
+    set(options --expt-relaxed-constexpr -Xptxas=--warn-on-spills -Xfatbin=-compress-all)
+    if(WEFT_WERROR)
+      list(APPEND options --Werror=all-warnings -Xptxas=--warning-as-error)
+    endif()
+    set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options}")
+  endif()
+endfunction()

@@ -1,0 +1,10 @@
+# weft_cuda implements kernels/gpu.hpp. It is a library of its own so that the CPU kernels build without it.
+add_library(weft_cuda STATIC)
+target_link_libraries(weft_cuda PUBLIC weft_kernels)
+if(WEFT_CUDA_MODE STREQUAL "OFF")
+  target_sources(weft_cuda PRIVATE absent.cpp)
+  return()
+endif()
+
+target_sources(weft_cuda PRIVATE check.cpp launch_shape.cpp peak.cpp probe.cpp runtime.cpp timeline.cpp)
+weft_add_kernels(weft_cuda canary.cu)

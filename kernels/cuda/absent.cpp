@@ -1,0 +1,14 @@
+#include "kernels/gpu.hpp"
+
+namespace weft {
+
+GpuProbe probe_gpus() {
+  return {.why_none =
+              "this build of Weft has no CUDA back end. Install the CUDA toolkit and NCCL, and build it again."};
+}
+
+std::unique_ptr<Device> open_cuda_device(const CudaOptions& /*options*/) {
+  throw InputError("{}", probe_gpus().why_none);
+}
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+// A stand-in for a GPU that runs the unchanged CUDA back end on the CPU, and takes every liberty that CUDA allows so
+// that mistakes show. This header is for tests and for the fakes of NVIDIA's libraries.
+namespace weft::emulated {
+
+// When queued work runs (first: at once; last: when something waits for it, and then the newest first), or the order
+// of a grid's blocks and a block's threads (first: forwards; last: backwards).
+struct Order {
+  enum Kind { first, last, seeded };
+  Kind kind = first;
+  std::uint64_t seed = 0;
+};
+
+// Each starts from the variable WEFT_EMULATOR_<NAME>. A test may change them while no work is queued.
+struct Settings {
+  Order schedule{Order::last};  // earliest, latest or a seed
+  Order order;                  // forwards, backwards or a seed
+  int gpus = 16;                // on the node; CUDA_VISIBLE_DEVICES chooses among them
+  int capability = 90;
+  std::int64_t memory = std::int64_t{8} << 30;
+  std::string fault;  // no-driver, old-driver, broken (the GPU cannot be opened) or no-code (for this GPU)
+};
+Settings& settings();
+
+// The integer in a variable, if it is set.
+std::int64_t integer_variable(const char* name, std::int64_t otherwise);
+
+// Reports what would be undefined behaviour on a GPU, and aborts.
+[[noreturn]] void fail(const std::string& message);
+
+// Queues work on a stream. Device memory can be touched only inside such work, which must not call CUDA.
+void enqueue(cudaStream_t stream, std::function<void()> work);
+
+// Queues work that involves other processes. It is called until it returns true, and must not block. It makes
+// progress even when the host does not wait for it, as it would on a GPU.
+void enqueue_exchange(cudaStream_t stream, std::function<bool()> attempt);
+
+// Whether the range lies inside one live allocation.
+bool is_device_memory(const void* data, size_t bytes);
+bool is_pinned_memory(const void* data, size_t bytes);
+
+std::int64_t live_device_bytes();
+
+}  // namespace weft::emulated

@@ -1,0 +1,61 @@
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "emulated_cuda/internal.hpp"
+
+namespace weft::emulated {
+namespace {
+
+Order order_variable(const char* name, std::string_view first, std::string_view last, Order otherwise) {
+  const char* text = std::getenv(name);
+  if (text == nullptr) return otherwise;
+  if (text == first) return {Order::first};
+  if (text == last) return {Order::last};
+  return {Order::seeded, static_cast<std::uint64_t>(integer_variable(name, 0))};
+}
+
+Settings from_environment() {
+  Settings s;
+  s.schedule = order_variable("WEFT_EMULATOR_SCHEDULE", "earliest", "latest", s.schedule);
+  s.order = order_variable("WEFT_EMULATOR_ORDER", "forwards", "backwards", s.order);
+  s.gpus = static_cast<int>(integer_variable("WEFT_EMULATOR_GPUS", s.gpus));
+  s.capability = static_cast<int>(integer_variable("WEFT_EMULATOR_CAPABILITY", s.capability));
+  s.memory = integer_variable("WEFT_EMULATOR_MEMORY", s.memory);
+  if (const char* fault = std::getenv("WEFT_EMULATOR_FAULT")) s.fault = fault;
+  for (const char* known : {"", "no-driver", "old-driver", "broken", "no-code"}) {
+    if (s.fault == known) return s;
+  }
+  fail("WEFT_EMULATOR_FAULT cannot be '" + s.fault + "'");
+}
+
+}  // namespace
+
+Settings& settings() {
+  static Settings& instance = *new Settings(from_environment());
+  return instance;
+}
+
+std::int64_t integer_variable(const char* name, std::int64_t otherwise) {
+  const char* variable = std::getenv(name);
+  if (variable == nullptr) return otherwise;
+  const std::string text = variable;
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || *end != '\0') fail(name + (" cannot be '" + text + "'"));
+  return value;
+}
+
+void fail(const std::string& message) {
+  std::fprintf(stderr, "emulated GPU: %s\n", message.c_str());
+  std::abort();
+}
+
+// The emulator's state is never destroyed: static objects may call CUDA at exit, and its thread runs to the end.
+std::unique_lock<std::recursive_mutex> lock() {
+  static auto& mutex = *new std::recursive_mutex;
+  return std::unique_lock(mutex);
+}
+
+}  // namespace weft::emulated
