@@ -1,1 +1,2 @@
 weft_add_layer(kernels arena.cpp USES core)
+add_subdirectory(cpu)

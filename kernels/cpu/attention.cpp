@@ -1,0 +1,269 @@
+#include "core/activity.hpp"
+#include "kernels/cpu/cpu_device.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/attention_head-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+// The softmax so far of each query in a block.
+struct RunningSoftmax {
+  float maximum[kQueryBlock];
+  float total[kQueryBlock];
+  float shrink[kQueryBlock];  // by how much the last tile's new maximum shrank the earlier terms
+  uint32_t seeds[kQueryBlock];
+};
+
+// Replaces a tile's scores by their exponentials, after dropout.
+void update_softmax(RunningSoftmax& softmax, Panel scores, const ScoreTile tile, const DropoutMask mask) {
+  for (int64_t query = tile.queries.begin; query < tile.queries.end; query += kLanes) {
+    const Floats previous = load(softmax.maximum + query);
+    Floats maximum = previous;
+    float* cell = scores.data + query;
+    for (int64_t key = tile.keys.begin; key < tile.keys.end; ++key, cell += scores.stride) {
+      if (tile.masked) store(tile.mask(load(cell), key, query), cell);
+      maximum = hn::Max(maximum, load(cell));
+    }
+    const Words seeds = hn::LoadU(kWords, softmax.seeds + query);
+    Floats total = splat(0);
+    cell = scores.data + query;
+    for (int64_t key = tile.keys.begin; key < tile.keys.end; ++key, cell += scores.stride) {
+      const Floats weight = exp2(load(cell) - maximum);
+      total = total + weight;
+      store(mask ? weight * mask.down_column(seeds, key) : weight, cell);
+    }
+    const Floats shrink = exp2(previous - maximum);
+    store(hn::MulAdd(load(softmax.total + query), shrink, total), softmax.total + query);
+    store(maximum, softmax.maximum + query);
+    store(shrink, softmax.shrink + query);
+  }
+}
+
+HWY_INLINE void scale_row(float* row, int64_t size, float factor) {
+  for (int64_t i = 0; i < size; i += kLanes) store(load(row + i) * splat(factor), row + i);
+}
+
+void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadShape& shape, int64_t head,
+            float* scratch) {
+  PanelSource source(scratch);
+  const Panel scores = source.take(kKeyBlock, kQueryBlock);
+  const Panel query_columns = source.take(shape.dim, kQueryBlock);
+  const Panel sums = source.take(kQueryBlock, shape.stride);
+  const Panel keys = source.take(shape.keys.size(), shape.stride);
+  const Panel values = source.take(shape.keys.size(), shape.stride);
+  const int64_t kv_head = head / (inputs.heads / inputs.kv_heads);
+  widen(keys, shape.part(inputs.k, shape.keys, kv_head));
+  widen(values, shape.part(inputs.v, shape.keys, kv_head));
+
+  const DropoutMask mask(inputs.dropout);
+  for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
+    const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
+    widen(sums, shape.part(inputs.q, block, head));
+    transpose(query_columns, sums, block.size(), shape.dim, shape.scale * kLog2E);
+    RunningSoftmax softmax{};
+    std::fill_n(softmax.maximum, kQueryBlock, -kInfinity);
+    for (int64_t i = 0; mask && i < block.size(); ++i) softmax.seeds[i] = mask.seed(first + i, head);
+
+    for_each_tile(shape, block, [&](const ScoreTile& tile) WEFT_INLINE {
+      score(scores, keys, query_columns, tile, shape.dim);
+      update_softmax(softmax, scores, tile, mask);
+      for (int64_t i = tile.queries.begin; tile.keys.begin > 0 && i < tile.queries.end; ++i) {
+        scale_row(sums.row(i), shape.dim, softmax.shrink[i]);
+      }
+      sum_over_keys(sums, scores, values, tile, shape.dim);
+    });
+
+    for (int64_t i = 0; i < block.size(); ++i) {
+      scale_row(sums.row(i), shape.dim, 1 / softmax.total[i]);
+      stats.as<float>()[(first + i) * inputs.heads + head] = softmax.maximum[i] + std::log2(softmax.total[i]);
+    }
+    narrow(shape.part(y, block, head), sums);
+  }
+}
+
+// A lone query, as in decoding, uses each key and value once, so they are read where they lie.
+void attend_alone(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadShape& shape, int64_t head,
+                  float* scratch) {
+  PanelSource source(scratch);
+  const Panel query = source.take(1, shape.stride);
+  const Panel sum = source.take(1, shape.stride);
+  float* scores = source.take(1, round_up(shape.keys.size(), kLanes)).data;
+  const int64_t kv_head = head / (inputs.heads / inputs.kv_heads);
+  const ConstTensor keys = shape.part(inputs.k, shape.keys, kv_head);
+  const ConstTensor values = shape.part(inputs.v, shape.keys, kv_head);
+  widen(query, shape.part(inputs.q, shape.queries, head));
+
+  float maximum = -kInfinity;
+  for (int64_t j = 0; j < keys.rows; ++j) {
+    scores[j] = dot(row_of(keys, j), query.data, shape.dim) * (shape.scale * kLog2E);
+    maximum = std::max(maximum, scores[j]);
+  }
+
+  const DropoutMask mask(inputs.dropout);
+  const uint32_t seed = mask.seed(shape.queries.begin, head);
+  Floats totals = splat(0);
+  for_each_vector(keys.rows, [&](Span at) WEFT_INLINE {
+    const Floats weight = exp2(padded(load(scores + at.first), at, -kInfinity) - splat(maximum));
+    totals = totals + weight;
+    store(mask ? weight * mask.along_row(seed, at.first) : weight, scores + at.first);
+  });
+
+  std::fill_n(sum.data, shape.stride, 0.0F);
+  for (int64_t j = 0; j < values.rows; ++j) {
+    const Row value = row_of(values, j);
+    const Floats weight = splat(scores[j]);
+    for_each_vector(shape.dim, [=](Span at) WEFT_INLINE {
+      store(hn::MulAdd(weight, load(value, at), load(sum.data + at.first)), sum.data + at.first);
+    });
+  }
+  scale_row(sum.data, shape.dim, 1 / sum_of(totals));
+  narrow(shape.part(y, shape.queries, head), sum);
+  stats.as<float>()[shape.queries.begin * inputs.heads + head] = maximum + std::log2(sum_of(totals));
+}
+
+void forward_head(Tensor y, Tensor stats, const AttentionInputs& inputs, int64_t sequence, int64_t head,
+                  float* scratch) {
+  const HeadShape shape(inputs, sequence);
+  (shape.queries.size() == 1 ? attend_alone : attend)(y, stats, inputs, shape, head, scratch);
+}
+
+struct QueryStats {
+  float log_total[kQueryBlock];
+  float dy_dot_y[kQueryBlock];
+  uint32_t seeds[kQueryBlock];
+};
+
+// Replaces scores by the probabilities after dropout, and the gradients at those by the gradients at q k^T.
+void softmax_backward(Panel scores, Panel gradients, const QueryStats& stats, const ScoreTile tile,
+                      const DropoutMask mask, float scale) {
+  for (int64_t query = tile.queries.begin; query < tile.queries.end; query += kLanes) {
+    const Floats log_total = load(stats.log_total + query);
+    const Floats dy_dot_y = load(stats.dy_dot_y + query);
+    const Words seeds = hn::LoadU(kWords, stats.seeds + query);
+    for (int64_t key = tile.keys.begin, cell = query; key < tile.keys.end; ++key, cell += kQueryBlock) {
+      const Floats x = load(scores.data + cell);
+      const Floats probability = exp2((tile.masked ? tile.mask(x, key, query) : x) - log_total);
+      const Floats kept = mask ? probability * mask.down_column(seeds, key) : probability;
+      store(kept, scores.data + cell);
+      store(hn::MulSub(kept, load(gradients.data + cell), probability * dy_dot_y) * splat(scale),
+            gradients.data + cell);
+    }
+  }
+}
+
+// sums[key, :] += the sum over queries of weights[key, query] * rows[query, :]
+void sum_over_queries(Panel sums, Panel weights, Panel rows, const ScoreTile& tile, int64_t dim) {
+  multiply(sums.from(tile.keys.begin, 0),
+           {as_stored(weights.from(0, tile.queries.begin)), rows.from(tile.queries.begin, 0), tile.keys.size(), dim,
+            tile.queries.size(), true});
+}
+
+// One key head with all its query heads, so that no other thread adds to its gradients.
+void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
+                   const AttentionInputs& inputs, int64_t sequence, int64_t kv_head, float* scratch) {
+  const HeadShape shape(inputs, sequence);
+  PanelSource source(scratch);
+  const Panel scores = source.take(kKeyBlock, kQueryBlock);
+  const Panel score_gradients = source.take(kKeyBlock, kQueryBlock);
+  const Panel query_columns = source.take(shape.dim, kQueryBlock);
+  const Panel dy_columns = source.take(shape.dim, kQueryBlock);
+  const Panel query_rows = source.take(kQueryBlock, shape.stride);
+  const Panel dy_rows = source.take(kQueryBlock, shape.stride);
+  const Panel query_gradients = source.take(kQueryBlock, shape.stride);
+  const Panel keys = source.take(shape.keys.size(), shape.stride);
+  const Panel values = source.take(shape.keys.size(), shape.stride);
+  const Panel key_gradients = source.take(shape.keys.size(), shape.stride);
+  const Panel value_gradients = source.take(shape.keys.size(), shape.stride);
+  widen(keys, shape.part(inputs.k, shape.keys, kv_head));
+  widen(values, shape.part(inputs.v, shape.keys, kv_head));
+  std::fill(key_gradients.data, value_gradients.row(shape.keys.size()), 0.0F);
+
+  const DropoutMask mask(inputs.dropout);
+  const int64_t group = inputs.heads / inputs.kv_heads;
+  for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+    for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
+      const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
+      widen(query_rows, shape.part(inputs.q, block, head));
+      widen(dy_rows, shape.part(dy, block, head));
+      transpose(query_columns, query_rows, block.size(), shape.dim, shape.scale * kLog2E);
+      transpose(dy_columns, dy_rows, block.size(), shape.dim, 1);
+      QueryStats query_stats{};
+      for (int64_t i = 0; i < block.size(); ++i) {
+        query_stats.log_total[i] = stats.as<float>()[(first + i) * inputs.heads + head];
+        query_stats.dy_dot_y[i] = dot(row_of(y, first + i, head * shape.dim), dy_rows.row(i), shape.dim);
+        query_stats.seeds[i] = mask.seed(first + i, head);
+      }
+
+      for_each_tile(shape, block, [&](const ScoreTile& tile) WEFT_INLINE {
+        score(scores, keys, query_columns, tile, shape.dim);
+        score(score_gradients, values, dy_columns, tile, shape.dim);
+        softmax_backward(scores, score_gradients, query_stats, tile, mask, shape.scale);
+        sum_over_queries(value_gradients, scores, dy_rows, tile, shape.dim);
+        sum_over_queries(key_gradients, score_gradients, query_rows, tile, shape.dim);
+        sum_over_keys(query_gradients, score_gradients, keys, tile, shape.dim);
+      });
+      narrow(shape.part(gradients.q, block, head), query_gradients);
+    }
+  }
+  narrow(shape.part(gradients.k, shape.keys, kv_head), key_gradients);
+  narrow(shape.part(gradients.v, shape.keys, kv_head), value_gradients);
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(forward_head);
+HWY_EXPORT(backward_head);
+
+// Enough for the backward pass, with any instruction set.
+int64_t CpuDevice::attention_scratch(int64_t keys, int64_t head_dim) {
+  using HWY_NAMESPACE::kKeyBlock;
+  using HWY_NAMESPACE::kQueryBlock;
+  constexpr int64_t kMostLanes = 16;
+  return 2 * kKeyBlock * kQueryBlock + (5 * kQueryBlock + 4 * keys) * round_up(head_dim, kMostLanes);
+}
+
+template <class Body>
+void CpuDevice::for_each_head(const AttentionInputs& inputs, int64_t heads, const Body& body) {
+  const std::span<const int32_t> offsets = inputs.keys.host_offsets;
+  int64_t longest = 0;
+  for (size_t i = 1; i < offsets.size(); ++i) longest = std::max<int64_t>(longest, offsets[i] - offsets[i - 1]);
+  team_.reserve(attention_scratch(longest, inputs.head_dim()));
+  const int64_t items = inputs.queries.count() * heads;
+  WorkQueue queue;
+  team_.run(inputs.q.size() * longest, [&](Worker worker) {
+    // Short items are dealt several at a time, so that threads do not fight over the queue or over cache lines.
+    const int64_t batch = std::clamp<int64_t>(items / worker.count / 16, 1, 2 * heads);
+    for (int64_t first = queue.next() * batch; first < items; first = queue.next() * batch) {
+      for (int64_t item = first; item < std::min(first + batch, items); ++item) {
+        body(item / heads, item % heads, worker.scratch);
+      }
+      activity::tick();
+    }
+  });
+}
+
+void CpuDevice::attention(Tensor y, Tensor stats, const AttentionInputs& inputs) {
+  for_each_head(inputs, inputs.heads, [&](int64_t sequence, int64_t head, float* scratch) {
+    HWY_DYNAMIC_DISPATCH(forward_head)(y, stats, inputs, sequence, head, scratch);
+  });
+}
+
+void CpuDevice::attention_backward(AttentionGradients gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
+                                   const AttentionInputs& inputs) {
+  for_each_head(inputs, inputs.kv_heads, [&](int64_t sequence, int64_t kv_head, float* scratch) {
+    HWY_DYNAMIC_DISPATCH(backward_head)(gradients, dy, y, stats, inputs, sequence, kv_head, scratch);
+  });
+}
+
+}  // namespace weft::cpu
+#endif

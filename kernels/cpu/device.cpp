@@ -1,0 +1,126 @@
+#include <cstring>
+#include <fstream>
+
+#include "core/activity.hpp"
+#include "kernels/cpu/cpu_device.hpp"
+#include "kernels/cpu/memory.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/device.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+const char* instruction_set() {
+  return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
+}
+
+// One core's fp32 FLOP/s: the best of several bursts of independent multiply-adds, each short enough to escape the
+// scheduler.
+double measure_core_flops() {
+  constexpr int kChains = 12;
+  constexpr int kSteps = 50'000;
+  constexpr int kBursts = 40;
+  volatile float opaque = 0.5F;  // keeps the compiler from folding the loop or dropping it
+  double best = 0;
+  for (int burst = 0; burst < kBursts; ++burst) {
+    const Stopwatch watch;
+    const Floats factor = splat(opaque);
+    Floats chains[kChains];
+#pragma GCC unroll 12
+    for (Floats& chain : chains) chain = splat(opaque);
+    for (int step = 0; step < kSteps; ++step) {
+#pragma GCC unroll 12
+      for (Floats& chain : chains) chain = hn::MulAdd(factor, factor, chain);
+    }
+#pragma GCC unroll 12
+    for (const Floats& chain : chains) opaque = hn::GetLane(hn::Min(hn::MaxOfLanes(kFloats, chain), factor));
+    best = std::max(best, 2.0 * kLanes * kChains * kSteps / watch.seconds());
+  }
+  return best;
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(instruction_set);
+HWY_EXPORT(measure_core_flops);
+
+namespace {
+
+// The output matrix is packed, and its gradient read and written, once for each chunk of logits. At GPT-2's vocabulary
+// this is 1024 rows in 16 bits.
+constexpr int64_t kLogitsBytes = int64_t{100} << 20;
+
+std::string processor_name() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+}  // namespace
+
+CpuDevice::CpuDevice(int threads) : team_(threads), matmuls_(threads), native_bf16_(native_bf16_works()) {
+  info_ = {.kind = "cpu",
+           .description = fmt::format("{}, {} thread{}, {}, oneDNN {} with {} bf16", processor_name(), threads,
+                                      threads == 1 ? "" : "s", HWY_DYNAMIC_DISPATCH(instruction_set)(),
+                                      Matmul::library_version(), native_bf16_ ? "native" : "widened"),
+           .is_host = true,
+           .logits_bytes = kLogitsBytes};
+}
+
+double CpuDevice::peak_flops(DType dtype) const {
+  const bool native = dtype == DType::bf16 && native_bf16_;
+  if (native && Matmul::has_amx()) return 0;
+  if (core_flops_ == 0) core_flops_ = HWY_DYNAMIC_DISPATCH(measure_core_flops)();
+  return core_flops_ * team_.threads() * (native ? 2 : 1);
+}
+
+Buffer CpuDevice::allocate(int64_t bytes, Memory /*memory*/) {
+  return allocate_host(bytes);
+}
+
+int64_t CpuDevice::scratch_floats(const Workload& workload) {
+  const int64_t head_dim = workload.width / std::max<int64_t>(workload.heads, 1);
+  return std::max({linear_scratch(), attention_scratch(workload.length, head_dim), norm_scratch(workload.width),
+                   loss_scratch(workload.vocab_size)});
+}
+
+int64_t CpuDevice::scratch_bytes(const Workload& workload) const {
+  return team_.bytes_for(scratch_floats(workload));
+}
+
+void CpuDevice::reserve(const Workload& workload) {
+  team_.reserve(scratch_floats(workload));
+}
+
+void CpuDevice::upload(Tensor to, const void* from) {
+  if (!to.empty()) std::memmove(to.data, from, to.bytes());
+}
+
+void CpuDevice::download(void* to, ConstTensor from) {
+  if (!from.empty()) std::memmove(to, from.data, from.bytes());
+}
+
+}  // namespace weft::cpu
+
+namespace weft {
+
+std::unique_ptr<Device> open_cpu_device(int threads) {
+  if (threads < 1) throw Error("a CPU device needs at least one thread, not {}", threads);
+  return std::make_unique<cpu::CpuDevice>(threads);
+}
+
+}  // namespace weft
+#endif

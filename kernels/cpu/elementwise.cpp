@@ -1,0 +1,88 @@
+#include "kernels/cpu/blocks.hpp"
+#include "kernels/cpu/cpu_device.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+void convert_block(Tensor y, ConstTensor x) {
+  for (int64_t row = 0; row < y.rows; ++row) {
+    const Row from = row_of(x, row);
+    const Row to = row_of(y, row);
+    for_each_vector(y.cols, [=](Span at) WEFT_INLINE { store(load(from, at), to, at); });
+  }
+}
+
+void dropout_rows(Tensor y, ConstTensor x, const Dropout& dropout, Range rows) {
+  const DropoutMask mask(dropout);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Row from = row_of(x, row);
+    const Row to = row_of(y, row);
+    const uint32_t seed = mask.seed(row);
+    for_each_vector(y.cols,
+                    [=](Span at) WEFT_INLINE { store(load(from, at) * mask.along_row(seed, at.first), to, at); });
+  }
+}
+
+void add_range(Tensor sum, ConstTensor x) {
+  const Row to = row_of(sum.as<float>());
+  const Row<const std::byte> from{x.data, DType::f32};
+  for_each_vector(sum.size(), [=](Span at) WEFT_INLINE { store(load(to, at) + load(from, at), to, at); });
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(convert_block);
+HWY_EXPORT(dropout_rows);
+HWY_EXPORT(add_range);
+
+void convert(Tensor y, ConstTensor x) {
+  HWY_DYNAMIC_DISPATCH(convert_block)(y, x);
+}
+
+void CpuDevice::dropout(Tensor y, ConstTensor x, const Dropout& dropout) {
+  team_.run(y.size(), [&](Worker worker) { HWY_DYNAMIC_DISPATCH(dropout_rows)(y, x, dropout, worker.share(y.rows)); });
+}
+
+void CpuDevice::add(Tensor sum, ConstTensor x) {
+  team_.run(sum.size(), [&](Worker worker) {
+    const Range mine = worker.share(sum.size(), kLineGrain);
+    HWY_DYNAMIC_DISPATCH(add_range)(sum.flat(mine), x.flat(mine));
+  });
+}
+
+void CpuDevice::copy(Tensor y, ConstTensor x) {
+  if (y.data == x.data && y.dtype == x.dtype && y.stride == x.stride) return;
+  team_.run(y.size(), [&](Worker worker) {
+    const bool flat = y.contiguous() && x.contiguous();
+    const Range mine = flat ? worker.share(y.size(), kLineGrain) : worker.share(y.rows);
+    if (mine.empty()) return;
+    const Tensor to = flat ? y.flat(mine) : y.row_range(mine.begin, mine.size());
+    const ConstTensor from = flat ? x.flat(mine) : x.row_range(mine.begin, mine.size());
+    if (to.dtype != from.dtype) return convert(to, from);
+    for (int64_t row = 0; row < to.rows; ++row) {
+      std::memcpy(to.row_range(row, 1).data, from.row_range(row, 1).data, to.cols * size_of(to.dtype));
+    }
+  });
+}
+
+void CpuDevice::zero(Tensor y) {
+  team_.run(y.size(), [&](Worker worker) {
+    const Tensor mine = y.flat(worker.share(y.size(), kLineGrain));
+    if (!mine.empty()) std::memset(mine.data, 0, mine.bytes());
+  });
+}
+
+}  // namespace weft::cpu
+#endif

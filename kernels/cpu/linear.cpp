@@ -1,0 +1,156 @@
+#include "core/activity.hpp"
+#include "core/log.hpp"
+#include "kernels/cpu/blocks.hpp"
+#include "kernels/cpu/cpu_device.hpp"
+
+// Each thread computes its own rectangle of a product with single-threaded oneDNN, so threads meet only at the end.
+namespace weft::cpu {
+namespace {
+
+// oneDNN packs both factors anew for every tile, so tiles are as large as a core's share of the last cache allows.
+constexpr int64_t kTileSide = 1024;
+constexpr int64_t kWideningDepth = 384;
+constexpr int64_t kGrain = 16;
+constexpr int64_t kTileFloats = kTileSide * kTileSide;
+constexpr int64_t kWidenedFloats = kTileSide * kWideningDepth;
+constexpr int64_t kMultiplyAddsPerWork = 32;
+
+// Batches of fixed shape have round token counts; packed sentences rarely do.
+bool recurs(int64_t tokens) {
+  return tokens % 128 == 0;
+}
+
+Tensor fp32_matrix(float* data, int64_t rows, int64_t cols) {
+  return {reinterpret_cast<std::byte*>(data), DType::f32, rows, cols, cols};
+}
+
+// Calls body(part) on near-equal parts of `range`, none longer than `most`.
+template <class Body>
+void for_each_part(Range range, int64_t most, const Body& body) {
+  const int64_t parts = ceil_div(range.size(), most);
+  for (int64_t i = 0; i < parts; ++i) {
+    const Range part = cut(range.size(), parts, i, kGrain);
+    body(Range{range.begin + part.begin, range.begin + part.end});
+  }
+}
+
+// The rows and columns of a worker's rectangle. The squarest ones need the least packing.
+std::pair<Range, Range> rectangle_of(Worker worker, int64_t rows, int64_t cols) {
+  const auto perimeter = [&](int down) { return ceil_div(rows, down) + ceil_div(cols, worker.count / down); };
+  int best = 1;
+  for (int down = 2; down <= worker.count; ++down) {
+    if (worker.count % down == 0 && perimeter(down) < perimeter(best)) best = down;
+  }
+  return {cut(rows, best, worker.index % best, kGrain), cut(cols, worker.count / best, worker.index / best, kGrain)};
+}
+
+Factor widen(Factor factor, float* scratch) {
+  const Tensor wide = fp32_matrix(scratch, factor.stored.rows, factor.stored.cols);
+  convert(wide, factor.stored);
+  return {wide, factor.transposed};
+}
+
+// A tile's product in fp32 arithmetic, from 16-bit factors.
+void multiply_widened(Matmul& matmul, Tensor tile, const Product& product, float* scratch) {
+  for_each_part({0, product.left.cols()}, kWideningDepth, [&](Range depth) {
+    const Product narrow = product.block({0, tile.rows}, {0, tile.cols}, depth);
+    matmul.multiply(tile, {widen(narrow.left, scratch), widen(narrow.right, scratch + kWidenedFloats),
+                           product.accumulate || depth.begin > 0, product.recurs});
+  });
+}
+
+// Small whole numbers make every sum exact, so the two ways must agree to the bit.
+bool native_matches_widened(Matmul& matmul, Product product, float* scratch) {
+  constexpr int64_t kRows = 35, kCols = 83, kDepth = 51;
+  std::vector<float> numbers(kCols * kCols);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(mix32(i) % 17) - 8;
+  std::vector<float> storage(numbers.size());
+  Tensor narrow = fp32_matrix(storage.data(), kCols, kCols);
+  narrow.dtype = DType::bf16;
+  convert(narrow, fp32_matrix(numbers.data(), kCols, kCols));
+
+  const auto stored = [&](int64_t offset, int64_t rows, int64_t cols, bool transposed) {
+    return transposed ? narrow.matrix(offset, cols, rows) : narrow.matrix(offset, rows, cols);
+  };
+  product.left.stored = stored(0, kRows, kDepth, product.left.transposed);
+  product.right.stored = stored(kRows * kDepth, kDepth, kCols, product.right.transposed);
+  std::vector<float> native = numbers;
+  std::vector<float> widened = numbers;
+  multiply_widened(matmul, fp32_matrix(widened.data(), kRows, kCols), product, scratch);
+  return !matmul.multiply(fp32_matrix(native.data(), kRows, kCols), product) || native == widened;
+}
+
+// The tile may be the result itself if that loses neither digits nor the residual.
+bool can_hold_tiles(Tensor result, const Epilogue& epilogue) {
+  return result.dtype == DType::f32 && epilogue.residual.data != result.data;
+}
+
+}  // namespace
+
+int64_t CpuDevice::linear_scratch() {
+  return kTileFloats + 2 * kWidenedFloats;
+}
+
+bool CpuDevice::native_bf16_works() {
+  if (!Matmul::has_bf16_instructions()) return false;
+  team_.reserve(linear_scratch());
+  bool agrees = true;
+  team_.run(0, [&](Worker worker) {
+    for (const bool fixed : {false, true}) {
+      for (const Product& product : {Product{{{}, false}, {{}, true}, false, fixed},   // forward
+                                     Product{{{}, false}, {{}, false}, false, fixed},  // input gradient
+                                     Product{{{}, true}, {{}, false}, true, fixed}}) {
+        agrees = agrees && native_matches_widened(matmuls_.front(), product, worker.scratch);
+      }
+    }
+  });
+  if (!agrees) {
+    log::warn("oneDNN {} gives wrong bf16 products on this processor, so they run at fp32 speed. Try another version",
+              Matmul::library_version());
+  }
+  return agrees;
+}
+
+template <class Finish>
+void CpuDevice::multiply(Tensor result, const Product& product, bool direct, const Finish& finish) {
+  const DType dtype = product.left.stored.dtype;
+  const bool native = dtype == DType::f32 || (dtype == DType::bf16 && native_bf16_);
+  const int64_t depth = product.left.cols();
+  team_.reserve(linear_scratch());
+  team_.run(result.size() * depth / kMultiplyAddsPerWork + product.right.stored.size(), [&](Worker worker) {
+    Matmul& matmul = matmuls_[worker.index];
+    const std::pair<Range, Range> mine = rectangle_of(worker, result.rows, result.cols);
+    for_each_part(mine.first, kTileSide, [&](Range rows) {
+      for_each_part(mine.second, kTileSide, [&](Range cols) {
+        const Tensor tile = direct ? result.row_range(rows.begin, rows.size()).col_range(cols.begin, cols.size())
+                                   : fp32_matrix(worker.scratch, rows.size(), cols.size());
+        const Product block = product.block(rows, cols, {0, depth});
+        if (!native || !matmul.multiply(tile, block)) {
+          multiply_widened(matmul, tile, block, worker.scratch + kTileFloats);
+        }
+        finish(Tile{tile, rows, cols});
+        activity::tick();
+      });
+    });
+  });
+}
+
+void CpuDevice::linear(Tensor y, ConstTensor x, LinearWeights weights, const Epilogue& epilogue) {
+  multiply(y, {{x}, {weights.matrix, true}, false, recurs(x.rows)}, can_hold_tiles(y, epilogue),
+           [&](const Tile& tile) { finish_forward(y, tile, weights.bias, epilogue); });
+}
+
+void CpuDevice::linear_input_gradient(Tensor dx, ConstTensor dy, ConstTensor matrix, const Epilogue& epilogue) {
+  multiply(dx, {{dy}, {matrix}, false, recurs(dy.rows)}, can_hold_tiles(dx, epilogue),
+           [&](const Tile& tile) { finish_backward(dx, tile, epilogue); });
+}
+
+void CpuDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor dy, ConstTensor x) {
+  multiply(gradients.matrix, {{dy, true}, {x}, true, recurs(dy.rows)}, true, [&](const Tile& tile) {
+    if (gradients.bias.empty() || tile.cols.begin != 0) return;
+    add_column_sums(gradients.bias.col_range(tile.rows.begin, tile.rows.size()),
+                    dy.col_range(tile.rows.begin, tile.rows.size()));
+  });
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/tensor.hpp"
+
+namespace weft::cpu {
+
+// A factor of a product: a stored matrix, or its transpose.
+struct Factor {
+  ConstTensor stored;
+  bool transposed = false;
+
+  int64_t rows() const { return transposed ? stored.cols : stored.rows; }
+  int64_t cols() const { return transposed ? stored.rows : stored.cols; }
+
+  Factor block(Range row_range, Range col_range) const {
+    if (transposed) std::swap(row_range, col_range);
+    return {stored.row_range(row_range.begin, row_range.size()).col_range(col_range.begin, col_range.size()),
+            transposed};
+  }
+};
+
+struct Product {
+  Factor left;   // [M, K]
+  Factor right;  // [K, N], of the same type
+  bool accumulate = false;
+  bool recurs = false;  // these sizes are likely to come again, so code made for them alone pays off
+
+  Product block(Range rows, Range cols, Range depth) const {
+    return {left.block(rows, depth), right.block(depth, cols), accumulate, recurs};
+  }
+};
+
+// oneDNN's matrix product on the calling thread, with a bounded cache of primitives. Call it from a Team's worker.
+class Matmul {
+ public:
+  Matmul();
+  ~Matmul();
+
+  // fp32 result[M, N] = left * right, or += that. If oneDNN has no fast code for these 16-bit factors, does nothing and
+  // returns false.
+  bool multiply(Tensor result, const Product& product);
+
+  // Whether oneDNN would use bf16 instructions rather than emulate them, and whether they are AMX's.
+  static bool has_bf16_instructions();
+  static bool has_amx();
+
+  static std::string library_version();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::cpu

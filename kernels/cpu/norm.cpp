@@ -1,0 +1,116 @@
+#include <cmath>
+
+#include "kernels/cpu/blocks.hpp"
+#include "kernels/cpu/cpu_device.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/norm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights, Range rows) {
+  const auto width = static_cast<float>(x.cols);
+  const Row gain = row_of(weights.gain, 0);
+  const Row bias = row_of(weights.bias, 0);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Row from = row_of(x, row);
+    const Row to = row_of(y, row);
+    Floats sum = splat(0);
+    for_each_vector(x.cols, [&](Span at) WEFT_INLINE { sum = sum + load(from, at); });
+    const float mean = sum_of(sum) / width;
+    Floats squares = splat(0);
+    for_each_vector(x.cols, [&](Span at) WEFT_INLINE {
+      const Floats centred = padded(load(from, at) - splat(mean), at, 0);
+      squares = squares + centred * centred;
+    });
+    const float scale = 1 / std::sqrt(sum_of(squares) / width + weights.epsilon);
+    for_each_vector(x.cols, [=](Span at) WEFT_INLINE {
+      store(hn::MulAdd((load(from, at) - splat(mean)) * splat(scale), load(gain, at), load(bias, at)), to, at);
+    });
+    stats.as<float>()[row * stats.stride] = mean;
+    stats.as<float>()[row * stats.stride + 1] = scale;
+  }
+}
+
+// Leaves this worker's sums for the gain, then for the bias, in the first two of four rows of scratch memory.
+void norm_backward_rows(Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor stats, ConstTensor gains,
+                        ConstTensor residuals, Worker worker) {
+  const auto width = static_cast<float>(x.cols);
+  const int64_t stride = round_up(x.cols, kLineGrain);
+  float* gain_sums = worker.scratch;
+  float* bias_sums = gain_sums + stride;
+  float* normalised = bias_sums + stride;
+  float* gradients = normalised + stride;  // at the normalised row
+  std::fill_n(gain_sums, 2 * stride, 0.0F);
+  const Row gain = row_of(gains, 0);
+  const Range rows = worker.share(x.rows);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Floats mean = splat(stats.as<float>()[row * stats.stride]);
+    const Floats scale = splat(stats.as<float>()[row * stats.stride + 1]);
+    const Row input = row_of(x, row);
+    const Row upstream = row_of(dy, row);
+    Floats sum = splat(0);
+    Floats projection = splat(0);
+    for_each_vector(x.cols, [&](Span at) WEFT_INLINE {
+      const Floats unit = (load(input, at) - mean) * scale;
+      const Floats incoming = load(upstream, at);
+      const Floats gradient = incoming * load(gain, at);
+      sum = sum + gradient;
+      projection = hn::MulAdd(gradient, unit, projection);
+      store(hn::MulAdd(incoming, unit, load(gain_sums + at.first)), gain_sums + at.first);
+      store(incoming + load(bias_sums + at.first), bias_sums + at.first);
+      store(unit, normalised + at.first);
+      store(gradient, gradients + at.first);
+    });
+    const Floats mean_gradient = splat(sum_of(sum) / width);
+    const Floats mean_projection = splat(sum_of(projection) / width);
+    const Row residual = row_of(residuals, row);
+    const Row result = row_of(dx, row);
+    for_each_vector(x.cols, [=](Span at) WEFT_INLINE {
+      const Floats gradient = scale * hn::NegMulAdd(load(normalised + at.first), mean_projection,
+                                                    load(gradients + at.first) - mean_gradient);
+      store(residual ? gradient + load(residual, at) : gradient, result, at);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(norm_rows);
+HWY_EXPORT(norm_backward_rows);
+
+int64_t CpuDevice::norm_scratch(int64_t width) {
+  return 4 * round_up(width, kLineGrain);
+}
+
+void CpuDevice::layer_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
+  team_.run(2 * x.size(),
+            [&](Worker worker) { HWY_DYNAMIC_DISPATCH(norm_rows)(y, stats, x, weights, worker.share(x.rows)); });
+}
+
+void CpuDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
+                                    ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+  team_.reserve(norm_scratch(x.cols));
+  const int workers = team_.run(4 * x.size(), [&](Worker worker) {
+    HWY_DYNAMIC_DISPATCH(norm_backward_rows)(dx, dy, x, stats, gain, residual, worker);
+  });
+  for (int index = 0; index < workers; ++index) {
+    const ConstTensor sums{reinterpret_cast<const std::byte*>(team_.scratch(index)), DType::f32, 2, x.cols,
+                           round_up(x.cols, kLineGrain)};
+    add_column_sums(gradients.gain, sums.row_range(0, 1));
+    add_column_sums(gradients.bias, sums.row_range(1, 1));
+  }
+}
+
+}  // namespace weft::cpu
+#endif

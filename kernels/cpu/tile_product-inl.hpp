@@ -1,0 +1,115 @@
+// Products of small fp32 tiles that are already in cache, where packing them for a library would cost more than it
+// gains.
+#if defined(WEFT_TILE_PRODUCT_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_TILE_PRODUCT_INL
+#undef WEFT_TILE_PRODUCT_INL
+#else
+#define WEFT_TILE_PRODUCT_INL
+#endif
+
+#include "kernels/cpu/math-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+
+// Rows of scratch memory, which may be read and written in whole vectors.
+struct Panel {
+  float* data;
+  int64_t stride;
+
+  float* row(int64_t index) const { return data + index * stride; }
+  Panel from(int64_t first_row, int64_t first_col) const { return {row(first_row) + first_col, stride}; }
+};
+
+// The left factor is read one element at a time, so it may have either orientation.
+struct LeftFactor {
+  const float* data;
+  int64_t row_step;
+  int64_t depth_step;
+};
+
+inline LeftFactor as_stored(Panel panel) {
+  return {panel.data, panel.stride, 1};
+}
+inline LeftFactor transposed(Panel panel) {
+  return {panel.data, 1, panel.stride};
+}
+
+struct TileProduct {
+  LeftFactor left;
+  Panel right;
+  int64_t rows;
+  int64_t cols;  // rounded up to whole vectors
+  int64_t depth;
+  bool accumulate;
+};
+
+namespace registers {
+
+// Six rows of sums, one row of the right factor and one element of the left fill the register file.
+inline constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+
+template <int Rows, int Vectors>
+HWY_INLINE void multiply_block(Panel result, const float* left, const float* right, const TileProduct& product) {
+  Floats sums[Rows][Vectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    sums[i / Vectors][i % Vectors] =
+        product.accumulate ? load(result.row(i / Vectors) + i % Vectors * kLanes) : splat(0);
+  }
+  int64_t remaining = product.depth;
+  do {
+    Floats row[Vectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) row[j] = load(right + j * kLanes);
+#pragma GCC unroll 6
+    for (int i = 0; i < Rows; ++i) {
+      const Floats factor = splat(left[i * product.left.row_step]);
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
+    }
+    left += product.left.depth_step;
+    right += product.right.stride;
+  } while (--remaining > 0);
+#pragma GCC unroll 24
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    store(sums[i / Vectors][i % Vectors], result.row(i / Vectors) + i % Vectors * kLanes);
+  }
+}
+
+// Computes blocks of `Rows` rows from `row` on while they fit, and returns the first row left over.
+template <int Rows, int Vectors>
+HWY_NOINLINE int64_t multiply_rows(Panel result, const TileProduct& shared, int64_t row, int64_t col) {
+  const TileProduct product = shared;  // a copy that no store can alias
+  for (; row + Rows <= product.rows; row += Rows) {
+    multiply_block<Rows, Vectors>(result.from(row, col), product.left.data + row * product.left.row_step,
+                                  product.right.data + col, product);
+  }
+  return row;
+}
+
+template <int Vectors>
+HWY_INLINE void multiply_columns(Panel result, const TileProduct& product, int64_t col) {
+  for (; col + (Vectors - 1) * kLanes < product.cols; col += Vectors * kLanes) {
+    // Two blocks of four rows are quicker than six and two.
+    TileProduct sixes = product;
+    if (product.rows % 6 == 2 && product.rows >= 8) sixes.rows -= 8;
+    int64_t row = multiply_rows<6, Vectors>(result, sixes, 0, col);
+    if (row + 4 <= product.rows) row = multiply_rows<4, Vectors>(result, product, row, col);
+    if (row + 2 <= product.rows) row = multiply_rows<2, Vectors>(result, product, row, col);
+    if (row < product.rows) multiply_rows<1, Vectors>(result, product, row, col);
+  }
+  if constexpr (Vectors > 1) multiply_columns<Vectors / 2>(result, product, col);
+}
+
+}  // namespace registers
+
+// result[rows, cols] = left[rows, depth] * right[depth, cols], or += that. The depth is at least 1.
+inline HWY_NOINLINE void multiply(Panel result, const TileProduct& product) {
+  registers::multiply_columns<registers::kMostVectors>(result, product, 0);
+}
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
