@@ -55,6 +55,14 @@ void check_mpi(int status, const char* call) {
   throw Error("{} failed: {}. Another rank may have died, or the network is down.", call, text.data());
 }
 
+void pause_after(double seconds) {
+  if (seconds < 0.05) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+}
+
 void wait_for(MPI_Request& request) {
   const activity::Waiting waiting;
   const Stopwatch watch;
@@ -62,11 +70,7 @@ void wait_for(MPI_Request& request) {
     int done = 0;
     check_mpi(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
     if (done != 0) return;
-    if (watch.seconds() < 0.05) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
+    pause_after(watch.seconds());
   }
 }
 

@@ -26,7 +26,10 @@ class SharedError : public Error {
 // Throws unless `status` is MPI_SUCCESS.
 void check_mpi(int status, const char* call);
 
-// Waits for a request, leaving the core to others if that takes long. The watchdog sees a wait, not a stall.
+// One pause in a polling loop that has waited this long. It leaves the core to others, and sleeps in a long wait.
+void pause_after(double seconds);
+
+// Waits for a request. The watchdog sees a wait, not a stall.
 void wait_for(MPI_Request& request);
 
 // An MPI communicator, for control messages in host memory. Unless noted, a member function is collective. Copies

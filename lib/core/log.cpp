@@ -1,11 +1,14 @@
 #include "core/log.hpp"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 #include <ctime>
+#include <filesystem>
 #include <mutex>
 #include <string>
 
@@ -40,10 +43,19 @@ std::string timestamp() {
   return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M:%S", &local)};
 }
 
-// mpirun's pseudo-terminal reports no width.
+// The width of the terminal that shows `stream`, or 0 if none does. mpirun gives every rank a pseudo-terminal even
+// when its own output goes to a file, so there it is mpirun's stream that counts.
 size_t terminal_width(std::FILE* stream) {
+  const pid_t owner = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr ? getppid() : getpid();
+  const std::string link = fmt::format("/proc/{}/fd/{}", owner, fileno(stream));
+  std::error_code ignored;
+  if (!std::filesystem::is_character_file(link, ignored)) return 0;
+  const int terminal = ::open(link.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+  if (terminal < 0) return isatty(fileno(stream)) != 0 ? 80 : 0;
   winsize size{};
-  return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  const bool is_tty = ioctl(terminal, TIOCGWINSZ, &size) == 0;
+  ::close(terminal);
+  return is_tty ? (size.ws_col > 0 ? size.ws_col : 80) : 0;
 }
 
 }  // namespace
@@ -60,7 +72,7 @@ void use_standard_error() {
 
 bool is_terminal() {
   const std::lock_guard lock(console().mutex);
-  return isatty(fileno(console().stream)) != 0;
+  return terminal_width(console().stream) > 0;
 }
 
 void write(std::string_view level, std::string_view tag, std::string_view text) {
@@ -72,12 +84,13 @@ void write(std::string_view level, std::string_view tag, std::string_view text) 
 }
 
 void status(std::string_view text) {
-  if (!is_terminal()) return;
   Console& out = console();
   const std::lock_guard lock(out.mutex);
   if (!out.enabled) return;
   if (text.empty()) return out.clear_status();
-  Console::put(out.stream, fmt::format("\r{}\033[K", text.substr(0, terminal_width(out.stream) - 1)));
+  const size_t width = terminal_width(out.stream);
+  if (width == 0) return;
+  Console::put(out.stream, fmt::format("\r{}\033[K", text.substr(0, width - 1)));
   out.status_shown = true;
 }
 

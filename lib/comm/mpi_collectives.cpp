@@ -1,0 +1,113 @@
+#include <condition_variable>
+#include <cstring>
+#include <thread>
+
+#include "comm/collectives.hpp"
+#include "comm/mpi_lane.hpp"
+#include "core/activity.hpp"
+
+namespace weft {
+namespace {
+
+using namespace std::chrono_literals;
+
+// MPI moves data only while some thread calls it. A progress thread does so during compute, and sleeps between
+// attempts, since it shares its core with that compute. A rank that waits does the work itself.
+class MpiCollectives final : public Collectives {
+ public:
+  explicit MpiCollectives(const Mesh& mesh) : mesh_(mesh) {
+    if (mesh.world().size() > 1) thread_ = std::jthread([this](const std::stop_token& stop) { make_progress(stop); });
+  }
+
+  Ticket all_gather(Tensor whole, ConstTensor slice) override {
+    std::memmove(whole.flat(own_slice(whole)).data, slice.data, slice.bytes());
+    return start(Ticket::Lane::shard, {Exchange::Kind::gather, &mesh_.shard(), whole});
+  }
+
+  Ticket reduce_scatter(Tensor whole) override {
+    return start(Ticket::Lane::shard, {Exchange::Kind::reduce, &mesh_.shard(), whole});
+  }
+
+  Ticket all_to_all(Tensor received, ConstTensor whole) override {
+    const ConstTensor own = whole.flat(own_slice(whole));
+    std::memcpy(received.flat(own_slice(whole)).data, own.data, own.bytes());
+    return start(Ticket::Lane::shard, {Exchange::Kind::shuffle, &mesh_.shard(), received, whole});
+  }
+
+  // Each element is summed on one rank and then copied, so all replicas get the same bits.
+  Ticket all_reduce(int segment, Tensor values) override {
+    const Communicator* replicas = &mesh_.segments().at(segment).replicas;
+    start(Ticket::Lane::replica, {Exchange::Kind::reduce, replicas, values});
+    return start(Ticket::Lane::replica,
+                 {.kind = Exchange::Kind::gather, .ranks = replicas, .whole = values, .after_previous = true});
+  }
+
+  void wait(Ticket ticket) override {
+    const MpiLane& awaited = lane(ticket.lane);
+    if (awaited.finished() >= ticket.number) return;
+    const activity::Waiting waiting;
+    for (Stopwatch still; awaited.finished() < ticket.number;) {
+      if (advance()) {
+        still = {};
+      } else {
+        pause_after(still.seconds());
+      }
+    }
+  }
+
+ private:
+  MpiLane& lane(Ticket::Lane which) { return lanes_.at(static_cast<size_t>(which)); }
+  Range own_slice(ConstTensor whole) const {
+    return slice_of(whole.size(), mesh_.shard().rank(), mesh_.shard().size());
+  }
+
+  Ticket start(Ticket::Lane which, const Exchange& exchange) {
+    if (exchange.ranks->size() == 1) return {};
+    const Ticket ticket{which, lane(which).push(exchange)};
+    {
+      const std::lock_guard lock(mutex_);
+    }  // the thread is now either before its test or asleep
+    work_.notify_one();
+    return ticket;
+  }
+
+  bool advance() {
+    const bool shard_moved = lanes_[0].advance();
+    const bool replica_moved = lanes_[1].advance();
+    return shard_moved || replica_moved;
+  }
+
+  void make_progress(const std::stop_token& stop) {
+    auto nap = kShortestNap;
+    while (!stop.stop_requested()) {
+      if (advance()) {
+        nap = kShortestNap;
+      } else if (std::unique_lock lock(mutex_); idle()) {
+        work_.wait(lock, stop, [this] { return !idle(); });
+      } else {
+        lock.unlock();
+        std::this_thread::sleep_for(nap);
+        nap = std::min(2 * nap, kLongestNap);
+      }
+    }
+  }
+
+  bool idle() const { return lanes_[0].idle() && lanes_[1].idle(); }
+
+  static constexpr std::chrono::microseconds kShortestNap = 100us;
+  static constexpr std::chrono::microseconds kLongestNap = 2ms;
+
+  const Mesh& mesh_;
+  std::array<MpiLane, 2> lanes_;
+  std::mutex mutex_;
+  std::condition_variable_any work_;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Collectives> open_mpi_collectives(const Mesh& mesh) {
+  return std::make_unique<MpiCollectives>(mesh);
+}
+
+}  // namespace weft

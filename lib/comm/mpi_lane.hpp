@@ -1,0 +1,72 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "comm/communicator.hpp"
+#include "kernels/tensor.hpp"
+
+namespace weft {
+
+// One exchange among all ranks of a communicator: each sends one slice to every other, and receives one from it.
+// Slice i of a tensor is the ith of as many nearly equal pieces as there are ranks.
+struct Exchange {
+  enum class Kind {
+    gather,   // this rank's slice of `whole` goes to the same place on all the others
+    reduce,   // the others' copies of this rank's slice of `whole` are added to it, in a fixed order
+    shuffle,  // slice i of `whole` = this rank's slice of rank i's `source`
+  };
+  Kind kind = Kind::gather;
+  const Communicator* ranks = nullptr;
+  Tensor whole;
+  ConstTensor source;
+  bool after_previous = false;  // it reads what the exchange before it wrote
+};
+
+Range slice_of(int64_t size, int rank, int ranks);
+
+// Runs exchanges in order, as a window of small point-to-point messages. That fills a link in both directions, which
+// MPI's own non-blocking collectives do not, and it keeps messages and scratch memory small at any size.
+class MpiLane {
+ public:
+  // Returns the exchange's number, counted from 1.
+  int64_t push(const Exchange& exchange);
+
+  int64_t finished() const { return finished_; }
+  bool idle() const { return finished_ == pushed_; }
+
+  // Moves what it can without blocking, and says whether anything moved. Any thread may call it.
+  bool advance();
+
+ private:
+  static constexpr int64_t kChunkBytes = 128 << 10;
+  static constexpr int64_t kWindow = 32;
+
+  // One chunk out and one chunk in.
+  struct Step {
+    std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+    Tensor sum;         // what the chunk that comes in is added to, if anything
+    bool last = false;  // of its exchange
+  };
+
+  bool post_next();
+  bool retire_oldest();
+  std::byte* inbox(int64_t step) { return inbox_.data() + step % kWindow * kChunkBytes; }
+
+  std::mutex queue_mutex_;
+  std::deque<Exchange> queue_;
+  std::atomic<int64_t> pushed_ = 0;
+  std::atomic<int64_t> finished_ = 0;
+
+  std::mutex advance_mutex_;  // guards the rest
+  std::array<Step, kWindow> window_;
+  std::vector<std::byte> inbox_;
+  int64_t posted_ = 0;
+  int64_t retired_ = 0;
+  int64_t posted_of_front_ = 0;
+};
+
+}  // namespace weft

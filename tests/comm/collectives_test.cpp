@@ -1,0 +1,118 @@
+#include "comm/backend.hpp"
+#include "kernels/arena.hpp"
+#include "support/files.hpp"
+#include "support/mpi_main.hpp"
+
+namespace weft {
+namespace {
+
+// Small whole numbers, so that sums are exact in any order.
+int64_t value_at(int seat, int64_t index) {
+  return (seat + int64_t{1}) * (index % 1021) - seat;
+}
+
+// Runs on the device that WEFT_TEST_DEVICE names, in every kind of layout that the ranks allow.
+class CollectivesTest : public testing::TestWithParam<const char*> {
+ protected:
+  static std::string shard_size() {
+    const int ranks = test::world().size();
+    if (GetParam() != std::string("unequal")) return GetParam();
+    return ranks < 3 ? "node" : fmt::format("{},{}", ranks / 2, ranks - ranks / 2);
+  }
+
+  template <class T>
+  Tensor filled(DType dtype, Range range) {
+    std::vector<T> values(range.size());
+    for (int64_t i = 0; i < range.size(); ++i) values[i] = static_cast<T>(value_at(mesh_.seat(), range.begin + i));
+    const Tensor tensor = arena_.take(Use::scratch, dtype, 1, range.size());
+    backend_.device->upload(tensor, values.data());
+    backend_.device->synchronize();
+    return tensor;
+  }
+
+  template <class T>
+  int64_t mismatches(Ticket ticket, ConstTensor tensor, const std::function<int64_t(int64_t)>& expected) {
+    backend_.collectives->wait(ticket);
+    std::vector<T> values(tensor.size());
+    backend_.device->download(values.data(), tensor);
+    backend_.device->synchronize();
+    int64_t count = 0;
+    for (int64_t i = 0; i < tensor.size(); ++i) count += values[i] != static_cast<T>(expected(i));
+    return count;
+  }
+
+  Mesh mesh_{test::world(), shard_size()};
+  Backend backend_ = open_backend(mesh_, {.device = test::environment("WEFT_TEST_DEVICE", "cpu"), .threads = 1});
+  Arena arena_{*backend_.device};
+  Range seats_ = mesh_.layout().seats(mesh_.group());
+};
+
+TEST_P(CollectivesTest, ShardLaneAtSizesBelowAChunkAndAboveTheWindow) {
+  for (const int64_t slice : {int64_t{128}, int64_t{1'200'128}}) {
+    const Range whole{0, slice * seats_.size()};
+    const Range own{slice * mesh_.shard().rank(), slice * (mesh_.shard().rank() + 1)};
+    const auto owner = [&](int64_t i) { return static_cast<int>(seats_.begin + i / slice); };
+    const Tensor gathered = filled<float>(DType::f32, whole);
+    const Tensor reduced = filled<float>(DType::f32, whole);
+    const Tensor received = filled<float>(DType::f32, whole);
+    Collectives& collectives = *backend_.collectives;
+    const Ticket gather = collectives.all_gather(gathered, filled<float>(DType::f32, own));
+    const Ticket reduce = collectives.reduce_scatter(reduced);
+    const Ticket shuffle = collectives.all_to_all(received, filled<float>(DType::f32, whole));
+
+    EXPECT_EQ(mismatches<float>(gather, gathered, [&](int64_t i) { return value_at(owner(i), i); }), 0);
+    const auto group_sum = [&](int64_t i) {
+      int64_t sum = 0;
+      for (int64_t seat = seats_.begin; seat < seats_.end; ++seat)
+        sum += value_at(static_cast<int>(seat), own.begin + i);
+      return sum;
+    };
+    EXPECT_EQ(mismatches<float>(reduce, reduced.flat(own), group_sum), 0);
+    const auto shuffled = [&](int64_t i) { return value_at(owner(i), own.begin + i % slice); };
+    EXPECT_EQ(mismatches<float>(shuffle, received, shuffled), 0);
+  }
+}
+
+TEST_P(CollectivesTest, EachSegmentIsSummedOverItsOwners) {
+  const Layout& layout = mesh_.layout();
+  for (const int64_t part : {int64_t{1}, int64_t{300'007}}) {
+    for (int index = 0; index < std::ssize(mesh_.segments()); ++index) {
+      const Range parts = mesh_.segments()[index].parts;
+      const Range range{parts.begin * part, parts.end * part};
+      std::vector<int> owners;
+      for (int seat = 0; seat < layout.ranks(); ++seat) {
+        if (!layout.slice(seat).intersect(parts).empty()) owners.push_back(seat);
+      }
+      const auto expected = [&](int64_t i) {
+        int64_t sum = 0;
+        for (const int seat : owners) sum += value_at(seat, range.begin + i);
+        return sum;
+      };
+      const Tensor floats = filled<float>(DType::f32, range);
+      const Tensor integers = filled<int64_t>(DType::i64, range);
+      const Ticket first = backend_.collectives->all_reduce(index, floats);
+      const Ticket second = backend_.collectives->all_reduce(index, integers);
+      EXPECT_EQ(mismatches<int64_t>(second, integers, expected), 0);
+      EXPECT_EQ(mismatches<float>(first, floats, expected), 0);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Layouts, CollectivesTest, testing::Values("world", "1", "unequal"));
+
+TEST(World, AFailureOnOneRankReachesAll) {
+  const World& world = test::world();
+  try {
+    world.together([&] {
+      if (world.rank() == world.size() - 1) throw InputError("no such file");
+    });
+    FAIL() << "nothing was thrown";
+  } catch (const SharedError& error) {
+    EXPECT_TRUE(error.bad_input());
+    const std::string culprit = world.size() > 1 ? world.name_of(world.size() - 1) + ": " : "";
+    EXPECT_EQ(error.what(), culprit + "no such file");
+  }
+}
+
+}  // namespace
+}  // namespace weft
