@@ -8,9 +8,8 @@ namespace weft {
 
 // The flags of `weft prep`, with their defaults. Empty means not given.
 struct PrepOptions {
-  // Comma-separated lists. With `documents` = lines, each entry of validpref and testpref is a split of its own, as in
-  // fairseq (valid, valid1, ...), and those of trainpref are joined. With `files`, a list is one split, and an entry
-  // may be a folder.
+  // Comma-separated lists of files and folders. A list is one split, except that with `documents` = lines each entry
+  // of validpref and testpref is a split of its own, as in fairseq: valid, valid1, ...
   std::string trainpref;
   std::string validpref;
   std::string testpref;

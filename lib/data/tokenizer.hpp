@@ -19,6 +19,10 @@ struct TokenizerSpec {
   friend bool operator==(const TokenizerSpec&, const TokenizerSpec&) = default;
 };
 
+inline constexpr const char* kDictionaryRole = "dict.txt";
+inline constexpr const char* kEncoderRole = "encoder.json";
+inline constexpr const char* kMergesRole = "vocab.bpe";
+
 // The ids that a model must know of.
 struct Vocabulary {
   int64_t size = 0;

@@ -1,0 +1,211 @@
+#include "data/batch_plan.hpp"
+
+#include <algorithm>
+
+#include "core/activity.hpp"
+#include "core/hash.hpp"
+#include "data/batching.hpp"
+#include "data/permutation.hpp"
+
+namespace weft {
+namespace {
+
+// Independent streams of one seed. Resumed runs depend on these values.
+enum class Stream : uint64_t { order = 0xDA7A0001, ties = 0xDA7A0002, dropout = 0xDA7A0003 };
+
+int64_t length_limit(const BatchOptions& options) {
+  return options.max_tokens > 0 ? std::min(options.max_tokens, options.max_positions) : options.max_positions;
+}
+
+[[noreturn]] void refuse_long_sample(const Corpus& corpus, const BatchOptions& options, Range sample) {
+  const bool by_tokens = length_limit(options) < options.max_positions;
+  const char* flag = by_tokens ? "--max-tokens" : "--max-target-positions";
+  const char* cure =
+      options.break_mode == BreakMode::none ? "lower --tokens-per-sample"
+      : options.skip_invalid_size
+          ? "use --sample-break-mode none"
+          : "use --sample-break-mode none, or skip such samples with --skip-invalid-size-inputs-valid-test";
+  throw InputError("{}: {} has {} tokens, but {} is {}. Raise that, or {}.", corpus.info().path.string(),
+                   options.skip_invalid_size ? "every sample is too long: the first"
+                                             : fmt::format("the sample at token {}", sample.begin),
+                   sample.size(), flag, length_limit(options), cure);
+}
+
+// What the plans share: the random streams, and the step from a sample to its inputs and targets.
+class LanguageModelPlan : public BatchPlan {
+ public:
+  LanguageModelPlan(const Corpus& corpus, const BatchOptions& options) : corpus_(corpus), options_(options) {}
+
+  BatchLimits limits() const final { return limits_; }
+  int64_t skipped_samples() const final { return skipped_; }
+
+  void load(MicroBatch& batch, int64_t epoch, int64_t index) const final {
+    if (index < 0 || index >= size()) throw Error("an epoch of {} micro-batches has no number {}", size(), index);
+    batch.inputs.clear();
+    batch.targets.clear();
+    batch.dropout_keys.clear();
+    batch.offsets.assign(1, 0);
+    fill(batch, epoch, index);
+  }
+
+ protected:
+  virtual void fill(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
+
+  uint64_t key_of(Stream stream, int64_t epoch) const {
+    return keyed_random(keyed_random(options_.seed, static_cast<uint64_t>(stream)), epoch);
+  }
+
+  int64_t shuffled(int64_t index, int64_t count, int64_t epoch) const {
+    return options_.shuffle ? Permutation(count, key_of(Stream::order, epoch))[index] : index;
+  }
+
+  // The sample is the target. The input is one token behind it, and opens with the end-of-text token at a start.
+  void append(MicroBatch& batch, int64_t epoch, Range sample, bool at_start) const {
+    const int64_t first = batch.tokens();
+    const int64_t end = first + sample.size();
+    batch.inputs.resize(end);
+    batch.targets.resize(end);
+    batch.dropout_keys.resize(end);
+    batch.offsets.push_back(static_cast<int32_t>(end));
+
+    corpus_.read_tokens(sample.begin, std::span(batch.targets).subspan(first));
+    std::copy(batch.targets.begin() + first, batch.targets.end() - 1, batch.inputs.begin() + first + 1);
+    batch.inputs[first] = corpus_.info().vocabulary.eos_id;
+    if (!at_start) corpus_.read_tokens(sample.begin - 1, {&batch.inputs[first], 1});
+
+    const uint64_t key = key_of(Stream::dropout, epoch);
+    for (int64_t i = 0; i < sample.size(); ++i) {
+      batch.dropout_keys[first + i] = static_cast<uint32_t>(keyed_random(key, sample.begin + i));
+    }
+  }
+
+  const Corpus& corpus_;
+  BatchOptions options_;
+  BatchLimits limits_;
+  int64_t skipped_ = 0;
+};
+
+// Break mode none. Samples have one length, but for the last, so batches follow from arithmetic.
+class StreamPlan final : public LanguageModelPlan {
+ public:
+  StreamPlan(const Corpus& corpus, const BatchOptions& options)
+      : LanguageModelPlan(corpus, options),
+        length_(std::min(options.tokens_per_sample, corpus.info().tokens)),
+        samples_(ceil_div(corpus.info().tokens, length_)) {
+    // Skipping would leave the last sample at most.
+    if (length_ > length_limit(options)) refuse_long_sample(corpus, options, {0, length_});
+    int64_t fitting = samples_;
+    if (options.batch_size > 0) fitting = std::min(fitting, options.batch_size);
+    if (options.max_tokens > 0) fitting = std::min(fitting, options.max_tokens / length_);
+    full_ = trim_to_multiple(options, fitting);
+    const int64_t left = samples_ % full_;
+    second_tail_ = samples_ - left + trim_to_multiple(options, left);
+    batches_ = ceil_div(second_tail_, full_) + (second_tail_ < samples_ ? 1 : 0);
+    limits_ = {.tokens = std::min(full_ * length_, corpus.info().tokens), .sequences = full_, .length = length_};
+  }
+
+  int64_t size() const override { return batches_; }
+
+ private:
+  int64_t start_of(int64_t batch) const { return batch == batches_ ? samples_ : std::min(batch * full_, second_tail_); }
+
+  void fill(MicroBatch& batch, int64_t epoch, int64_t index) const override {
+    for (int64_t place = start_of(index); place < start_of(index + 1); ++place) {
+      const int64_t begin = shuffled(place, samples_, epoch) * length_;
+      append(batch, epoch, {begin, std::min(begin + length_, corpus_.info().tokens)}, begin == 0);
+    }
+  }
+
+  int64_t length_;
+  int64_t samples_;
+  int64_t full_ = 0;         // samples in a full batch
+  int64_t second_tail_ = 0;  // those left over make a batch of a whole multiple, and from here on one of the rest
+  int64_t batches_ = 0;
+};
+
+// The other modes. Samples of like length are batched once, and each epoch takes the batches in a new order.
+class IndexedPlan final : public LanguageModelPlan {
+ public:
+  IndexedPlan(const Corpus& corpus, const BatchOptions& options)
+      : LanguageModelPlan(corpus, options),
+        samples_(cut_at_documents(corpus, options.break_mode, options.tokens_per_sample)) {
+    drop_long_samples();
+    sort_by_length();
+    starts_ = batch_starts(samples_, options);
+    for (size_t b = 1; b < starts_.size(); ++b) {
+      int64_t tokens = 0;
+      for (int64_t s = starts_[b - 1]; s < starts_[b]; ++s) tokens += samples_[s].size();
+      limits_.tokens = std::max(limits_.tokens, tokens);
+      limits_.sequences = std::max(limits_.sequences, starts_[b] - starts_[b - 1]);
+    }
+    limits_.length = samples_.back().size();
+  }
+
+  int64_t size() const override { return std::ssize(starts_) - 1; }
+
+ private:
+  void drop_long_samples() {
+    if (samples_.empty()) {
+      throw InputError("{} has only empty lines, which --sample-break-mode complete_doc drops. Choose another mode.",
+                       corpus_.info().path.string());
+    }
+    const auto too_long = [&](Range sample) { return sample.size() > length_limit(options_); };
+    const auto found = std::ranges::find_if(samples_, too_long);
+    if (found == samples_.end()) return;
+    const Range first = *found;
+    skipped_ = static_cast<int64_t>(std::erase_if(samples_, too_long));
+    if (!options_.skip_invalid_size || samples_.empty()) refuse_long_sample(corpus_, options_, first);
+  }
+
+  // No two samples compare equal, so the order is the same with any standard library.
+  void sort_by_length() {
+    const uint64_t key = key_of(Stream::ties, 0);
+    uint64_t comparisons = 0;
+    std::sort(samples_.begin(), samples_.end(), [&](Range a, Range b) {
+      if (++comparisons % (1U << 20) == 0) activity::tick();
+      if (a.size() != b.size()) return a.size() < b.size();
+      return options_.shuffle ? keyed_random(key, a.begin) < keyed_random(key, b.begin) : a.begin < b.begin;
+    });
+  }
+
+  void fill(MicroBatch& batch, int64_t epoch, int64_t index) const override {
+    const int64_t chosen = shuffled(index, size(), epoch);
+    for (int64_t s = starts_[chosen]; s < starts_[chosen + 1]; ++s) append(batch, epoch, samples_[s], true);
+  }
+
+  std::vector<Range> samples_;
+  std::vector<int64_t> starts_;
+};
+
+void check(const BatchOptions& options) {
+  const auto at_least = [](const char* flag, int64_t value, int64_t lowest) {
+    if (value < lowest) throw InputError("{} is {}, but must be positive.", flag, value);
+  };
+  at_least("--tokens-per-sample", options.tokens_per_sample, 1);
+  at_least("--batch-size", options.batch_size, 0);
+  at_least("--max-tokens", options.max_tokens, 0);
+  at_least("--required-batch-size-multiple", options.required_batch_size_multiple, 1);
+  at_least("--max-target-positions", options.max_positions, 1);
+  if (options.batch_size == 0 && options.max_tokens == 0) {
+    throw InputError("the size of a batch is not set. Give --batch-size or --max-tokens.");
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options) {
+  check(options);
+  std::unique_ptr<BatchPlan> plan;
+  if (options.break_mode == BreakMode::none) {
+    plan = std::make_unique<StreamPlan>(corpus, options);
+  } else {
+    plan = std::make_unique<IndexedPlan>(corpus, options);
+  }
+  if (plan->limits().tokens > INT32_MAX) {
+    throw InputError("a micro-batch would have {} tokens, more than 2^31 - 1. Lower --batch-size or --max-tokens.",
+                     plan->limits().tokens);
+  }
+  return plan;
+}
+
+}  // namespace weft

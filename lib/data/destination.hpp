@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "comm/world.hpp"
+#include "core/file.hpp"
+
+namespace weft {
+
+// A folder in which a set of new files appears only once all are whole. No file that is there is ever replaced.
+class Destination {
+ public:
+  // Collective. Makes the folder, and checks that the names are free and that every rank can write there.
+  Destination(const World& world, Path folder, std::vector<std::string> names);
+
+  // Removes whatever was not committed.
+  ~Destination();
+  Destination(const Destination&) = delete;
+  Destination& operator=(const Destination&) = delete;
+
+  // Where the file of this name is to be written and synced.
+  Path temporary(const std::string& name) const;
+
+  // Collective. Gives every file its name.
+  void commit() const;
+
+ private:
+  void refuse_existing() const;
+  void clean_up() const;
+
+  const World& world_;
+  Path folder_;
+  std::vector<std::string> names_;
+  std::string tag_;  // keeps two jobs in one folder apart
+  bool made_folder_ = false;
+};
+
+}  // namespace weft

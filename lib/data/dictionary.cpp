@@ -1,0 +1,81 @@
+#include "data/dictionary.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "data/unicode.hpp"
+
+namespace weft {
+namespace {
+
+constexpr std::string_view kOverwrite = " #fairseq:overwrite";
+
+}  // namespace
+
+Dictionary::Dictionary() {
+  for (const char* special : {"<s>", "<pad>", "</s>", "<unk>"}) append(special, 0);
+  text_.clear();
+}
+
+void Dictionary::append(std::string_view symbol, int64_t count) {
+  text_ += fmt::format("{} {}{}\n", symbol, count, contains(symbol) ? kOverwrite : "");
+  const int32_t number = symbols_.insert(symbol);
+  id_of_symbol_.resize(symbols_.size());
+  id_of_symbol_[number] = checked_cast<int32_t>(symbol_of_id_.size());
+  symbol_of_id_.push_back(number);
+}
+
+Dictionary Dictionary::build(const WordCounts& counted, const DictionaryLimits& limits) {
+  Dictionary dictionary;
+  std::vector<int32_t> order;
+  for (int32_t word = 0; word < counted.words.size(); ++word) {
+    if (counted.counts[word] >= limits.threshold && !dictionary.contains(counted.words[word])) order.push_back(word);
+  }
+  // UTF-8 sorts by bytes as Python sorts by code points.
+  std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) {
+    return counted.counts[a] != counted.counts[b] ? counted.counts[a] > counted.counts[b]
+                                                  : counted.words[a] < counted.words[b];
+  });
+  for (const int32_t word : order) {
+    if (limits.words > 0 && dictionary.vocabulary().size >= limits.words) break;
+    dictionary.append(counted.words[word], counted.counts[word]);
+  }
+  for (int64_t i = 0; dictionary.vocabulary().size % limits.padding_factor != 0; ++i) {
+    const std::string filler = fmt::format("madeupword{:04}", i);
+    if (!dictionary.contains(filler)) dictionary.append(filler, 0);
+  }
+  return dictionary;
+}
+
+Dictionary Dictionary::parse(std::string_view text, const std::string& name) {
+  Dictionary dictionary;
+  if (text.starts_with(unicode::kByteOrderMark)) text.remove_prefix(unicode::kByteOrderMark.size());
+  text = unicode::strip_right(text);
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    std::string_view line = unicode::strip_right(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    if (unicode::find_invalid(line) != std::string_view::npos) {
+      throw InputError("{}, line {}: not UTF-8. Save the dictionary as UTF-8.", name, number);
+    }
+    const bool overwrites = line.ends_with(kOverwrite);
+    if (overwrites) line.remove_suffix(kOverwrite.size());
+
+    const size_t space = line.rfind(' ');
+    const std::string_view digits = space == std::string_view::npos ? std::string_view() : line.substr(space + 1);
+    int64_t count = 0;
+    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
+    if (error != std::errc() || stop != digits.data() + digits.size()) {
+      throw InputError("{}, line {}: expected a symbol, a space and a count, as in fairseq's dict.txt.", name, number);
+    }
+    const std::string_view symbol = line.substr(0, space);
+    if (dictionary.contains(symbol) && !overwrites) {
+      throw InputError("{}, line {}: '{}' already has an id. Remove the line, or end it with{}.", name, number, symbol,
+                       kOverwrite);
+    }
+    dictionary.append(symbol, count);
+  }
+  return dictionary;
+}
+
+}  // namespace weft

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <bit>
+#include <span>
+
+#include "core/file.hpp"
+#include "core/hash.hpp"
+#include "data/tokenizer.hpp"
+
+// The token file, whose format docs/data.md defines.
+namespace weft::token_file {
+
+static_assert(std::endian::native == std::endian::little, "arrays move between file and memory unconverted");
+
+inline constexpr int64_t kFormatVersion = 1;
+
+// The bytes of the narrowest unsigned type that holds every id: 1, 2 or 4.
+int64_t id_bytes(const Vocabulary& vocabulary);
+
+// A polynomial hash of the ids and the ends of documents, so that the digests of slices join into that of the whole.
+class Digest {
+ public:
+  void add_tokens(std::span<const int32_t> ids) {
+    for (const int32_t id : ids) append({mix64(static_cast<uint64_t>(id) + 2), kBase});
+  }
+  void end_document() { append({mix64(1), kBase}); }
+  void append(const Digest& next) {
+    sum_ += power_ * next.sum_;
+    power_ *= next.power_;
+  }
+  uint64_t value() const { return mix64(sum_); }
+
+  Digest() = default;
+
+ private:
+  static constexpr uint64_t kBase = 0x9E3779B97F4A7C15ULL;
+
+  Digest(uint64_t sum, uint64_t power) : sum_(sum), power_(power) {}
+
+  uint64_t sum_ = 0;
+  uint64_t power_ = 1;
+};
+
+// The size and digest of a corpus, or of a slice of one.
+struct Summary {
+  int64_t tokens = 0;
+  int64_t documents = 0;  // that end in it
+  Digest digest;
+
+  void append(const Summary& next) {
+    tokens += next.tokens;
+    documents += next.documents;
+    digest.append(next.digest);
+  }
+};
+
+// Byte offsets in the file.
+struct Placement {
+  int64_t tokens = 0;
+  int64_t document_ends = 0;  // /offsets from its second element on
+};
+
+// Writes all but the ids and the ends of the documents, which any process may then fill in.
+Placement create(const Path& path, const Summary& summary, const Vocabulary& vocabulary,
+                 const TokenizerSpec& tokenizer);
+
+}  // namespace weft::token_file

@@ -1,0 +1,113 @@
+#include "data/tokenizer.hpp"
+
+#include "data/dictionary.hpp"
+#include "data/gpt2_tokenizer.hpp"
+#include "data/unicode.hpp"
+
+namespace weft {
+namespace {
+
+class ByteTokenizer final : public Tokenizer {
+ public:
+  Vocabulary vocabulary() const override { return {.size = kEos + 1, .eos_id = kEos}; }
+
+  void encode(std::string_view text, std::vector<int32_t>& ids) override {
+    const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+    ids.insert(ids.end(), bytes, bytes + text.size());
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string text;
+    for (const int32_t id : ids) text += id == kEos ? '\n' : static_cast<char>(checked_cast<unsigned char>(id));
+    return text;
+  }
+
+ private:
+  static constexpr int32_t kEos = 256;
+};
+
+class WordTokenizer final : public Tokenizer {
+ public:
+  explicit WordTokenizer(Dictionary dictionary) : dictionary_(std::move(dictionary)) {}
+
+  Vocabulary vocabulary() const override { return dictionary_.vocabulary(); }
+
+  void encode(std::string_view text, std::vector<int32_t>& ids) override {
+    unicode::for_each_word(text, [&](std::string_view word) { ids.push_back(dictionary_.id_of(word)); });
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string text;
+    for (const int32_t id : ids) {
+      if (id != Dictionary::kEos && !text.empty() && text.back() != '\n') text += ' ';
+      text += id == Dictionary::kEos ? "\n" : dictionary_.symbol_of(id);
+    }
+    return text;
+  }
+
+ private:
+  Dictionary dictionary_;
+};
+
+// fairseq's two steps in one: GPT-2's ids, written in decimal, are the words of a dictionary.
+class RenumberedGpt2 final : public Tokenizer {
+ public:
+  RenumberedGpt2(Gpt2Tokenizer gpt2, Dictionary dictionary)
+      : gpt2_(std::move(gpt2)), dictionary_(std::move(dictionary)), to_gpt2_(dictionary_.vocabulary().size, -1) {
+    for (int32_t id = 0; id < gpt2_.vocabulary().size; ++id) {
+      from_gpt2_.push_back(dictionary_.id_of(std::to_string(id)));
+      if (from_gpt2_.back() != Dictionary::kUnknown) to_gpt2_[from_gpt2_.back()] = id;
+    }
+    to_gpt2_[Dictionary::kEos] = gpt2_.vocabulary().eos_id;
+  }
+
+  Vocabulary vocabulary() const override { return dictionary_.vocabulary(); }
+
+  void encode(std::string_view text, std::vector<int32_t>& ids) override {
+    const size_t first = ids.size();
+    gpt2_.encode(text, ids);
+    for (int32_t& id : std::span(ids).subspan(first)) id = from_gpt2_[id];
+  }
+
+  std::string decode(std::span<const int32_t> ids) const override {
+    std::string text;
+    for (const int32_t id : ids) {
+      const int32_t original = to_gpt2_.at(id);
+      text += original < 0 ? std::string(dictionary_.symbol_of(id)) : gpt2_.decode({&original, 1});
+    }
+    return text;
+  }
+
+ private:
+  Gpt2Tokenizer gpt2_;
+  Dictionary dictionary_;
+  std::vector<int32_t> to_gpt2_;
+  std::vector<int32_t> from_gpt2_;
+};
+
+NamedText file_of(const TokenizerSpec& spec, const std::string& role) {
+  const auto found = spec.files.find(role);
+  if (found == spec.files.end()) throw InputError("the stored tokenizer lacks its {}. Run weft prep again.", role);
+  return {"the stored tokenizer's " + role, found->second};
+}
+
+Dictionary dictionary_of(const TokenizerSpec& spec) {
+  const NamedText file = file_of(spec, kDictionaryRole);
+  return Dictionary::parse(file.text, file.name);
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> make_tokenizer(const TokenizerSpec& spec) {
+  if (spec.kind == "bytes") return std::make_unique<ByteTokenizer>();
+  if (spec.kind == "none") return std::make_unique<WordTokenizer>(dictionary_of(spec));
+  if (spec.kind == "gpt2") {
+    Gpt2Tokenizer gpt2(file_of(spec, kEncoderRole), file_of(spec, kMergesRole));
+    if (!spec.files.contains(kDictionaryRole)) return std::make_unique<Gpt2Tokenizer>(std::move(gpt2));
+    return std::make_unique<RenumberedGpt2>(std::move(gpt2), dictionary_of(spec));
+  }
+  if (spec.kind.empty()) throw InputError("no tokenizer is stored with these ids. Make the data with weft prep.");
+  throw InputError("the stored tokenizer is of the kind '{}', which this Weft lacks. Use a newer Weft.", spec.kind);
+}
+
+}  // namespace weft

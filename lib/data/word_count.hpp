@@ -1,0 +1,11 @@
+#pragma once
+
+#include "data/chunk_pool.hpp"
+#include "data/dictionary.hpp"
+
+namespace weft {
+
+// Collective. Only rank 0 gets the counts.
+WordCounts count_words(const ChunkPool& pool, const TextSource& source);
+
+}  // namespace weft
