@@ -23,12 +23,15 @@ struct Split {
   throw SharedError(fmt::format("{} holds no text. Check that it is the right file.", origin), true);
 }
 
-// Bytes are taken as they come, but few users mean to train on UTF-16 or on an archive.
-void warn_if_foreign(const TextFile& text) {
-  std::string start(std::min<int64_t>(text.bytes, 256), '\0');
-  File(text.path, File::Mode::read).read_at(0, std::as_writable_bytes(std::span(start)));
-  const std::string cause = explain_foreign_text(start);
-  if (!cause.empty()) log::warn("{} {}, unless you mean to train on its raw bytes.", text.path.string(), cause);
+// Finds UTF-16 and archives before any work is done. Raw bytes may be anything, so they get only a warning.
+void check_formats(const std::vector<TextFile>& files, bool raw_bytes) {
+  for (const TextFile& file : files) {
+    const std::string cause = explain_foreign_text(file);
+    if (cause.empty()) continue;
+    if (!raw_bytes) throw InputError("{} {}.", file.path.string(), cause);
+    log::warn("{} {}, unless you mean to train on its raw bytes.", file.path.string(), cause);
+    return;
+  }
 }
 
 // Collective, with rank 0's request. Only that rank walks the folders, which spares a shared file system and gives
@@ -37,10 +40,9 @@ Split find_split(const World& world, const SplitRequest& request, const TextRule
   std::string listing;
   world.on_root([&] {
     for (const Path& path : request.paths) {
-      for (const TextFile& file : find_text_files(path)) {
-        if (rules.can_cut == nullptr) warn_if_foreign(file);
-        listing += fmt::format("{} {}{}", file.bytes, file.path.string(), '\0');
-      }
+      const std::vector<TextFile> files = find_text_files(path);
+      check_formats(files, rules.can_cut == nullptr);
+      for (const TextFile& file : files) listing += fmt::format("{} {}{}", file.bytes, file.path.string(), '\0');
     }
   });
   std::vector<TextFile> files;

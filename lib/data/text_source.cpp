@@ -77,9 +77,10 @@ std::vector<TextFile> find_text_files(const Path& path) {
   return files;
 }
 
-std::string explain_foreign_text(std::string_view start) {
+std::string explain_foreign_text(const TextFile& file) {
   using namespace std::string_view_literals;
-  start = start.substr(0, 256);
+  std::string start;
+  read_range(File(file.path, File::Mode::read), {0, std::min<int64_t>(file.bytes, 256)}, start);
   const auto wide = [](const char* encoding) {
     return fmt::format("is {0} text. Save it as UTF-8, as with iconv -f {0} -t UTF-8", encoding);
   };
@@ -172,8 +173,6 @@ void TextSource::read(int64_t index, Chunk& chunk) const {
   chunk.starts_line = text.empty() || text == "\n" || text == "\r";
   read_range(file, {begin, end.at}, text);
   if (rules_.can_cut != nullptr) {
-    const std::string cause = begin == 0 ? explain_foreign_text(text) : "";
-    if (!cause.empty()) throw InputError("{} {}.", path.string(), cause);
     const size_t invalid = unicode::find_invalid(text);
     if (invalid != std::string::npos) refuse_invalid_byte(file, begin + static_cast<int64_t>(invalid));
   }

@@ -16,8 +16,8 @@ struct TextFile {
 // The file itself, or the files below a folder in the order of their paths, without hidden ones.
 std::vector<TextFile> find_text_files(const Path& path);
 
-// Why the start of a file cannot be UTF-8 text, with the cure; empty if it may be.
-std::string explain_foreign_text(std::string_view start);
+// Why, by its first bytes, a file cannot be UTF-8 text, with the cure; empty if it may be.
+std::string explain_foreign_text(const TextFile& file);
 
 struct TextRules {
   // Whether a tokenizer gives the same ids if text is cut between two characters. Null if the text is mere bytes,

@@ -1,6 +1,9 @@
 #include "data/prep.hpp"
 
+#include <sys/resource.h>
+
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <random>
 
@@ -219,6 +222,23 @@ TEST_F(Prep, OverwritesNothing) {
     EXPECT_EQ(read_file(precious), "precious");
     EXPECT_EQ(std::distance(fs::directory_iterator(precious.parent_path()), {}), 1);
   }
+}
+
+// A limit on the size of files stands in for a full disk.
+TEST_F(Prep, LeavesNothingOnAFullDisk) {
+  const std::string text = file("text", std::string(100'000, 'a'));
+  rlimit original{};
+  ::getrlimit(RLIMIT_FSIZE, &original);
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  for (const rlim_t bytes : {1000, 201'000}) {  // too little for the spool, and for the token file
+    const rlimit limit{bytes, original.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &limit);
+    EXPECT_THAT([&] { run({.trainpref = text, .destdir = folder_ / "full", .bpe = "bytes"}); },
+                testing::ThrowsMessage<SharedError>(HasSubstr("File too large")));
+    ::setrlimit(RLIMIT_FSIZE, &original);
+    EXPECT_FALSE(world().is_root() && fs::exists(folder_ / "full"));
+  }
+  std::signal(SIGXFSZ, handler);
 }
 
 TEST_F(Prep, RefusesAFolderThatRanksDoNotShare) {
