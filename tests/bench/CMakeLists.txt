@@ -1,0 +1,8 @@
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(kernel_bench kernel_bench.cpp)
+  set_target_properties(kernel_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(kernel_bench PRIVATE weft_kernels benchmark::benchmark)
+else()
+  message(STATUS "Google Benchmark is not installed, so kernel_bench is left out")
+endif()
