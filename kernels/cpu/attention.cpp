@@ -52,7 +52,7 @@ void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadSha
             float* scratch) {
   PanelSource source(scratch);
   const Panel scores = source.take(kKeyBlock, kQueryBlock);
-  const Panel query_columns = source.take(shape.dim, kQueryBlock);
+  const Panel query_columns = source.take(shape.stride, kQueryBlock);
   const Panel sums = source.take(kQueryBlock, shape.stride);
   const Panel keys = source.take(shape.keys.size(), shape.stride);
   const Panel values = source.take(shape.keys.size(), shape.stride);
@@ -170,8 +170,8 @@ void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTen
   PanelSource source(scratch);
   const Panel scores = source.take(kKeyBlock, kQueryBlock);
   const Panel score_gradients = source.take(kKeyBlock, kQueryBlock);
-  const Panel query_columns = source.take(shape.dim, kQueryBlock);
-  const Panel dy_columns = source.take(shape.dim, kQueryBlock);
+  const Panel query_columns = source.take(shape.stride, kQueryBlock);
+  const Panel dy_columns = source.take(shape.stride, kQueryBlock);
   const Panel query_rows = source.take(kQueryBlock, shape.stride);
   const Panel dy_rows = source.take(kQueryBlock, shape.stride);
   const Panel query_gradients = source.take(kQueryBlock, shape.stride);
@@ -194,6 +194,7 @@ void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTen
       transpose(dy_columns, dy_rows, block.size(), shape.dim, 1);
       QueryStats query_stats{};
       for (int64_t i = 0; i < block.size(); ++i) {
+        prefetch_row(shape.part(y, block, head), i + kRowsAhead, {0, shape.dim});
         query_stats.log_total[i] = stats.as<float>()[(first + i) * inputs.heads + head];
         query_stats.dy_dot_y[i] = dot(row_of(y, first + i, head * shape.dim), dy_rows.row(i), shape.dim);
         query_stats.seeds[i] = mask.seed(first + i, head);

@@ -19,6 +19,7 @@ namespace weft::cpu::HWY_NAMESPACE {
 inline constexpr int64_t kQueryBlock = 64;
 inline constexpr int64_t kKeyBlock = 96;
 inline constexpr int64_t kDiagonalKeyBlock = 32;  // smaller, so that less of the masked half is computed
+inline constexpr int64_t kRowsAhead = 16;
 
 // One sequence, and the width of its heads.
 struct HeadShape {
@@ -50,9 +51,10 @@ struct ScoreTile {
   int64_t diagonal;  // query c sees key j if j <= c + diagonal
   bool masked;       // some query does not see some key
 
+  // Hides a key's scores from those in a vector of queries that come before it.
   HWY_INLINE Floats mask(Floats scores, int64_t key, int64_t first_query) const {
-    const Floats last_keys = hn::Iota(kFloats, 0) + splat(static_cast<float>(first_query));
-    return hn::IfThenElse(last_keys < splat(static_cast<float>(key - diagonal)), splat(-kInfinity), scores);
+    const Floats hidden_lanes = splat(static_cast<float>(key - diagonal - first_query));
+    return hn::IfThenElse(lane_numbers(kFloats) < hidden_lanes, splat(-kInfinity), scores);
   }
 };
 
@@ -82,6 +84,7 @@ class PanelSource {
 // Rows are padded with zeros.
 inline void widen(Panel to, ConstTensor from) {
   for (int64_t i = 0; i < from.rows; ++i) {
+    prefetch_row(from, i + kRowsAhead, {0, from.cols});
     const Row row = row_of(from, i);
     float* wide = to.row(i);
     for_each_vector(from.cols, [=](Span at) WEFT_INLINE { store(load(row, at), wide + at.first); });
@@ -90,6 +93,7 @@ inline void widen(Panel to, ConstTensor from) {
 
 inline void narrow(Tensor to, Panel from) {
   for (int64_t i = 0; i < to.rows; ++i) {
+    prefetch_row(to, i + kRowsAhead, {0, to.cols});
     const Row row = row_of(to, i);
     const float* wide = from.row(i);
     for_each_vector(to.cols, [=](Span at) WEFT_INLINE { store(load(wide + at.first), row, at); });
@@ -102,13 +106,31 @@ HWY_INLINE float dot(Row<const std::byte> row, const float* wide, int64_t size) 
   return sum_of(sum);
 }
 
-// to[cols, rows] = scale * the transpose of from[rows, cols], padded with zeros.
-inline void transpose(Panel to, Panel from, int64_t rows, int64_t cols, float scale) {
+// to[cols, rows] = scale * the transpose of from[rows, cols]. Both sizes are padded to whole vectors with zeros.
+inline void transpose(const Panel to, const Panel from, int64_t rows, int64_t cols, float scale) {
   const int64_t padded_rows = round_up(rows, kLanes);
   std::fill(from.row(rows), from.row(padded_rows), 0.0F);
+#if HWY_TARGET == HWY_SCALAR
   for (int64_t col = 0; col < cols; ++col) {
-    for (int64_t row = 0; row < padded_rows; ++row) to.row(col)[row] = from.row(row)[col] * scale;
+    for (int64_t row = 0; row < rows; ++row) to.row(col)[row] = from.row(row)[col] * scale;
   }
+#else
+  const hn::FixedTag<float, 4> four;
+  for (int64_t row = 0; row < padded_rows; row += 4) {
+    for (int64_t col = 0; col < cols; col += 4) {
+      const auto in = [&](int i)
+                          WEFT_INLINE { return hn::LoadU(four, from.row(row + i) + col) * hn::Set(four, scale); };
+      const auto even_low = hn::InterleaveLower(four, in(0), in(2));
+      const auto even_high = hn::InterleaveUpper(four, in(0), in(2));
+      const auto odd_low = hn::InterleaveLower(four, in(1), in(3));
+      const auto odd_high = hn::InterleaveUpper(four, in(1), in(3));
+      hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to.row(col) + row);
+      hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to.row(col + 1) + row);
+      hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to.row(col + 2) + row);
+      hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to.row(col + 3) + row);
+    }
+  }
+#endif
 }
 
 // scores[key, query] = rows[key, :] . columns[:, query]

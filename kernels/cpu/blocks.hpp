@@ -11,9 +11,12 @@ void convert(Tensor y, ConstTensor x);
 // fp32 sums[1, C] += the sums of the columns of x[R, C].
 void add_column_sums(Tensor sums, ConstTensor x);
 
+// fp32 y[R, C] = x[R, K] * matrix[C, K]^T for a few rows, where reading the matrix is the whole cost.
+void dot_rows(Tensor y, ConstTensor x, ConstTensor matrix);
+
 // A finished block of a product.
 struct Tile {
-  Tensor values;  // fp32, and free to be overwritten
+  Tensor values;  // fp32
   Range rows;     // its place in the result
   Range cols;
 };

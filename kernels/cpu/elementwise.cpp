@@ -12,9 +12,11 @@ namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
 void convert_block(Tensor y, ConstTensor x) {
+  constexpr int64_t kShortRow = 1024;
   for (int64_t row = 0; row < y.rows; ++row) {
     const Row from = row_of(x, row);
     const Row to = row_of(y, row);
+    if (!x.contiguous() && x.cols <= kShortRow) prefetch_row(x, row + 2, {0, x.cols});
     for_each_vector(y.cols, [=](Span at) WEFT_INLINE { store(load(from, at), to, at); });
   }
 }

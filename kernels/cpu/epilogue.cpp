@@ -10,57 +10,57 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-// Both run one short loop for each step, on a row that stays in the first cache.
-
-// The last steps of either direction: result = residual + dropout(values).
-HWY_INLINE void write_row(Row<std::byte> result, Row<std::byte> values, const Tile& tile, int64_t row,
-                          const DropoutMask& mask, ConstTensor residuals) {
-  const Row residual = row_of(residuals, row, tile.cols.begin);
-  if (!mask && !residual && result.data == values.data) return;
-  const uint32_t seed = mask.seed(row);
+// result = residual + dropout(transform(the tile's row)), in one loop, so that arithmetic hides the cache misses.
+template <class Transform>
+HWY_INLINE void write_row(Tensor results, const Tile& tile, int64_t row, const Epilogue& epilogue,
+                          const Transform& transform) {
   const int64_t first_col = tile.cols.begin;
-  for_each_vector(tile.cols.size(), [=](Span at) WEFT_INLINE {
-    Floats x = load(values, at);
+  const Row values = row_of(tile.values.row_range(row - tile.rows.begin, 1).as<float>());
+  const Row result = row_of(results, row, first_col);
+  const Row residual = row_of(epilogue.residual, row, first_col);
+  const DropoutMask mask(epilogue.dropout);
+  const uint32_t seed = mask.seed(row);
+  for_each_vector(tile.cols.size(), [&](Span at) WEFT_INLINE {
+    Floats x = transform(load(values, at), at);
     if (mask) x = x * mask.along_row(seed, first_col + at.first);
     if (residual) x = x + load(residual, at);
     store(x, result, at);
   });
 }
 
+// An fp32 tile may lie in the result already.
+bool is_finished(Tensor result, const Tile& tile, const Epilogue& epilogue) {
+  return tile.values.data == row_of(result, tile.rows.begin, tile.cols.begin).data &&
+         epilogue.activation == Activation::none && !epilogue.dropout.active() && epilogue.residual.empty();
+}
+
 void finish_forward(Tensor y, const Tile& tile, ConstTensor biases, const Epilogue& epilogue) {
-  const DropoutMask mask(epilogue.dropout);
+  if (biases.empty() && is_finished(y, tile, epilogue)) return;
   const Activation activation = epilogue.activation;
   const Row bias = row_of(biases, 0, tile.cols.begin);
+  const auto add_bias = [=](Floats x, Span at) WEFT_INLINE { return bias ? x + load(bias, at) : x; };
   for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
-    const Row values = row_of(tile.values.as<float>() + (row - tile.rows.begin) * tile.values.stride);
+    if (activation == Activation::none) {
+      write_row(y, tile, row, epilogue, add_bias);
+      continue;
+    }
     const Row pre_activation = row_of(epilogue.pre_activation, row, tile.cols.begin);
-    if (bias) {
-      for_each_vector(tile.cols.size(),
-                      [=](Span at) WEFT_INLINE { store(load(values, at) + load(bias, at), values, at); });
-    }
-    if (activation != Activation::none) {
-      for_each_vector(tile.cols.size(), [=](Span at) WEFT_INLINE {
-        const Floats x = load(values, at);
-        if (pre_activation) store(x, pre_activation, at);
-        store(activate(activation, x), values, at);
-      });
-    }
-    write_row(row_of(y, row, tile.cols.begin), values, tile, row, mask, epilogue.residual);
+    write_row(y, tile, row, epilogue, [=](Floats product, Span at) WEFT_INLINE {
+      const Floats x = add_bias(product, at);
+      if (pre_activation) store(x, pre_activation, at);
+      return activate(activation, x);
+    });
   }
 }
 
 void finish_backward(Tensor dx, const Tile& tile, const Epilogue& epilogue) {
-  const DropoutMask mask(epilogue.dropout);
+  if (is_finished(dx, tile, epilogue)) return;
   const Activation activation = epilogue.activation;
   for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
-    const Row values = row_of(tile.values.as<float>() + (row - tile.rows.begin) * tile.values.stride);
-    if (activation != Activation::none) {
-      const Row pre_activation = row_of(epilogue.pre_activation, row, tile.cols.begin);
-      for_each_vector(tile.cols.size(), [=](Span at) WEFT_INLINE {
-        store(load(values, at) * activation_slope(activation, load(pre_activation, at)), values, at);
-      });
-    }
-    write_row(row_of(dx, row, tile.cols.begin), values, tile, row, mask, epilogue.residual);
+    const Row pre_activation = row_of(epilogue.pre_activation, row, tile.cols.begin);
+    write_row(dx, tile, row, epilogue, [=](Floats x, Span at) WEFT_INLINE {
+      return activation == Activation::none ? x : x * activation_slope(activation, load(pre_activation, at));
+    });
   }
 }
 

@@ -9,10 +9,11 @@ namespace {
 
 // oneDNN packs both factors anew for every tile, so tiles are as large as a core's share of the last cache allows.
 constexpr int64_t kTileSide = 1024;
-constexpr int64_t kWideningDepth = 384;
-constexpr int64_t kGrain = 16;
-constexpr int64_t kTileFloats = kTileSide * kTileSide;
-constexpr int64_t kWidenedFloats = kTileSide * kWideningDepth;
+constexpr int64_t kStagedDepth = 768;
+constexpr int64_t kGrain = 16;  // floats in a cache line
+constexpr int64_t kTileFloats = kTileSide * (kTileSide + kGrain);
+constexpr int64_t kStagedFloats = (kTileSide + kGrain) * (kStagedDepth + kGrain);
+constexpr int64_t kFewRows = 4;
 constexpr int64_t kMultiplyAddsPerWork = 32;
 
 // Batches of fixed shape have round token counts; packed sentences rarely do.
@@ -22,6 +23,11 @@ bool recurs(int64_t tokens) {
 
 Tensor fp32_matrix(float* data, int64_t rows, int64_t cols) {
   return {reinterpret_cast<std::byte*>(data), DType::f32, rows, cols, cols};
+}
+
+// Rows that are an odd number of cache lines apart spread over all the sets of a cache.
+Tensor padded_matrix(float* data, int64_t rows, int64_t cols) {
+  return fp32_matrix(data, rows, round_up(cols, kGrain) | kGrain).col_range(0, cols);
 }
 
 // Calls body(part) on near-equal parts of `range`, none longer than `most`.
@@ -44,19 +50,46 @@ std::pair<Range, Range> rectangle_of(Worker worker, int64_t rows, int64_t cols) 
   return {cut(rows, best, worker.index % best, kGrain), cut(cols, worker.count / best, worker.index / best, kGrain)};
 }
 
-Factor widen(Factor factor, float* scratch) {
-  const Tensor wide = fp32_matrix(scratch, factor.stored.rows, factor.stored.cols);
-  convert(wide, factor.stored);
-  return {wide, factor.transposed};
-}
+// An fp32 copy of one block of a factor, which is kept while the same block is asked for. It lives for one op.
+class Stage {
+ public:
+  explicit Stage(float* memory) : memory_(memory) {}
 
-// A tile's product in fp32 arithmetic, from 16-bit factors.
-void multiply_widened(Matmul& matmul, Tensor tile, const Product& product, float* scratch) {
-  for_each_part({0, product.left.cols()}, kWideningDepth, [&](Range depth) {
-    const Product narrow = product.block({0, tile.rows}, {0, tile.cols}, depth);
-    matmul.multiply(tile, {widen(narrow.left, scratch), widen(narrow.right, scratch + kWidenedFloats),
-                           product.accumulate || depth.begin > 0, product.recurs});
-  });
+  Factor hold(const Factor& block) {
+    const Tensor copy = padded_matrix(memory_, block.stored.rows, block.stored.cols);
+    if (std::exchange(held_, block.stored.data) != block.stored.data) convert(copy, block.stored);
+    return {copy, block.transposed};
+  }
+
+ private:
+  float* memory_;
+  const std::byte* held_ = nullptr;
+};
+
+// Computes tiles with fp32 products, whatever the factors' type.
+class StagedMatmul {
+ public:
+  StagedMatmul(Matmul& matmul, float* scratch) : matmul_(matmul), left_(scratch), right_(scratch + kStagedFloats) {}
+
+  void multiply(Tensor tile, const Product& product) {
+    for_each_part({0, product.left.cols()}, kStagedDepth, [&](Range depth) {
+      const Product part = product.block({0, tile.rows}, {0, tile.cols}, depth);
+      matmul_.multiply(
+          tile, {left_.hold(part.left), right_.hold(part.right), part.accumulate || depth.begin > 0, part.recurs});
+    });
+  }
+
+ private:
+  Matmul& matmul_;
+  Stage left_;
+  Stage right_;
+};
+
+// Without AVX-512, oneDNN does not pack the factors of a thin product. It then walks down the columns of a transposed
+// one, and round strides make them collide in the cache.
+bool collides(const Product& product) {
+  const bool thin = std::min(product.left.rows(), product.right.cols()) < kTileSide / 2;
+  return product.left.transposed && thin && product.left.stored.stride % (4 * kGrain) == 0 && !Matmul::has_avx512();
 }
 
 // Small whole numbers make every sum exact, so the two ways must agree to the bit.
@@ -76,7 +109,7 @@ bool native_matches_widened(Matmul& matmul, Product product, float* scratch) {
   product.right.stored = stored(kRows * kDepth, kDepth, kCols, product.right.transposed);
   std::vector<float> native = numbers;
   std::vector<float> widened = numbers;
-  multiply_widened(matmul, fp32_matrix(widened.data(), kRows, kCols), product, scratch);
+  StagedMatmul(matmul, scratch).multiply(fp32_matrix(widened.data(), kRows, kCols), product);
   return !matmul.multiply(fp32_matrix(native.data(), kRows, kCols), product) || native == widened;
 }
 
@@ -88,7 +121,7 @@ bool can_hold_tiles(Tensor result, const Epilogue& epilogue) {
 }  // namespace
 
 int64_t CpuDevice::linear_scratch() {
-  return kTileFloats + 2 * kWidenedFloats;
+  return kTileFloats + 2 * kStagedFloats;
 }
 
 bool CpuDevice::native_bf16_works() {
@@ -114,19 +147,24 @@ bool CpuDevice::native_bf16_works() {
 template <class Finish>
 void CpuDevice::multiply(Tensor result, const Product& product, bool direct, const Finish& finish) {
   const DType dtype = product.left.stored.dtype;
-  const bool native = dtype == DType::f32 || (dtype == DType::bf16 && native_bf16_);
+  const bool unstaged = dtype == DType::f32 ? !collides(product) : dtype == DType::bf16 && native_bf16_;
+  const bool decoding = result.rows <= kFewRows && product.right.transposed;
   const int64_t depth = product.left.cols();
   team_.reserve(linear_scratch());
   team_.run(result.size() * depth / kMultiplyAddsPerWork + product.right.stored.size(), [&](Worker worker) {
     Matmul& matmul = matmuls_[worker.index];
+    StagedMatmul staged(matmul, worker.scratch + kTileFloats);
     const std::pair<Range, Range> mine = rectangle_of(worker, result.rows, result.cols);
     for_each_part(mine.first, kTileSide, [&](Range rows) {
       for_each_part(mine.second, kTileSide, [&](Range cols) {
+        // oneDNN 2 gives its best kernels only matrices without gaps.
         const Tensor tile = direct ? result.row_range(rows.begin, rows.size()).col_range(cols.begin, cols.size())
-                                   : fp32_matrix(worker.scratch, rows.size(), cols.size());
+                                   : (unstaged ? fp32_matrix : padded_matrix)(worker.scratch, rows.size(), cols.size());
         const Product block = product.block(rows, cols, {0, depth});
-        if (!native || !matmul.multiply(tile, block)) {
-          multiply_widened(matmul, tile, block, worker.scratch + kTileFloats);
+        if (decoding) {
+          dot_rows(tile, block.left.stored, block.right.stored);
+        } else if (!unstaged || !matmul.multiply(tile, block)) {
+          staged.multiply(tile, block);
         }
         finish(Tile{tile, rows, cols});
         activity::tick();

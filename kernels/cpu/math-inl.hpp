@@ -17,13 +17,14 @@ namespace weft::cpu::HWY_NAMESPACE {
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// c0 + c1 x + c2 x^2 + ...
+// c0 + c1 x + c2 x^2 + ..., as a polynomial in x^2, which halves the chain of dependent steps.
 template <class... Rest>
-HWY_INLINE Floats polynomial(Floats x, float c0, Rest... rest) {
+HWY_INLINE Floats polynomial(Floats x, float c0, float c1, Rest... rest) {
+  const Floats low = hn::MulAdd(splat(c1), x, splat(c0));
   if constexpr (sizeof...(rest) == 0) {
-    return splat(c0);
+    return low;
   } else {
-    return hn::MulAdd(polynomial(x, rest...), x, splat(c0));
+    return hn::MulAdd(polynomial(x, rest...), x * x, low);
   }
 }
 

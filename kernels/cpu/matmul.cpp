@@ -152,6 +152,10 @@ bool Matmul::has_amx() {
   return has_isa(dnnl_cpu_isa_avx512_core_amx);
 }
 
+bool Matmul::has_avx512() {
+  return has_isa(dnnl_cpu_isa_avx512_core);
+}
+
 std::string Matmul::library_version() {
   return fmt::format("{}.{}.{}", dnnl_version()->major, dnnl_version()->minor, dnnl_version()->patch);
 }

@@ -20,6 +20,27 @@ void column_sums(Tensor sums, ConstTensor x) {
   }
 }
 
+void dot_rows(Tensor y, ConstTensor x, ConstTensor matrix) {
+  constexpr int kStreams = 4;  // far apart in the matrix, so that each is one long run for the prefetcher
+  const int64_t gap = ceil_div(matrix.rows, kStreams);
+  for (int64_t first = 0; first < gap; ++first) {
+    const auto col = [&](int stream) { return std::min(first + stream * gap, matrix.rows - 1); };
+    const Row<const std::byte> rows[kStreams] = {row_of(matrix, col(0)), row_of(matrix, col(1)), row_of(matrix, col(2)),
+                                                 row_of(matrix, col(3))};
+    for (int64_t row = 0; row < x.rows; ++row) {
+      const Row input = row_of(x, row);
+      Floats sums[kStreams] = {splat(0), splat(0), splat(0), splat(0)};
+      for_each_vector(x.cols, [&](Span at) WEFT_INLINE {
+        const Floats factor = load(input, at);
+#pragma GCC unroll 4
+        for (int i = 0; i < kStreams; ++i) sums[i] = hn::MulAdd(factor, load(rows[i], at), sums[i]);
+      });
+#pragma GCC unroll 4
+      for (int i = 0; i < kStreams; ++i) y.row_range(row, 1).as<float>()[col(i)] = sum_of(sums[i]);
+    }
+  }
+}
+
 ExactSum sum_squares(const float* x, int64_t size) {
   ExactSum total;
   for (const float* block = x; block < x + size; block += kSumBlock) {
@@ -95,12 +116,17 @@ HWY_AFTER_NAMESPACE();
 namespace weft::cpu {
 
 HWY_EXPORT(column_sums);
+HWY_EXPORT(dot_rows);
 HWY_EXPORT(sum_squares);
 HWY_EXPORT(add_fixed);
 HWY_EXPORT(from_fixed);
 
 void add_column_sums(Tensor sums, ConstTensor x) {
   HWY_DYNAMIC_DISPATCH(column_sums)(sums, x);
+}
+
+void dot_rows(Tensor y, ConstTensor x, ConstTensor matrix) {
+  HWY_DYNAMIC_DISPATCH(dot_rows)(y, x, matrix);
 }
 
 void CpuDevice::sum_of_squares(Tensor sum, ConstTensor x) {

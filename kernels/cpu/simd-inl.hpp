@@ -36,6 +36,14 @@ HWY_INLINE Floats splat(float value) {
 HWY_INLINE Words splat_word(uint32_t value) {
   return hn::Set(kWords, value);
 }
+// 0, 1, 2, ... Highway's Iota() builds them anew, lane by lane, at every use.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> lane_numbers(Tag tag) {
+  static constexpr hn::TFromD<Tag> kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  static_assert(kLanes <= std::ssize(kNumbers));
+  return hn::LoadU(tag, kNumbers);
+}
+
 HWY_INLINE float sum_of(Floats x) {
   return hn::GetLane(hn::SumOfLanes(kFloats, x));
 }
@@ -79,6 +87,17 @@ HWY_INLINE Row<Byte> row_of(const TensorView<Byte>& tensor, int64_t row, int64_t
 }
 HWY_INLINE Row<std::byte> row_of(float* data) {
   return {reinterpret_cast<std::byte*>(data), DType::f32};
+}
+
+// The processor's own prefetcher loses track of short rows that lie far apart. The row may be past the view's end,
+// where the next block usually is.
+template <class Byte>
+HWY_INLINE void prefetch_row(const TensorView<Byte>& tensor, int64_t row, Range cols) {
+  constexpr int64_t kCacheLine = 64;
+  if (tensor.empty()) return;
+  const int64_t size = size_of(tensor.dtype);
+  const uintptr_t start = reinterpret_cast<uintptr_t>(tensor.data) + (row * tensor.stride + cols.begin) * size;
+  for (int64_t i = 0; i < cols.size() * size; i += kCacheLine) __builtin_prefetch(reinterpret_cast<void*>(start + i));
 }
 
 namespace storage {
@@ -159,7 +178,7 @@ HWY_INLINE void store(Floats x, float* data) {
 class DropoutMask {
  public:
   explicit DropoutMask(const Dropout& dropout)
-      : dropout_(dropout), threshold_(dropout.threshold()), scale_(dropout.scale()), active_(dropout.active()) {}
+      : dropout_(dropout), threshold_(dropout.threshold()), scale_(dropout.scale()), active_(threshold_ > 0) {}
 
   explicit operator bool() const { return active_; }
 
@@ -170,7 +189,7 @@ class DropoutMask {
 
   // 0 or the scale, for consecutive columns of one row.
   HWY_INLINE Floats along_row(uint32_t seed, int64_t first_col) const {
-    const Words lane_steps = hn::Iota(kWords, 0) * splat_word(kDropoutStep);
+    const Words lane_steps = lane_numbers(kWords) * splat_word(kDropoutStep);
     return factors(lane_steps + splat_word(seed + static_cast<uint32_t>(first_col) * kDropoutStep));
   }
 
