@@ -3,9 +3,9 @@ add_library(weft_op_suite OBJECT attention_test.cpp flat_ops_test.cpp harness.cp
 target_include_directories(weft_op_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_op_suite PUBLIC weft_kernels GTest::gtest)
 
-add_executable(cpu_ops_test cpu_test_device.cpp)
+add_executable(cpu_ops_test cpu_device_test.cpp cpu_test_device.cpp scalar_test.cpp)
 set_target_properties(cpu_ops_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-target_link_libraries(cpu_ops_test PRIVATE weft_op_suite PkgConfig::hwy GTest::gtest_main)
+target_link_libraries(cpu_ops_test PRIVATE weft_op_suite PkgConfig::hwy OpenMP::OpenMP_CXX GTest::gtest_main)
 
 # The whole program is one test in each setting.
 function(weft_add_cpu_ops_test setting)
