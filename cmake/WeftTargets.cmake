@@ -30,6 +30,8 @@ function(weft_add_kernels target)
   else()
     # With WEFT_WERROR, a kernel that spills registers fails the build.
     set(options --expt-relaxed-constexpr -Xptxas=--warn-on-spills -Xfatbin=-compress-all)
+    list(APPEND options -diag-suppress=554)  # a conversion to the same type, which a requires clause rules out
+    list(APPEND options -DFMT_USE_CONSTEXPR=1)  # without which fmt 9 does not compile as C++20 under nvcc
     if(WEFT_WERROR)
       list(APPEND options --Werror=all-warnings -Xptxas=--warning-as-error)
     endif()

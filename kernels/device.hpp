@@ -52,6 +52,11 @@ class Device : public Ops {
   virtual int64_t scratch_bytes(const Workload& workload) const = 0;
   virtual void reserve(const Workload& workload) = 0;
 
+  // Makes the ranks of a job choose the same kernels, and so makes reserve() collective. The device calls `veto` once
+  // in each reserve() with its objection to a choice, and gets back any rank's. An empty string means none.
+  using Veto = std::function<std::string(const std::string& objection)>;
+  virtual void set_veto(const Veto& /*veto*/) {}
+
   // Copies between a flat tensor and host memory, which must stay untouched until synchronize(). Only copies of
   // pinned memory are sure not to block.
   virtual void upload(Tensor to, const void* from) = 0;

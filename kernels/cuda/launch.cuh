@@ -17,9 +17,9 @@ void launch(void (*kernel)(Params...), const LaunchShape& shape, cudaStream_t st
   check_cuda(cudaGetLastError(), "launching a kernel");
 }
 
-// The block's LaunchShape::shared_bytes, aligned to 16 bytes at least.
+// The block's LaunchShape::shared_bytes, aligned to 128 bytes.
 __device__ inline std::byte* dynamic_shared() {
-  extern __shared__ __align__(16) unsigned char bytes[];
+  extern __shared__ __align__(128) unsigned char bytes[];
   return reinterpret_cast<std::byte*>(bytes);
 }
 

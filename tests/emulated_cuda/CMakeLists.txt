@@ -8,6 +8,8 @@ add_library(weft_emulated_cuda STATIC devices.cpp grid.cpp memory.cpp settings.c
 target_include_directories(weft_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(weft_emulated_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(weft_emulated_cuda PUBLIC weft_kernels PRIVATE Boost::context ${CMAKE_DL_LIBS})
+target_sources(weft_emulated_cuda PRIVATE cublaslt.cpp cudnn.cpp)
+set_source_files_properties(cublaslt.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 weft_add_test(emulator_test USES weft_cuda weft_emulated_cuda LABELS emulated)
 weft_add_kernels(emulator_test emulator_test.cu)

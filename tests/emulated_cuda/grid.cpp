@@ -212,7 +212,7 @@ class Multiprocessor {
   fiber host_;
   fiber* store_ = nullptr;
   std::vector<fiber> idle_;
-  alignas(16) std::array<std::byte, kMaxSharedBytes> shared_;
+  alignas(128) std::array<std::byte, kMaxSharedBytes> shared_;
 };
 
 Multiprocessor& multiprocessor() {

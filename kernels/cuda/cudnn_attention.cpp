@@ -1,0 +1,140 @@
+#include <cudnn_frontend.h>
+
+#include <cmath>
+#include <unordered_map>
+
+#include "core/handle.hpp"
+#include "kernels/cuda/fused_attention.hpp"
+
+namespace weft::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using TensorAttributes = fe::graph::Tensor_attributes;
+
+void check_cudnn(cudnnStatus_t status, const char* what) {
+  if (status != CUDNN_STATUS_SUCCESS) throw Error("{} failed: {}", what, cudnnGetErrorString(status));
+}
+
+void check_frontend(fe::error_t status, const char* what) {
+  if (status.is_bad()) throw Error("{} failed: {}", what, status.get_message());
+}
+
+int64_t uid_of(Port port) {
+  return static_cast<int64_t>(port) + 1;
+}
+
+// Dimensions are [sequence, head, position, element] whatever the order in memory.
+TensorAttributes& describe(TensorAttributes& tensor, const FusedShape& shape, Port port) {
+  tensor.set_uid(uid_of(port));
+  if (port == Port::stats) {
+    return tensor.set_data_type(fe::DataType_t::FLOAT)
+        .set_dim({shape.sequences, shape.heads, shape.length, 1})
+        .set_stride({shape.heads * shape.length, shape.length, 1, 1});
+  }
+  const int64_t row = shape.strides[port];
+  return tensor
+      .set_dim({shape.sequences, has_key_heads(port) ? shape.kv_heads : shape.heads, shape.length, shape.head_dim})
+      .set_stride({shape.length * row, shape.head_dim, row, 1});
+}
+
+class CudnnGraph final : public FusedGraph {
+ public:
+  CudnnGraph(cudnnHandle_t handle, const FusedShape& shape)
+      : handle_(handle), ports_(shape.backward ? kPorts : static_cast<int>(Port::stats) + 1) {
+    graph_.set_io_data_type(shape.dtype == DType::bf16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::HALF)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    add_pass(shape);
+    check_frontend(graph_.validate(), "validating the graph");
+    check_frontend(graph_.build_operation_graph(handle), "building the graph");
+    check_frontend(graph_.create_execution_plans({fe::HeurMode_t::A}), "finding an engine");
+    check_frontend(graph_.check_support(handle), "checking the engine");
+    check_frontend(graph_.build_plans(handle), "building the plan");
+    check_frontend(graph_.get_workspace_size(workspace_bytes_), "sizing the workspace");
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void run(const ByPort<void*>& tensors, void* workspace) override {
+    for (int port = 0; port < ports_; ++port) pointers_[uid_of(static_cast<Port>(port))] = tensors.values[port];
+    check_frontend(graph_.execute(handle_, pointers_, workspace), "cuDNN's attention");
+  }
+
+ private:
+  void add_pass(const FusedShape& shape) {
+    const auto input = [&](Port port) {
+      TensorAttributes tensor;
+      return graph_.tensor(describe(tensor, shape, port));
+    };
+    const auto output = [&](const std::shared_ptr<TensorAttributes>& tensor, Port port) {
+      describe(*tensor, shape, port).set_output(true);
+    };
+    const float scale = 1.0F / std::sqrt(static_cast<float>(shape.head_dim));
+    const auto q = input(Port::q);
+    const auto k = input(Port::k);
+    const auto v = input(Port::v);
+
+    if (shape.backward) {
+      const auto y = input(Port::y);
+      const auto dy = input(Port::dy);
+      const auto stats = input(Port::stats);
+      fe::graph::SDPA_backward_attributes options;
+      options.set_causal_mask(true).set_attn_scale(scale).set_deterministic_algorithm(true);
+      const auto [dq, dk, dv] = graph_.sdpa_backward(q, k, v, y, dy, stats, options);
+      output(dq, Port::dq);
+      output(dk, Port::dk);
+      output(dv, Port::dv);
+    } else {
+      fe::graph::SDPA_attributes options;
+      options.set_causal_mask(true).set_attn_scale(scale).set_generate_stats(true);
+      const auto [y, stats] = graph_.sdpa(q, k, v, options);
+      output(y, Port::y);
+      output(stats, Port::stats);
+    }
+  }
+
+  cudnnHandle_t handle_;
+  int ports_;
+  fe::graph::Graph graph_;
+  int64_t workspace_bytes_ = 0;
+  std::unordered_map<int64_t, void*> pointers_;
+};
+
+class Cudnn final : public FusedAttention {
+ public:
+  explicit Cudnn(cudaStream_t stream) {
+    cudnnHandle_t handle = nullptr;
+    check_cudnn(cudnnCreate(&handle), "cudnnCreate");
+    handle_ = decltype(handle_)(handle);
+    check_cudnn(cudnnSetStream(handle, stream), "cudnnSetStream");
+  }
+
+  std::string name() const override {
+    const size_t version = cudnnGetVersion();
+    return fmt::format("cuDNN {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  }
+
+  std::unique_ptr<FusedGraph> build(const FusedShape& shape) override {
+    try {
+      return std::make_unique<CudnnGraph>(handle_.get(), shape);
+    } catch (const std::runtime_error& error) {  // the front end throws its own type as well as returning statuses
+      throw Error("{}", error.what());
+    }
+  }
+
+ private:
+  Handle<cudnnHandle_t, cudnnDestroy> handle_;
+};
+
+}  // namespace
+
+bool has_fused_attention() {
+  return true;
+}
+
+std::unique_ptr<FusedAttention> open_fused_attention(cudaStream_t stream) {
+  return std::make_unique<Cudnn>(stream);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,145 @@
+#include "core/log.hpp"
+#include "kernels/cuda/cuda_device.hpp"
+
+namespace weft::cuda {
+namespace {
+
+// The fast 16-bit kernels want rows of whole 16-byte packs, and a vocabulary such as GPT-2's 50,257 is not one. A
+// long dimension that runs along rows is therefore cut into a multiple of 8 and a short rest.
+int64_t even_part(int64_t size, DType dtype) {
+  constexpr int64_t kLong = 1024;
+  return size < kLong || dtype == DType::f32 ? size : size / 8 * 8;
+}
+
+ConstTensor columns(ConstTensor matrix, Range range, bool transposed = false) {
+  if (matrix.empty()) return {};
+  return transposed ? matrix.row_range(range.begin, range.size()) : matrix.col_range(range.begin, range.size());
+}
+
+ConstTensor rows(ConstTensor matrix, Range range, bool transposed = false) {
+  return columns(matrix, range, !transposed);
+}
+
+Product column_part(Product part, Range range) {
+  part.d = part.d.col_range(range.begin, range.size());
+  part.b = columns(part.b, range, part.b_transposed);
+  part.c = columns(part.c, range);
+  part.bias = columns(part.bias, range);
+  return part;
+}
+
+Product row_part(Product part, Range range) {
+  part.d = part.d.row_range(range.begin, range.size());
+  part.a = rows(part.a, range, part.a_transposed);
+  part.c = rows(part.c, range);
+  return part;
+}
+
+Product depth_part(Product part, Range range) {
+  part.a = columns(part.a, range, part.a_transposed);
+  part.b = rows(part.b, range, part.b_transposed);
+  return part;
+}
+
+}  // namespace
+
+void CudaDevice::multiply(const Product& product) {
+  const Tensor d = product.d;
+  const DType dtype = product.a.dtype;
+  if (const int64_t cut = even_part(d.cols, dtype); cut < d.cols) {
+    multiply(column_part(product, {0, cut}));
+    return multiply(column_part(product, {cut, d.cols}));
+  }
+  if (const int64_t cut = even_part(d.rows, dtype); product.a_transposed && cut < d.rows) {
+    multiply(row_part(product, {0, cut}));
+    return multiply(row_part(product, {cut, d.rows}));
+  }
+  if (const int64_t cut = even_part(product.depth(), dtype); !product.a_transposed && cut < product.depth()) {
+    if (d.dtype != DType::f32) return multiply_through_fp32(product, {.residual = product.c}, Pass::forward);
+    multiply(depth_part(product, {0, cut}));
+    Product rest = depth_part(product, {cut, product.depth()});
+    rest.c = d;
+    return multiply(rest);
+  }
+
+  if (matmul_.try_run(product)) return;
+  if (!product.bias.empty()) return multiply_through_fp32(product, {.residual = product.c}, Pass::forward);
+  constexpr double kCostlyMultiplications = 1e8;
+  if (static_cast<double>(d.size()) * static_cast<double>(product.depth()) > kCostlyMultiplications &&
+      !std::exchange(warned_of_plain_product_, true)) {
+    log::warn(
+        "cuBLASLt has no algorithm for a {} x {} x {} product in {}, so a much slower kernel computes it. Widths that "
+        "are multiples of 8 avoid this.",
+        d.rows, d.cols, product.depth(), name_of(dtype));
+  }
+  plain_product(product);
+}
+
+// Only the data-centre GPUs from Hopper on have fast kernels with these fusions; on others cuBLASLt adds a pass of its
+// own or takes a slower product. Its GELU is an approximation, which is too coarse for fp32.
+bool CudaDevice::fuses_well(ConstTensor matrix) const {
+  return (properties().major == 9 || properties().major == 10) && matrix.dtype != DType::f32 && matrix.cols % 8 == 0 &&
+         matrix.stride % 8 == 0 && reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0;
+}
+
+// cuBLASLt adds c before the activation, and its ReLU keeps a bit mask rather than the input, so only this one fits.
+bool CudaDevice::try_fused_gelu(Product product, const Epilogue& epilogue, Fusion fusion) {
+  if (epilogue.activation != Activation::gelu_tanh || epilogue.dropout.active() || !epilogue.residual.empty()) {
+    return false;
+  }
+  product.fusion = fusion;
+  product.extra = epilogue.pre_activation;
+  return fuses_well(product.extra) && matmul_.try_run(product);
+}
+
+void CudaDevice::multiply_through_fp32(Product product, const Epilogue& epilogue, Pass pass) {
+  const Tensor result = std::exchange(product.d, scratch(DType::f32, product.d.rows, product.d.cols));
+  const ConstTensor bias = std::exchange(product.bias, {});
+  product.c = {};
+  multiply(product);
+  apply_epilogue(result, product.d, bias, epilogue, pass);
+}
+
+// On every path the result is rounded to the working type once.
+void CudaDevice::multiply_with_epilogue(Product product, const Epilogue& epilogue, Pass pass) {
+  const bool activates = epilogue.activation != Activation::none;
+  if (!activates && !epilogue.dropout.active()) {
+    product.c = epilogue.residual;
+    return multiply(product);
+  }
+  if (try_fused_gelu(product, epilogue, pass == Pass::forward ? Fusion::gelu : Fusion::gelu_gradient)) return;
+
+  const Tensor result = product.d;
+  const bool only_selects =
+      epilogue.activation == Activation::relu && !epilogue.dropout.active() && epilogue.residual.empty();
+  if ((result.dtype != DType::f32 && !only_selects) || epilogue.residual.data == result.data) {
+    return multiply_through_fp32(product, epilogue, pass);
+  }
+  if (activates && pass == Pass::forward) product.d = epilogue.pre_activation;
+  multiply(product);
+  apply_epilogue(result, product.d, {}, epilogue, pass);
+}
+
+void CudaDevice::linear(Tensor y, ConstTensor x, LinearWeights weights, const Epilogue& epilogue) {
+  multiply_with_epilogue({.d = y, .a = x, .b = weights.matrix, .b_transposed = true, .bias = weights.bias}, epilogue,
+                         Pass::forward);
+}
+
+void CudaDevice::linear_input_gradient(Tensor dx, ConstTensor dy, ConstTensor matrix, const Epilogue& epilogue) {
+  multiply_with_epilogue({.d = dx, .a = dy, .b = matrix}, epilogue, Pass::backward);
+}
+
+void CudaDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor dy, ConstTensor x) {
+  const Product product{.d = gradients.matrix, .a = dy, .a_transposed = true, .b = x, .c = gradients.matrix};
+  if (gradients.bias.empty()) return multiply(product);
+  if (fuses_well(dy)) {
+    Product fused = product;
+    fused.fusion = Fusion::sums_of_a;
+    fused.extra = scratch(DType::f32, 1, dy.cols);
+    if (matmul_.try_run(fused)) return add(gradients.bias, fused.extra);
+  }
+  multiply(product);
+  add_column_sums(gradients.bias, dy);
+}
+
+}  // namespace weft::cuda

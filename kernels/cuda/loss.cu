@@ -1,0 +1,125 @@
+#include <cfloat>
+
+#include "kernels/cuda/cuda_device.hpp"
+#include "kernels/cuda/threads.cuh"
+#include "kernels/exact_sum.hpp"
+
+// A block takes a row of logits. One pass finds the softmax's normaliser; a second, which runs backwards so as to
+// find the row still in the cache, writes the gradient.
+namespace weft::cuda {
+namespace {
+
+constexpr int64_t kMaxThreads = 1024;
+constexpr int kPacksInFlight = 2;
+
+struct LossTerms {
+  const int32_t* targets;
+  float target_weight;
+  float other_weight;
+  float gradient_scale;
+  bool want_gradient;
+};
+
+// What a thread has seen of its row.
+struct RowSummary {
+  template <int N>
+  __device__ __forceinline__ void add(Floats<N> logits, int count) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) total += logits[i];
+    if (count < N) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) logits[i] = i < count ? logits[i] : -INFINITY;
+    }
+    float largest = max;
+#pragma unroll
+    for (int i = 0; i < N; ++i) largest = fmaxf(largest, logits[i]);
+    rebase(largest);
+#pragma unroll
+    for (int i = 0; i < N; ++i) exponentials += exp2f((logits[i] - max) * kLog2E);
+  }
+
+  __device__ __forceinline__ void rebase(float new_max) {
+    exponentials *= exp2f((max - new_max) * kLog2E);
+    max = new_max;
+  }
+
+  float max = -FLT_MAX;
+  float exponentials = 0;  // the sum of exp(logit - max)
+  float total = 0;
+};
+
+__device__ void add_exactly(int64_t* limbs, float value) {
+  const ExactSum::Term term = ExactSum::split(value);
+  atomic_add(limbs + term.limb, term.low);
+  atomic_add(limbs + term.limb + 1, term.high);
+}
+
+template <class T>
+__global__ void __launch_bounds__(kMaxThreads) row_loss(int64_t* sums, Matrix<T> logits, LossTerms loss, int cols) {
+  constexpr int N = kPackSize<T>;
+  T* const row = logits.at(blockIdx.x, 0);
+  const int target = loss.targets[blockIdx.x];
+  const int step = static_cast<int>(blockDim.x) * N;
+  const int first = static_cast<int>(threadIdx.x) * N;
+  const float target_logit = threadIdx.x == 0 ? load<N>(row + target, 1)[0] : 0.0F;
+
+  const auto over_packs = [&](int start, auto visit) {
+    Pack<T> packs[kPacksInFlight];
+#pragma unroll
+    for (int i = 0; i < kPacksInFlight; ++i) packs[i] = load_pack<N>(row + start + i * step, cols - start - i * step);
+#pragma unroll
+    for (int i = 0; i < kPacksInFlight; ++i) {
+      if (start + i * step < cols) visit(widen(packs[i]), start + i * step);
+    }
+  };
+
+  RowSummary summary;
+  int start = first;
+  for (; start < cols; start += kPacksInFlight * step) {
+    over_packs(start, [&](const Floats<N>& values, int col) { summary.add(values, cols - col); });
+  }
+  summary.rebase(reduce_team(Floats<1>{{summary.max}}, Max{})[0]);
+  const Floats<2> totals = reduce_team(Floats<2>{{summary.exponentials, summary.total}}, Add{});
+
+  if (threadIdx.x == 0) {
+    const float log_sum = logf(totals[0]);
+    const float plain = log_sum + (summary.max - target_logit);
+    const float of_all = fmaf(static_cast<float>(cols), log_sum + summary.max, -totals[1]);
+    add_exactly(sums, loss.other_weight == 0
+                          ? plain
+                          : fmaf(loss.target_weight - loss.other_weight, plain, loss.other_weight * of_all));
+    add_exactly(sums + ExactSum::kLimbs, plain);
+  }
+  if (!loss.want_gradient) return;
+  __syncthreads();  // the target's logit has been read
+
+  const float per_exponential = loss.gradient_scale / totals[0];
+  const float at_target = -loss.gradient_scale * loss.target_weight;
+  const float elsewhere = -loss.gradient_scale * loss.other_weight;
+  while ((start -= kPacksInFlight * step) >= 0) {
+    over_packs(start, [&](Floats<N> values, int col) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const float exponential = exp2f((values[i] - summary.max) * kLog2E);
+        values[i] = fmaf(exponential, per_exponential, col + i == target ? at_target : elsewhere);
+      }
+      store(row + col, cols - col, values);
+    });
+  }
+}
+
+}  // namespace
+
+void CudaDevice::cross_entropy(Tensor sums, Tensor logits, const CrossEntropy& loss) {
+  const float other_weight = logits.cols > 1 ? loss.label_smoothing / static_cast<float>(logits.cols - 1) : 0.0F;
+  const LossTerms terms{loss.targets.as<int32_t>(), 1 - loss.label_smoothing, other_weight, loss.gradient_scale,
+                        loss.want_gradient};
+  with_float_type(logits.dtype, [&]<class T>(T) {
+    constexpr int64_t kPerThread = int64_t{2} * kPacksInFlight * kPackSize<T>;
+    const int64_t threads = std::min(round_up(ceil_div(logits.cols, kPerThread), kWarpSize), kMaxThreads);
+    launch(row_loss<T>, {extent(logits.rows), extent(threads)}, stream(), sums.as<int64_t>(), Matrix<T>(logits), terms,
+           to_int(logits.cols));
+  });
+}
+
+}  // namespace weft::cuda

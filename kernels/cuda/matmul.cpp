@@ -1,0 +1,210 @@
+#include "kernels/cuda/matmul.hpp"
+
+#include <cublasLt.h>
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "core/activity.hpp"
+#include "core/handle.hpp"
+
+// cuBLASLt is column-major, where a row-major matrix reads as its transpose. So it is asked for d^T = b^T a^T: its A
+// is our b, its B is our a, and its bias has one element for each of our columns.
+namespace weft::cuda {
+namespace {
+
+// Token counts vary, and each has its own plans. The cache starts again when it has this many, about 5 MB.
+constexpr size_t kMaxPlans = 16384;
+
+using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+using Operation = Handle<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
+using Preference = Handle<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+using Plan = std::optional<cublasLtMatmulAlgo_t>;  // empty if there is no algorithm
+using PlanKey = std::array<int64_t, 20>;
+
+void check_cublas(cublasStatus_t status, const char* what) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw Error("{} failed: {}", what, cublasLtGetStatusString(status));
+}
+
+cudaDataType_t cuda_type(DType dtype) {
+  if (dtype == DType::f32) return CUDA_R_32F;
+  return dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
+int64_t leading_dimension(ConstTensor matrix) {
+  return std::max(matrix.stride, matrix.cols);
+}
+
+// Of every row, in bytes, up to 256.
+uint32_t alignment(ConstTensor matrix) {
+  const auto pitch = static_cast<uintptr_t>(matrix.rows > 1 ? matrix.stride * size_of(matrix.dtype) : 0);
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(matrix.data) | pitch | 256;
+  return static_cast<uint32_t>(bits & (~bits + 1));
+}
+
+Layout layout_of(ConstTensor matrix) {
+  cublasLtMatrixLayout_t layout = nullptr;
+  check_cublas(
+      cublasLtMatrixLayoutCreate(&layout, cuda_type(matrix.dtype), matrix.cols, matrix.rows, leading_dimension(matrix)),
+      "cublasLtMatrixLayoutCreate");
+  return Layout(layout);
+}
+
+template <class Value>
+void set(const Operation& operation, cublasLtMatmulDescAttributes_t name, Value value) {
+  check_cublas(cublasLtMatmulDescSetAttribute(operation.get(), name, static_cast<const void*>(&value), sizeof(Value)),
+               "cublasLtMatmulDescSetAttribute");
+}
+
+template <class Value>
+void set(const Preference& preference, cublasLtMatmulPreferenceAttributes_t name, Value value) {
+  check_cublas(cublasLtMatmulPreferenceSetAttribute(preference.get(), name, &value, sizeof(Value)),
+               "cublasLtMatmulPreferenceSetAttribute");
+}
+
+cublasLtEpilogue_t epilogue_of(const Product& product) {
+  const bool bias = !product.bias.empty();
+  if (product.fusion == Fusion::gelu) return bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
+  if (product.fusion == Fusion::gelu_gradient) return CUBLASLT_EPILOGUE_DGELU;
+  if (product.fusion == Fusion::sums_of_a) return CUBLASLT_EPILOGUE_BGRADB;
+  return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+}
+
+// CUBLAS_COMPUTE_32F keeps fp32 operands in fp32: it does not allow TF32. The bias and the extra tensor have d's
+// type, which is the default for both.
+Operation operation_of(const Product& product) {
+  cublasLtMatmulDesc_t handle = nullptr;
+  check_cublas(cublasLtMatmulDescCreate(&handle, CUBLAS_COMPUTE_32F, CUDA_R_32F), "cublasLtMatmulDescCreate");
+  Operation operation(handle);
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, product.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, product.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
+  if (!product.bias.empty()) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
+  if (product.fusion == Fusion::sums_of_a) {
+    set<void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.extra.data);
+  } else if (product.fusion != Fusion::none) {
+    set<void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product.extra.data);
+    set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, leading_dimension(product.extra));
+  }
+  return operation;
+}
+
+// A product in the library's terms.
+struct Call {
+  explicit Call(const Product& product)
+      : a(product.b),
+        b(product.a),
+        c(product.c.empty() ? ConstTensor(product.d) : product.c),
+        d(product.d),
+        operation(operation_of(product)),
+        layouts{layout_of(a), layout_of(b), layout_of(c), layout_of(d)} {}
+
+  ConstTensor a;
+  ConstTensor b;
+  ConstTensor c;
+  Tensor d;
+  Operation operation;
+  std::array<Layout, 4> layouts;
+};
+
+PlanKey key_of(const Product& product, const Call& call) {
+  return {call.d.rows,
+          call.d.cols,
+          product.depth(),
+          product.a_transposed,
+          product.b_transposed,
+          epilogue_of(product),
+          static_cast<int64_t>(call.a.dtype),
+          static_cast<int64_t>(call.d.dtype),
+          call.a.stride,
+          call.b.stride,
+          call.c.stride,
+          call.d.stride,
+          product.extra.stride,
+          alignment(call.a),
+          alignment(call.b),
+          alignment(call.c),
+          alignment(call.d),
+          alignment(product.bias),
+          alignment(product.extra),
+          call.c.data == call.d.data};
+}
+
+Plan find_plan(cublasLtHandle_t library, const Call& call, Fusion fusion, int64_t workspace_bytes) {
+  cublasLtMatmulPreference_t handle = nullptr;
+  check_cublas(cublasLtMatmulPreferenceCreate(&handle), "cublasLtMatmulPreferenceCreate");
+  const Preference preference(handle);
+  set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(call.a));
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(call.b));
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(call.c));
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(call.d));
+  // Both schemes add the parts of a split sum in a fixed order. The second rounds each to d's type.
+  set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE |
+                    (call.d.dtype == DType::f32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : CUBLASLT_REDUCTION_SCHEME_NONE));
+
+  cublasLtMatmulHeuristicResult_t best{};
+  int found = 0;
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(library, call.operation.get(), call.layouts[0].get(), call.layouts[1].get(),
+                                     call.layouts[2].get(), call.layouts[3].get(), preference.get(), 1, &best, &found);
+  // A fusion that a version does not have for these types may count as an invalid value.
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || (status == CUBLAS_STATUS_INVALID_VALUE && fusion != Fusion::none)) {
+    return {};
+  }
+  check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
+  return found > 0 && best.state == CUBLAS_STATUS_SUCCESS ? Plan(best.algo) : Plan();
+}
+
+}  // namespace
+
+struct Matmul::State {
+  cudaStream_t stream = nullptr;
+  int64_t workspace_bytes = 0;
+  Buffer workspace;
+  Handle<cublasLtHandle_t, cublasLtDestroy> library;
+  std::map<PlanKey, Plan> plans;
+};
+
+Matmul::Matmul(CudaRuntime& runtime) : state_(std::make_unique<State>()) {
+  state_->stream = runtime.stream();
+  state_->workspace_bytes = int64_t{runtime.properties().major >= 9 ? 32 : 4} << 20;  // as NVIDIA recommends
+  state_->workspace = runtime.allocate(state_->workspace_bytes, Memory::device);
+  cublasLtHandle_t library = nullptr;
+  check_cublas(cublasLtCreate(&library), "cublasLtCreate");
+  state_->library = decltype(state_->library)(library);
+}
+
+Matmul::~Matmul() = default;
+
+int64_t Matmul::workspace_bytes() const {
+  return state_->workspace_bytes;
+}
+
+bool Matmul::try_run(const Product& product) {
+  const Call call(product);
+  const PlanKey key = key_of(product, call);
+  auto entry = state_->plans.find(key);
+  if (entry == state_->plans.end()) {
+    if (state_->plans.size() >= kMaxPlans) state_->plans.clear();
+    const Plan found = find_plan(state_->library.get(), call, product.fusion, state_->workspace_bytes);
+    entry = state_->plans.emplace(key, found).first;
+  }
+  const Plan& plan = entry->second;
+  if (!plan) return false;
+
+  const float alpha = 1;
+  const float beta = product.c.empty() ? 0 : 1;
+  const cublasStatus_t status =
+      cublasLtMatmul(state_->library.get(), call.operation.get(), &alpha, call.a.data, call.layouts[0].get(),
+                     call.b.data, call.layouts[1].get(), &beta, call.c.data, call.layouts[2].get(), call.d.data,
+                     call.layouts[3].get(), &*plan, state_->workspace.get(), state_->workspace_bytes, state_->stream);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;  // the heuristic sees neither beta nor the operands
+  check_cublas(status, "cublasLtMatmul");
+  activity::tick();
+  return true;
+}
+
+}  // namespace weft::cuda

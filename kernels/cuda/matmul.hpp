@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include "kernels/cuda/runtime.hpp"
+
+namespace weft::cuda {
+
+// What cuBLASLt does at the end of a product, beyond adding c and the bias. Its GELU is the tanh form.
+enum class Fusion {
+  none,
+  gelu,           // writes its input to `extra`, then applies GELU
+  gelu_gradient,  // multiplies by GELU's slope at `extra`
+  sums_of_a,      // overwrites fp32 extra[1, M] with the sums of a over K
+};
+
+// Row-major d[M, N] = a[M, K] * b[K, N] + c + bias, summed in fp32. A transposed operand is stored the other way round.
+struct Product {
+  Tensor d;  // of the operands' type, or fp32
+  ConstTensor a;
+  bool a_transposed = false;
+  ConstTensor b;
+  bool b_transposed = false;
+  ConstTensor c;     // like d, and may be d; or absent
+  ConstTensor bias;  // [1, N], or absent
+  Fusion fusion = Fusion::none;
+  Tensor extra;
+
+  int64_t depth() const { return a_transposed ? a.rows : a.cols; }
+};
+
+// cuBLASLt on the compute stream. The algorithm depends only on the product's shape and alignment, never on a timing
+// or on earlier calls, so results repeat.
+class Matmul {
+ public:
+  explicit Matmul(CudaRuntime& runtime);
+  ~Matmul();
+
+  int64_t workspace_bytes() const;
+
+  // Queues the product, unless the library has no algorithm for it.
+  [[nodiscard]] bool try_run(const Product& product);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::cuda

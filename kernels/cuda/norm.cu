@@ -1,0 +1,201 @@
+#include "kernels/cuda/cuda_device.hpp"
+#include "kernels/cuda/threads.cuh"
+
+// A team of threads takes a row, reads it once and keeps it in registers.
+namespace weft::cuda {
+namespace {
+
+constexpr int kForwardThreads = 256;
+constexpr int kKeptPacks = 4;  // by each thread in the forward pass; it reads the rest of a longer row again
+constexpr int kBackwardThreads = 384;
+constexpr int kWidestTeam = 768;  // as many threads as a multiprocessor has registers for
+
+template <class T>
+__global__ void __launch_bounds__(kForwardThreads)
+    normalise(Matrix<T> y, Matrix<float> stats, Matrix<const T> x, const T* gain, const T* bias, float epsilon,
+              int64_t rows, int cols) {
+  constexpr int N = kPackSize<T>;
+  const int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+  const int end = row < rows ? cols : 0;  // a team with no row still joins the barriers
+  const int first = static_cast<int>(threadIdx.x) * N;
+  const int step = static_cast<int>(blockDim.x) * N;
+
+  Pack<T> kept[kKeptPacks];
+#pragma unroll
+  for (int i = 0; i < kKeptPacks; ++i) {
+    const int col = first + i * step;
+    kept[i] = col < end ? load_pack<N>(x.at(row, col), end - col) : Pack<T>{};
+  }
+  const auto over_row = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kKeptPacks; ++i) {
+      if (first + i * step < end) visit(widen(kept[i]), first + i * step);
+    }
+#pragma unroll 1
+    for (int col = first + kKeptPacks * step; col < end; col += step) visit(load<N>(x.at(row, col), end - col), col);
+  };
+
+  Floats<1> sum{};
+  over_row([&](const Floats<N>& values, int) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum[0] += values[i];
+  });
+  const float mean = reduce_team(sum, Add{})[0] / static_cast<float>(cols);
+
+  Floats<1> squares{};
+  over_row([&](const Floats<N>& values, int col) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const float centred = col + i < end ? values[i] - mean : 0.0F;
+      squares[0] = fmaf(centred, centred, squares[0]);
+    }
+  });
+  const float inverse_deviation = 1.0F / sqrtf(reduce_team(squares, Add{})[0] / static_cast<float>(cols) + epsilon);
+
+  over_row([&](Floats<N> values, int col) {
+    const Floats<N> gains = load<N>(gain + col, end - col);
+    const Floats<N> biases = load<N>(bias + col, end - col);
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = fmaf((values[i] - mean) * inverse_deviation, gains[i], biases[i]);
+    store(y.at(row, col), end - col, values);
+  });
+  if (threadIdx.x == 0 && row < rows) {
+    *stats.at(row, 0) = mean;
+    *stats.at(row, 1) = inverse_deviation;
+  }
+}
+
+template <class T>
+struct NormBackward {
+  Matrix<T> dx;
+  Matrix<const T> dy;
+  Matrix<const T> x;
+  Matrix<const T> residual;
+  Matrix<const float> stats;
+  const T* gain;
+  Matrix<float> partial_sums;  // [blocks, 2 D]: of the gain's gradient, then of the bias's
+  Matrix<float> row_sums;      // [N, 2], only for rows that are wider than a team
+  int64_t rows;
+  int cols;
+};
+
+// The two sums over a row that every element's gradient needs: of dy * gain, and of that times the normalised x.
+template <int N>
+__device__ __forceinline__ void add_row_terms(Floats<2>& sums, const Floats<N>& dy, const Floats<N>& gain,
+                                              const Floats<N>& normalised) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    sums[0] = fmaf(dy[i], gain[i], sums[0]);
+    sums[1] = fmaf(dy[i] * gain[i], normalised[i], sums[1]);
+  }
+}
+
+template <int N>
+__device__ __forceinline__ Floats<N> standardise(Floats<N> x, float mean, float inverse_deviation) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) x[i] = (x[i] - mean) * inverse_deviation;
+  return x;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kForwardThreads) sum_wide_rows(NormBackward<T> p) {
+  constexpr int N = kPackSize<T>;
+  const int64_t row = blockIdx.x;
+  Floats<2> sums{};
+  for (int col = static_cast<int>(threadIdx.x) * N; col < p.cols; col += kForwardThreads * N) {
+    const int count = p.cols - col;
+    add_row_terms(sums, load<N>(p.dy.at(row, col), count), load<N>(p.gain + col, count),
+                  standardise(load<N>(p.x.at(row, col), count), *p.stats.at(row, 0), *p.stats.at(row, 1)));
+  }
+  sums = reduce_team(sums, Add{});
+  if (threadIdx.x < 2) *p.row_sums.at(row, threadIdx.x) = threadIdx.x == 0 ? sums[0] : sums[1];
+}
+
+// A thread keeps to one pack of columns, so the parameters' gradients add up in its registers.
+template <class T>
+__global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T> p) {
+  constexpr int N = kPackSize<T>;
+  const int col = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * N;
+  const float per_column = 1.0F / static_cast<float>(p.cols);
+  const Pack<T> gain = load_pack<N>(p.gain + col, p.cols - col);
+  Floats<N> gain_gradient{};
+  Floats<N> bias_gradient{};
+
+#pragma unroll 1
+  for (int64_t first = int64_t{blockIdx.x} * blockDim.y; first < p.rows; first += int64_t{gridDim.x} * blockDim.y) {
+    const bool has_row = first + threadIdx.y < p.rows;  // a team with no row still joins the barriers
+    const int64_t row = has_row ? first + threadIdx.y : first;
+    const int count = has_row ? p.cols - col : 0;
+    const Pack<T> dy = load_pack<N>(p.dy.at(row, col), count);
+    const Pack<T> x = load_pack<N>(p.x.at(row, col), count);
+    const Pack<T> residual = p.residual ? load_pack<N>(p.residual.at(row, col), count) : Pack<T>{};
+    const float inverse_deviation = *p.stats.at(row, 1);
+    const Floats<N> normalised = standardise(widen(x), *p.stats.at(row, 0), inverse_deviation);
+
+    Floats<2> sums{};
+    if (p.row_sums) {
+      sums = {{*p.row_sums.at(row, 0), *p.row_sums.at(row, 1)}};
+    } else {
+      add_row_terms(sums, widen(dy), widen(gain), normalised);
+      sums = reduce_team(sums, Add{});
+    }
+
+    const Floats<N> dys = widen(dy);
+    const Floats<N> gains = widen(gain);
+    Floats<N> dx = widen(residual);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const float projection = fmaf(normalised[i], sums[1], sums[0]) * per_column;
+      dx[i] = fmaf(fmaf(dys[i], gains[i], -projection), inverse_deviation, dx[i]);
+      gain_gradient[i] = fmaf(dys[i], normalised[i], gain_gradient[i]);
+      bias_gradient[i] += dys[i];
+    }
+    store(p.dx.at(row, col), count, dx);
+  }
+
+  gain_gradient = sum_over_teams(gain_gradient);
+  bias_gradient = sum_over_teams(bias_gradient);
+  if (threadIdx.y != 0) return;
+  store(p.partial_sums.at(blockIdx.x, col), p.cols - col, gain_gradient);
+  store(p.partial_sums.at(blockIdx.x, p.cols + col), p.cols - col, bias_gradient);
+}
+
+int64_t team_for(int64_t packs, int64_t limit) {
+  return std::min(round_up(packs, kWarpSize), limit);
+}
+
+}  // namespace
+
+void CudaDevice::layer_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
+  with_float_type(x.dtype, [&]<class T>(T) {
+    const int64_t team = team_for(ceil_div(x.cols, int64_t{kKeptPacks} * kPackSize<T>), kForwardThreads);
+    const int64_t teams = std::min(kForwardThreads / team, x.rows);
+    launch(normalise<T>, {extent(ceil_div(x.rows, teams)), extent(team, teams)}, stream(), Matrix<T>(y),
+           Matrix<float>(stats), Matrix<const T>(x), weights.gain.as<T>(), weights.bias.as<T>(), weights.epsilon,
+           x.rows, to_int(x.cols));
+  });
+}
+
+void CudaDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
+                                     ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+  with_float_type(x.dtype, [&]<class T>(T) {
+    const int64_t packs = ceil_div(x.cols, kPackSize<T>);
+    const int64_t team = team_for(packs, kWidestTeam);
+    const int64_t teams = std::clamp<int64_t>(kBackwardThreads / team, 1, x.rows);
+    const int64_t blocks = std::min(ceil_div(x.rows, teams), max_partial_sums());
+    const int64_t tiles = ceil_div(packs, team);
+
+    const int64_t partial_count = blocks * 2 * x.cols;
+    const Tensor memory = scratch(DType::f32, 1, partial_count + 2 * x.rows);
+    const Tensor partial_sums = memory.matrix(0, blocks, 2 * x.cols);
+    const Tensor row_sums = tiles > 1 ? memory.matrix(partial_count, x.rows, 2) : Tensor{};
+    const NormBackward<T> problem{dx,           dy,           x,        residual, stats,
+                                  gain.as<T>(), partial_sums, row_sums, x.rows,   to_int(x.cols)};
+
+    if (tiles > 1) launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)}, stream(), problem);
+    launch(normalise_backward<T>, {extent(blocks, tiles), extent(team, teams)}, stream(), problem);
+    add_partial_sums(gradients.gain, gradients.bias, partial_sums);
+  });
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+// How the fakes of cuBLASLt and cuDNN behave, and what they have been asked.
+namespace weft::emulated {
+
+struct FakeCublas {
+  // From WEFT_EMULATOR_CUBLAS: empty, no-epilogues or no-algorithms (the heuristic finds none), or wrong (results are
+  // a tenth too large).
+  std::string fault;
+  std::int64_t searches = 0;
+  std::int64_t products = 0;
+  std::uint32_t last_epilogue = 0;
+};
+FakeCublas& fake_cublas();
+
+struct FakeCudnn {
+  // From WEFT_EMULATOR_CUDNN: empty, absent, refuses, disagrees (in one gradient) or greedy (for workspace).
+  std::string fault;
+  std::int64_t graphs = 0;
+  std::int64_t runs = 0;
+};
+FakeCudnn& fake_cudnn();
+
+}  // namespace weft::emulated
