@@ -92,25 +92,28 @@ bool collides(const Product& product) {
   return product.left.transposed && thin && product.left.stored.stride % (4 * kGrain) == 0 && !Matmul::has_avx512();
 }
 
-// Small whole numbers make every sum exact, so the two ways must agree to the bit.
-bool native_matches_widened(Matmul& matmul, Product product, float* scratch) {
-  constexpr int64_t kRows = 35, kCols = 83, kDepth = 51;
-  std::vector<float> numbers(kCols * kCols);
+// Throws unless native bf16 agrees with the staged product, for factors with `gap` elements between their rows. Small
+// whole numbers make every sum exact.
+void check_native(Matmul& matmul, Product product, int64_t gap, float* scratch) {
+  constexpr int64_t kRows = 35, kCols = 83, kDepth = 51, kSize = 2 * kCols * kCols;
+  std::vector<float> numbers(kSize);
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = static_cast<float>(mix32(i) % 17) - 8;
-  std::vector<float> storage(numbers.size());
-  Tensor narrow = fp32_matrix(storage.data(), kCols, kCols);
-  narrow.dtype = DType::bf16;
-  convert(narrow, fp32_matrix(numbers.data(), kCols, kCols));
+  std::vector<uint16_t> halves(kSize);
+  const Tensor narrow{reinterpret_cast<std::byte*>(halves.data()), DType::bf16, 1, kSize, kSize};
+  convert(narrow, fp32_matrix(numbers.data(), 1, kSize));
 
-  const auto stored = [&](int64_t offset, int64_t rows, int64_t cols, bool transposed) {
-    return transposed ? narrow.matrix(offset, cols, rows) : narrow.matrix(offset, rows, cols);
+  const auto place = [&](Factor& factor, int64_t offset, int64_t rows, int64_t cols) {
+    if (factor.transposed) std::swap(rows, cols);
+    factor.stored = narrow.matrix(offset, rows, cols + gap).col_range(0, cols);
   };
-  product.left.stored = stored(0, kRows, kDepth, product.left.transposed);
-  product.right.stored = stored(kRows * kDepth, kDepth, kCols, product.right.transposed);
+  place(product.left, 0, kRows, kDepth);
+  place(product.right, kSize / 2, kDepth, kCols);
   std::vector<float> native = numbers;
-  std::vector<float> widened = numbers;
-  StagedMatmul(matmul, scratch).multiply(fp32_matrix(widened.data(), kRows, kCols), product);
-  return !matmul.multiply(fp32_matrix(native.data(), kRows, kCols), product) || native == widened;
+  std::vector<float> staged = numbers;
+  StagedMatmul(matmul, scratch).multiply(fp32_matrix(staged.data(), kRows, kCols), product);
+  if (matmul.multiply(fp32_matrix(native.data(), kRows, kCols), product) && native != staged) {
+    throw Error("a test product is wrong");
+  }
 }
 
 // The tile may be the result itself if that loses neither digits nor the residual.
@@ -127,21 +130,24 @@ int64_t CpuDevice::linear_scratch() {
 bool CpuDevice::native_bf16_works() {
   if (!Matmul::has_bf16_instructions()) return false;
   team_.reserve(linear_scratch());
-  bool agrees = true;
-  team_.run(0, [&](Worker worker) {
-    for (const bool fixed : {false, true}) {
-      for (const Product& product : {Product{{{}, false}, {{}, true}, false, fixed},   // forward
-                                     Product{{{}, false}, {{}, false}, false, fixed},  // input gradient
-                                     Product{{{}, true}, {{}, false}, true, fixed}}) {
-        agrees = agrees && native_matches_widened(matmuls_.front(), product, worker.scratch);
+  try {
+    team_.run(0, [&](Worker worker) {
+      for (const bool fixed : {false, true}) {
+        for (const Product& product : {Product{{{}, false}, {{}, true}, false, fixed},    // forward
+                                       Product{{{}, false}, {{}, false}, false, fixed},   // input gradient
+                                       Product{{{}, true}, {{}, false}, true, fixed}}) {  // weight gradient
+          for (const int64_t gap : {0, 3}) check_native(matmuls_.front(), product, gap, worker.scratch);
+        }
       }
-    }
-  });
-  if (!agrees) {
-    log::warn("oneDNN {} gives wrong bf16 products on this processor, so they run at fp32 speed. Try another version",
-              Matmul::library_version());
+    });
+    return true;
+  } catch (const std::exception& error) {
+    log::warn(
+        "bf16 products will run at fp32 speed, because oneDNN {} fails at them on this processor ({}). Try another "
+        "version",
+        Matmul::library_version(), error.what());
+    return false;
   }
-  return agrees;
 }
 
 template <class Finish>

@@ -73,6 +73,11 @@ struct Primitive {
   Layout scratchpad;
 };
 
+// oneDNN 3 prefers its batch-reduce kernels even on AVX2, where they reach three quarters of its BLAS-like ones.
+bool is_slow(std::string_view implementation) {
+  return implementation.starts_with("ref") || (implementation.starts_with("brg") && implementation.ends_with("avx2"));
+}
+
 Primitive create(const Signature& signature) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -86,11 +91,14 @@ Primitive create(const Signature& signature) {
   const Layout result = layout_of(signature.result);
   constexpr bool kAllowEmpty = true;
 #if DNNL_VERSION_MAJOR >= 3
-  const dnnl::matmul::primitive_desc description(engine(), left, right, result, attributes, kAllowEmpty);
+  dnnl::matmul::primitive_desc description(engine(), left, right, result, attributes, kAllowEmpty);
 #else
-  const dnnl::matmul::primitive_desc description({left, right, result}, attributes, engine(), kAllowEmpty);
+  dnnl::matmul::primitive_desc description({left, right, result}, attributes, engine(), kAllowEmpty);
 #endif
-  if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return {};
+  if (!description) return {};
+  while (is_slow(description.impl_info_str())) {
+    if (!description.next_impl()) return {};
+  }
   return {dnnl::matmul(description), description.scratchpad_desc()};
 }
 
