@@ -1,7 +1,7 @@
 # Finds NVIDIA's toolkit and libraries, and settles WEFT_CUDA_MODE: ON, OFF or EMULATED.
 #
-# Unless it is OFF, the back end links to weft::cudart, weft::cublaslt and weft::nccl, and to weft::cudnn if that target
-# exists. Under EMULATED they are the real headers with the fakes of tests/emulated_cuda.
+# Unless it is OFF, the back end links to weft::cudart, weft::cublaslt and weft::nccl, and to weft::cudnn and weft::nvrtc
+# if they exist. Under EMULATED they are the real headers with the fakes of tests/emulated_cuda.
 
 set(WEFT_CUDA AUTO CACHE STRING "The CUDA back end: AUTO (if the toolkit is found), ON, OFF or EMULATED (for tests)")
 set_property(CACHE WEFT_CUDA PROPERTY STRINGS AUTO ON OFF EMULATED)
@@ -93,9 +93,16 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
 # The static runtime looks for the driver only when it is first called, so the program starts without one.
 weft_add_nvidia_library(cudart "" CUDA::cudart_static)
-weft_add_nvidia_library(cublaslt "" CUDA::cublasLt)
-weft_add_nvidia_library(nccl ${NCCL_INCLUDE_DIR} ${NCCL_LIBRARY})
+
+# The others are opened at their first call, by the libraries of kernels/cuda/lazy.
+weft_add_nvidia_library(cublaslt "" $<LINK_ONLY:weft_lazy_cublaslt>)
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  weft_add_nvidia_library(nccl ${NCCL_INCLUDE_DIR} $<LINK_ONLY:weft_lazy_nccl>)
+endif()
 if(CUDNN_INCLUDE_DIR AND CUDNN_LIBRARY)
-  weft_add_nvidia_library(cudnn ${CUDNN_INCLUDE_DIR} ${CUDNN_LIBRARY})
+  weft_add_nvidia_library(cudnn ${CUDNN_INCLUDE_DIR} $<LINK_ONLY:weft_lazy_cudnn>)
+endif()
+if(TARGET CUDA::nvrtc)
+  weft_add_nvidia_library(nvrtc "" $<LINK_ONLY:weft_lazy_nvrtc>)
 endif()
 message(STATUS "CUDA back end: toolkit ${CUDAToolkit_VERSION}, architectures ${CMAKE_CUDA_ARCHITECTURES}")

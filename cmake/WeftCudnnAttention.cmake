@@ -11,7 +11,7 @@ endif()
 
 if(TARGET weft::cudnn AND CUDNN_FRONTEND_INCLUDE_DIR)
   target_sources(weft_cuda PRIVATE cudnn_attention.cpp)
-  target_link_libraries(weft_cuda PRIVATE weft::cudnn CUDA::nvrtc)
+  target_link_libraries(weft_cuda PRIVATE weft::cudnn weft::nvrtc)
   set_source_files_properties(cudnn_attention.cpp PROPERTIES
     COMPILE_DEFINITIONS CUDNN_FRONTEND_SKIP_JSON_LIB
     COMPILE_OPTIONS "-isystem;${CUDNN_FRONTEND_INCLUDE_DIR}")

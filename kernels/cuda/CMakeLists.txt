@@ -14,5 +14,6 @@ weft_add_kernels(weft_cuda adam.cu attention_backward.cu attention_forward.cu el
   loss.cu norm.cu plain_product.cu reduce.cu)
 target_link_libraries(weft_cuda PRIVATE weft::cublaslt)
 if(WEFT_CUDA_MODE STREQUAL "ON")
+  add_subdirectory(lazy)
   include(WeftCudnnAttention)  # the emulator brings its own
 endif()

@@ -1,5 +1,12 @@
 weft_add_layer(comm
-  backend.cpp communicator.cpp cores.cpp layout.cpp mesh.cpp mpi_collectives.cpp mpi_lane.cpp world.cpp
-  USES kernels
+  backend.cpp communicator.cpp cores.cpp gpu_choice.cpp layout.cpp mesh.cpp mpi_collectives.cpp mpi_lane.cpp world.cpp
+  USES kernels cuda
   PUBLIC MPI::MPI_CXX
   PRIVATE OpenMP::OpenMP_CXX)
+
+if(WEFT_CUDA_MODE STREQUAL "OFF")
+  target_sources(weft_comm PRIVATE nccl_absent.cpp)
+else()
+  target_sources(weft_comm PRIVATE nccl_collectives.cpp nccl_communicator.cpp)
+  target_link_libraries(weft_comm PRIVATE weft::nccl weft::cudart)
+endif()

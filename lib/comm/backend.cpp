@@ -1,18 +1,29 @@
 #include "comm/backend.hpp"
 
 #include "comm/cores.hpp"
+#include "comm/gpu_choice.hpp"
+#include "comm/nccl_collectives.hpp"
 
 namespace weft {
+namespace {
+
+std::unique_ptr<Device> open_gpu(int ordinal, const BackendOptions& options) {
+  try {
+    return open_cuda_device({.ordinal = ordinal, .timeout_seconds = options.timeout_seconds});
+  } catch (const Error& error) {
+    throw Error("the GPU cannot be used: {} To train without GPUs, give --device cpu.", error.what());
+  }
+}
+
+}  // namespace
 
 Backend open_backend(const Mesh& mesh, const BackendOptions& options) {
   Backend backend;
   const int available = default_threads(mesh.world());
   backend.threads = options.threads > 0 ? options.threads : available;
-  mesh.world().together([&] {
-    if (options.device == "cuda") throw InputError("--device cuda: this build has no CUDA back end. Use --device cpu.");
-    backend.device = open_cpu_device(backend.threads);
-  });
-  backend.collectives = open_mpi_collectives(mesh);
+  const std::optional<int> gpu = choose_gpu(mesh.world(), options);
+  mesh.world().together([&] { backend.device = gpu ? open_gpu(*gpu, options) : open_cpu_device(backend.threads); });
+  backend.collectives = gpu ? open_nccl_collectives(mesh, *backend.device) : open_mpi_collectives(mesh);
   return backend;
 }
 

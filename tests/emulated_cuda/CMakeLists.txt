@@ -13,3 +13,13 @@ set_source_files_properties(cublaslt.cpp PROPERTIES COMPILE_OPTIONS -ftree-vecto
 
 weft_add_test(emulator_test USES weft_cuda weft_emulated_cuda LABELS emulated)
 weft_add_kernels(emulator_test emulator_test.cu)
+
+weft_add_test(runtime_test runtime_test.cpp USES weft_cuda weft_emulated_cuda LABELS emulated)
+
+if(NOT WEFT_KERNELS_ONLY)
+  add_library(weft_emulated_nccl STATIC nccl.cpp nccl_wire.cpp)
+  target_include_directories(weft_emulated_nccl SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(weft_emulated_nccl PRIVATE weft_emulated_cuda MPI::MPI_CXX)
+
+  weft_add_test(nccl_test nccl_test.cpp USES weft_emulated_cuda RANKS 4 LABELS emulated)
+endif()

@@ -26,11 +26,11 @@ struct Settings {
   int capability = 90;
   std::int64_t memory = std::int64_t{8} << 30;
   std::string fault;  // no-driver, old-driver, broken (the GPU cannot be opened) or no-code (for this GPU)
+  int nccl_version = 22809;
+  std::int64_t nccl_error_in = 0;  // the collective that fails, counting this process's from 1 from now on
+  std::int64_t nccl_stall_in = 0;  // the one that never finishes
 };
 Settings& settings();
-
-// The integer in a variable, if it is set.
-std::int64_t integer_variable(const char* name, std::int64_t otherwise);
 
 // Reports what would be undefined behaviour on a GPU, and aborts.
 [[noreturn]] void fail(const std::string& message);

@@ -33,6 +33,9 @@ void set_device_memory_accessible(bool accessible);
 void drain(cudaStream_t stream);
 void drain_all();
 
+// Whether work queued on `stream` from now on is sure to run after the event.
+bool follows(cudaStream_t stream, cudaEvent_t event);
+
 // In bytes, for a kernel that opts in.
 size_t shared_memory_limit();
 inline constexpr size_t kDefaultSharedMemory = 48 << 10;

@@ -8,6 +8,16 @@
 namespace weft::emulated {
 namespace {
 
+std::int64_t integer_variable(const char* name, std::int64_t otherwise) {
+  const char* variable = std::getenv(name);
+  if (variable == nullptr) return otherwise;
+  const std::string text = variable;
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || *end != '\0') fail(name + (" cannot be '" + text + "'"));
+  return value;
+}
+
 Order order_variable(const char* name, std::string_view first, std::string_view last, Order otherwise) {
   const char* text = std::getenv(name);
   if (text == nullptr) return otherwise;
@@ -23,6 +33,9 @@ Settings from_environment() {
   s.gpus = static_cast<int>(integer_variable("WEFT_EMULATOR_GPUS", s.gpus));
   s.capability = static_cast<int>(integer_variable("WEFT_EMULATOR_CAPABILITY", s.capability));
   s.memory = integer_variable("WEFT_EMULATOR_MEMORY", s.memory);
+  s.nccl_version = static_cast<int>(integer_variable("WEFT_EMULATOR_NCCL_VERSION", s.nccl_version));
+  s.nccl_error_in = integer_variable("WEFT_EMULATOR_NCCL_ERROR_IN", 0);
+  s.nccl_stall_in = integer_variable("WEFT_EMULATOR_NCCL_STALL_IN", 0);
   if (const char* fault = std::getenv("WEFT_EMULATOR_FAULT")) s.fault = fault;
   for (const char* known : {"", "no-driver", "old-driver", "broken", "no-code"}) {
     if (s.fault == known) return s;
@@ -35,16 +48,6 @@ Settings from_environment() {
 Settings& settings() {
   static Settings& instance = *new Settings(from_environment());
   return instance;
-}
-
-std::int64_t integer_variable(const char* name, std::int64_t otherwise) {
-  const char* variable = std::getenv(name);
-  if (variable == nullptr) return otherwise;
-  const std::string text = variable;
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || *end != '\0') fail(name + (" cannot be '" + text + "'"));
-  return value;
 }
 
 void fail(const std::string& message) {

@@ -167,6 +167,14 @@ void enqueue_exchange(cudaStream_t stream, std::function<bool()> attempt) {
   merge(scheduler().exchanges, stream->end);
 }
 
+bool follows(cudaStream_t stream, cudaEvent_t event) {
+  const auto held = lock();
+  return std::ranges::all_of(event->clock, [&](const auto& entry) {
+    const auto known = stream->end.find(entry.first);
+    return std::max(entry.first->finished, known == stream->end.end() ? 0 : known->second) >= entry.second;
+  });
+}
+
 void drain(cudaStream_t stream) {
   finish(checked(stream).end);
 }

@@ -1,0 +1,165 @@
+#include "comm/gpu_choice.hpp"
+
+#include <cstdlib>
+#include <fstream>
+#include <set>
+
+#include "core/log.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+constexpr int kFirstWithBf16 = 80;
+
+struct Node {
+  std::string host;
+  std::vector<int> ranks;
+  std::set<std::string> gpus;  // that any of its ranks sees
+  std::set<std::string> taken;
+
+  bool crowded() const { return taken.size() < ranks.size(); }
+};
+
+std::string count_of(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// Ranks that see the fewest GPUs choose first. Among equals that is the order of the node's ranks.
+std::vector<Node> deal(const std::vector<RankGpus>& ranks, std::vector<int>& ordinals) {
+  std::vector<Node> nodes;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (ranks[rank].node >= std::ssize(nodes)) nodes.resize(ranks[rank].node + 1);
+    Node& node = nodes[ranks[rank].node];
+    node.host = ranks[rank].host;
+    node.ranks.push_back(rank);
+    for (const Gpu& gpu : ranks[rank].probe.gpus) node.gpus.insert(gpu.uuid);
+  }
+  for (Node& node : nodes) {
+    std::ranges::stable_sort(node.ranks, {}, [&](int rank) { return ranks[rank].probe.gpus.size(); });
+    for (const int rank : node.ranks) {
+      const std::vector<Gpu>& gpus = ranks[rank].probe.gpus;
+      const auto free = std::ranges::find_if(gpus, [&](const Gpu& gpu) { return !node.taken.contains(gpu.uuid); });
+      if (free == gpus.end()) continue;
+      node.taken.insert(free->uuid);
+      ordinals[rank] = free->ordinal;
+    }
+  }
+  return nodes;
+}
+
+// With one rank for each GPU.
+std::string launch_line(const std::vector<Node>& nodes, const std::string& command, bool under_srun) {
+  size_t total = 0;
+  std::vector<std::string> slots;
+  for (const Node& node : nodes) {
+    total += node.gpus.size();
+    slots.push_back(fmt::format("{}:{}", node.host, node.gpus.size()));
+  }
+  const size_t each = nodes.front().gpus.size();
+  const bool equal = std::ranges::all_of(nodes, [&](const Node& node) { return node.gpus.size() == each; });
+  if (equal && under_srun)
+    return fmt::format("srun --mpi=pmix --ntasks={} --ntasks-per-node={} {}", total, each, command);
+  if (nodes.size() == 1) return fmt::format("mpirun -np {} {}", total, command);
+  return fmt::format("mpirun -np {} --host {} {}", total, join(slots, ","), command);
+}
+
+std::string this_command() {
+  std::ifstream file("/proc/self/cmdline");
+  std::vector<std::string> words;
+  for (std::string word; std::getline(file, word, '\0');) {
+    const bool plain = !word.empty() && word.find_first_of(" \t\"'\\$`&|;<>()[]{}*?#") == std::string::npos;
+    words.push_back(plain ? word : fmt::format("'{}'", join(split(word, '\''), "'\\''")));
+  }
+  return join(words, " ");
+}
+
+// Lines of text: whether the GPU is unusable, why there is none, and then four for each GPU.
+std::string encode(const GpuProbe& probe) {
+  std::string text = fmt::format("{}\n{}", probe.unusable, join(split(probe.why_none, '\n'), " "));
+  for (const Gpu& gpu : probe.gpus) {
+    text += fmt::format("\n{}\n{}\n{}\n{}", gpu.name, gpu.uuid, gpu.capability, gpu.memory_bytes);
+  }
+  return text;
+}
+
+GpuProbe decode(const std::string& text) {
+  const std::vector<std::string> lines = split(text, '\n');
+  GpuProbe probe{.why_none = lines.at(1), .unusable = lines.at(0) == "true"};
+  for (size_t i = 2; i < lines.size(); i += 4) {
+    probe.gpus.push_back({.ordinal = static_cast<int>(probe.gpus.size()),
+                          .name = lines.at(i),
+                          .uuid = lines.at(i + 1),
+                          .capability = std::stoi(lines.at(i + 2)),
+                          .memory_bytes = std::stoll(lines.at(i + 3))});
+  }
+  return probe;
+}
+
+}  // namespace
+
+GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& options, const std::string& command,
+                      bool under_srun) {
+  const auto name_of = [&](auto rank) { return fmt::format("rank {} ({})", rank - ranks.begin(), rank->host); };
+  const auto on_cpus = [&](const std::string& why, bool warn) -> GpuChoice {
+    if (options.device == "cuda") throw InputError("--device cuda: {} To train without GPUs, give --device cpu.", why);
+    return {.note = fmt::format("--device auto takes the CPUs: {}", why), .warn = warn};
+  };
+
+  const auto broken = std::ranges::find_if(ranks, [](const RankGpus& rank) { return rank.probe.unusable; });
+  if (broken != ranks.end()) {
+    throw InputError("{} has a GPU that cannot be used: {} To train without GPUs, give --device cpu.", name_of(broken),
+                     broken->probe.why_none);
+  }
+  const auto has_none = [](const RankGpus& rank) { return rank.probe.gpus.empty(); };
+  if (std::ranges::all_of(ranks, has_none)) return on_cpus(ranks.front().probe.why_none, false);
+  if (const auto rank = std::ranges::find_if(ranks, has_none); rank != ranks.end()) {
+    return on_cpus(fmt::format("{} has no GPU, though others do: {}", name_of(rank), rank->probe.why_none), true);
+  }
+
+  GpuChoice choice{.ordinals = std::vector<int>(ranks.size())};
+  const std::vector<Node> nodes = deal(ranks, choice.ordinals);
+  if (const auto node = std::ranges::find_if(nodes, &Node::crowded); node != nodes.end()) {
+    const std::string cause =
+        fmt::format("{} on {} can use only {}, and each needs its own.", count_of(node->ranks.size(), "rank"),
+                    node->host, count_of(node->taken.size(), "GPU"));
+    if (node->gpus.size() >= node->ranks.size()) return on_cpus(cause + " Correct CUDA_VISIBLE_DEVICES.", true);
+    return on_cpus(
+        fmt::format("{} Make more GPUs visible, or start it as `{}`.", cause, launch_line(nodes, command, under_srun)),
+        true);
+  }
+
+  for (auto rank = ranks.begin(); options.dtype == DType::bf16 && rank != ranks.end(); ++rank) {
+    const Gpu& gpu = rank->probe.gpus.at(choice.ordinals[rank - ranks.begin()]);
+    if (gpu.capability >= kFirstWithBf16) continue;
+    throw InputError("--bf16 needs a GPU of sm_{} (A100) or newer, and {} has {}, which is sm_{}. Use --fp16 instead.",
+                     kFirstWithBf16, name_of(rank), gpu.name, gpu.capability);
+  }
+
+  size_t idle = 0;
+  for (const Node& node : nodes) idle += node.gpus.size() - node.taken.size();
+  if (idle > 0) {
+    choice.warn = true;
+    choice.note = fmt::format("{} will be idle, since each rank drives one. To use all, start it as `{}`.",
+                              count_of(idle, "GPU"), launch_line(nodes, command, under_srun));
+  }
+  return choice;
+}
+
+std::optional<int> choose_gpu(const World& world, const BackendOptions& options) {
+  if (options.device == "cpu") return std::nullopt;
+  const std::vector<std::string> probes = world.all().all_gather(encode(probe_gpus()));
+  std::vector<RankGpus> ranks;
+  ranks.reserve(probes.size());
+  for (int rank = 0; rank < world.size(); ++rank) {
+    ranks.push_back({world.nodes()[rank], world.host_of(rank), decode(probes[rank])});
+  }
+  const bool under_srun = std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+  GpuChoice choice;
+  world.together([&] { choice = choose_gpus(ranks, options, this_command(), under_srun); });
+  if (!choice.note.empty()) log::write(choice.warn ? "WARNING" : "INFO", "weft", choice.note);
+  if (choice.ordinals.empty()) return std::nullopt;
+  return choice.ordinals[world.rank()];
+}
+
+}  // namespace weft

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/backend.hpp"
+#include "kernels/gpu.hpp"
+
+namespace weft {
+
+// What one rank finds.
+struct RankGpus {
+  int node = 0;
+  std::string host;
+  GpuProbe probe;
+};
+
+struct GpuChoice {
+  std::vector<int> ordinals;  // for each rank; empty if the job runs on CPUs
+  std::string note;           // why it does, or what it wastes
+  bool warn = false;
+};
+
+// Gives each rank a GPU of its own, whether ranks see one of their node's GPUs, some or all. Throws an InputError if
+// the options cannot be met. `command` is this program's, from which a note builds a better launch line.
+GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& options, const std::string& command,
+                      bool under_srun);
+
+// The same for this job, with the note logged: this rank's ordinal, or none for CPUs. Collective.
+std::optional<int> choose_gpu(const World& world, const BackendOptions& options);
+
+}  // namespace weft

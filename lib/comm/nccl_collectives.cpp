@@ -1,0 +1,224 @@
+#include "comm/nccl_collectives.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <deque>
+
+#include "comm/nccl_communicator.hpp"
+#include "core/log.hpp"
+#include "kernels/cuda/runtime.hpp"
+
+namespace weft {
+namespace {
+
+// Collectives of a lane that are remembered before the GPU is asked whether the oldest have finished.
+constexpr int64_t kRememberedCollectives = 64;
+constexpr auto kAbortPatience = std::chrono::seconds(5);
+
+ncclDataType_t nccl_type(DType dtype) {
+  constexpr std::array types{ncclFloat32, ncclBfloat16, ncclFloat16, ncclInt32, ncclInt64};
+  return types.at(static_cast<size_t>(dtype));
+}
+
+// Kernels of two communicators can deadlock if two GPUs start them in different orders. From 2.26 on, NCCL can start
+// them in the order of the calls and still let them overlap. It reads the variable once, at its first collective.
+bool order_launches() {
+  int version = 0;
+  check_nccl(ncclGetVersion(&version), "ncclGetVersion");
+  if (version < NCCL_VERSION(2, 26, 0)) return false;
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
+  const char* setting = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  return setting != nullptr && std::string_view(setting) == "1";
+}
+
+// A stream of collectives. Its marks are the tickets' numbers.
+struct Lane {
+  struct Started {
+    int64_t number;
+    int64_t after;  // the compute stream's mark
+    const char* call;
+    const NcclCommunicator* communicator;
+  };
+
+  void forget_finished() {
+    while (!started.empty() && started.front().number <= timeline.passed()) started.pop_front();
+  }
+
+  // High priority gives a collective the next free multiprocessors, so that other GPUs do not wait for this one.
+  Timeline timeline{Timeline::Priority::high};
+  std::deque<Started> started;
+};
+
+class NcclCollectives final : public Collectives, PeerTraffic {
+ public:
+  NcclCollectives(const Mesh& mesh, CudaRuntime& gpu)
+      : gpu_(gpu), slices_(mesh.shard().size()), slice_(mesh.shard().rank()), replicated_(mesh.layout().groups() > 1) {}
+
+  // Apart from the constructor, so that the destructor runs if it fails.
+  void connect(const Mesh& mesh) {
+    if (mesh.world().size() == 1) return;
+    bool overlap = false;
+    mesh.world().together([&] { overlap = order_launches(); });
+    take_turns_ = !overlap;
+    if (take_turns_ && replicated_ && mesh.layout().parts() > 1) {
+      log::warn(
+          "Traffic between replicas will hold up traffic inside them. To overlap the two, use NCCL 2.26 or newer, "
+          "and leave NCCL_LAUNCH_ORDER_IMPLICIT unset.");
+    }
+    gpu_.set_peer_traffic(this);
+    if (slices_ > 1) open(mesh.shard(), "within the shard group");
+    if (!replicated_) return;
+    for (const Segment& segment : mesh.segments()) open(segment.replicas, "between replicas");
+  }
+
+  ~NcclCollectives() override {
+    try {
+      if (std::uncaught_exceptions() == 0 && !abandoned_) close();
+    } catch (const Error& error) {
+      log::alert(error.what());
+    }
+    abandon();
+    gpu_.set_peer_traffic(nullptr);
+  }
+
+  Ticket all_gather(Tensor whole, ConstTensor slice) override {
+    if (slices_ == 1) return copy(whole, slice);
+    return start(Ticket::Lane::shard, shard(), "ncclAllGather", [&](ncclComm_t comm, cudaStream_t stream) {
+      return ncclAllGather(slice.data, whole.data, slice.size(), nccl_type(whole.dtype), comm, stream);
+    });
+  }
+
+  Ticket reduce_scatter(Tensor whole) override {
+    if (slices_ == 1) return {};
+    const Tensor mine = slice_of(whole, slice_);
+    return start(Ticket::Lane::shard, shard(), "ncclReduceScatter", [&](ncclComm_t comm, cudaStream_t stream) {
+      return ncclReduceScatter(whole.data, mine.data, mine.size(), nccl_type(whole.dtype), ncclSum, comm, stream);
+    });
+  }
+
+  Ticket all_to_all(Tensor received, ConstTensor whole) override {
+    if (slices_ == 1) return copy(received, whole);
+    return start(Ticket::Lane::shard, shard(), "an all-to-all", [&](ncclComm_t comm, cudaStream_t stream) {
+      const ncclDataType_t type = nccl_type(whole.dtype);
+      const auto count = static_cast<size_t>(whole.size() / slices_);
+      shard().check(ncclGroupStart(), "ncclGroupStart");
+      for (int peer = 0; peer < slices_; ++peer) {
+        shard().check(ncclSend(slice_of(whole, peer).data, count, type, peer, comm, stream), "ncclSend");
+        shard().check(ncclRecv(slice_of(received, peer).data, count, type, peer, comm, stream), "ncclRecv");
+      }
+      return ncclGroupEnd();
+    });
+  }
+
+  Ticket all_reduce(int segment, Tensor values) override {
+    if (!replicated_) return {};
+    const NcclCommunicator& replicas = communicators_.at(segment + (slices_ > 1 ? 1 : 0));
+    return start(Ticket::Lane::replica, replicas, "ncclAllReduce", [&](ncclComm_t comm, cudaStream_t stream) {
+      return ncclAllReduce(values.data, values.data, values.size(), nccl_type(values.dtype), ncclSum, comm, stream);
+    });
+  }
+
+  void wait(Ticket ticket) override { gpu_.compute().follow(lane(ticket.lane).timeline, ticket.number); }
+
+ private:
+  State poll() override {
+    for (const NcclCommunicator& communicator : communicators_) communicator.ready();
+    State state{.awaited = unsettled_};
+    for (Lane& each : lanes_) {
+      state.finished += each.timeline.poll();
+      each.forget_finished();
+      if (!each.started.empty() && each.started.front().after <= gpu_.compute().passed()) {
+        state.awaited = fmt::format("{} {}", each.started.front().call, each.started.front().communicator->name());
+      }
+    }
+    return state;
+  }
+
+  void abandon() noexcept override {
+    abandoned_ = true;
+    std::vector<std::future<void>> aborts;
+    aborts.reserve(communicators_.size());
+    for (NcclCommunicator& communicator : communicators_) aborts.push_back(communicator.abort());
+    const auto deadline = std::chrono::steady_clock::now() + kAbortPatience;
+    for (const std::future<void>& abort : aborts) {
+      if (abort.valid()) abort.wait_until(deadline);
+    }
+  }
+
+  void open(const Communicator& members, const char* name) {
+    settle(communicators_.emplace_back(members, name), "connecting");
+  }
+
+  // In the order of opening, which all ranks share.
+  void close() {
+    for (Lane& each : lanes_) gpu_.wait_until([&] { return each.timeline.reached(each.timeline.marked()); });
+    while (!communicators_.empty()) {
+      communicators_.front().finalize();
+      settle(communicators_.front(), "disconnecting");
+      communicators_.front().destroy();
+      communicators_.pop_front();
+    }
+  }
+
+  // Waits on the host until a call has taken effect. That takes long only when NCCL first connects to a peer.
+  void settle(const NcclCommunicator& communicator, const char* call) {
+    if (communicator.ready()) return;
+    unsettled_ = fmt::format("{} {}", call, communicator.name());
+    gpu_.wait_until([&] { return communicator.ready(); });
+    unsettled_.clear();
+  }
+
+  template <class Call>
+  Ticket start(Ticket::Lane which, const NcclCommunicator& communicator, const char* name, Call call) {
+    Lane& mine = lane(which);
+    mine.timeline.reached(mine.timeline.marked() - kRememberedCollectives);
+    mine.forget_finished();
+    const int64_t after = gpu_.mark();
+    mine.timeline.follow(gpu_.compute(), after);
+    if (take_turns_) {
+      const Timeline& other = lane(which == Ticket::Lane::shard ? Ticket::Lane::replica : Ticket::Lane::shard).timeline;
+      mine.timeline.follow(other, other.marked());
+    }
+    communicator.check(call(communicator.get(), mine.timeline.stream()), name);
+    settle(communicator, name);  // until then the kernel is not on the stream, and a mark would come before it
+    mine.started.push_back({mine.timeline.mark(), after, name, &communicator});
+    return {which, mine.timeline.marked()};
+  }
+
+  Ticket copy(Tensor to, ConstTensor from) {
+    if (to.data != from.data && !to.empty()) {
+      check_cuda(cudaMemcpyAsync(to.data, from.data, to.bytes(), cudaMemcpyDeviceToDevice, gpu_.stream()),
+                 "a copy on the GPU");
+    }
+    return {};
+  }
+
+  template <class Byte>
+  TensorView<Byte> slice_of(TensorView<Byte> whole, int index) const {
+    const int64_t count = whole.size() / slices_;
+    return whole.flat({index * count, (index + 1) * count});
+  }
+
+  Lane& lane(Ticket::Lane which) { return lanes_.at(static_cast<size_t>(which)); }
+  const NcclCommunicator& shard() const { return communicators_.front(); }
+
+  CudaRuntime& gpu_;
+  int slices_;
+  int slice_;
+  bool replicated_;
+  bool take_turns_ = false;  // a collective starts only when the other lane's have finished
+  bool abandoned_ = false;
+  std::array<Lane, 2> lanes_;
+  std::deque<NcclCommunicator> communicators_;  // the shard group's if it has peers, then each segment's
+  std::string unsettled_;                       // the call that settle() waits for
+};
+
+}  // namespace
+
+std::unique_ptr<Collectives> open_nccl_collectives(const Mesh& mesh, Device& device) {
+  auto collectives = std::make_unique<NcclCollectives>(mesh, dynamic_cast<CudaRuntime&>(device));
+  collectives->connect(mesh);
+  return collectives;
+}
+
+}  // namespace weft

@@ -1,0 +1,319 @@
+// NCCL over MPI. A collective is two operations on its stream: the launch, in which the ranks meet and compare what
+// they were asked, and the transfer. Every call takes effect as late as a non-blocking communicator allows.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <thread>
+#include <utility>
+
+#include "emulated_cuda/internal.hpp"
+#include "emulated_cuda/nccl_wire.hpp"
+
+// Never freed, since queued work and messages may outlive it.
+struct ncclComm {
+  weft::emulated::Clique clique;
+  std::atomic<ncclResult_t> state = ncclInProgress;
+  std::atomic<bool> aborted = false;
+  std::function<void()> deferred;  // what the last call has yet to do
+  int polls = 0;                   // since that call
+  std::int64_t sequence = 0;
+  std::atomic<int> unfinished = 0;
+  cudaEvent_t last_transfer = nullptr;
+  std::unique_ptr<weft::emulated::Exchange> exchange;
+};
+
+namespace weft::emulated {
+namespace {
+
+struct Collective {
+  const char* name = nullptr;
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+  size_t count = 0;  // from one rank to one rank
+  ncclDataType_t type = ncclFloat32;
+  std::vector<const char*> sources;  // for each peer
+  std::vector<char*> targets;        // for each peer, or one for the sum of them all
+  bool sums = false;
+
+  size_t bytes() const { return count * (type == ncclInt64 ? 8 : type == ncclFloat32 || type == ncclInt32 ? 4 : 2); }
+};
+
+struct Process {
+  std::string last_error;
+  std::unique_ptr<Collective> group;  // between ncclGroupStart and ncclGroupEnd
+  cudaEvent_t last_launch = nullptr;
+  std::vector<ncclComm_t> communicators;
+};
+
+Process& process() {
+  static auto& instance = *new Process;
+  return instance;
+}
+
+ncclResult_t refuse(ncclResult_t result, std::string why) {
+  const auto held = lock();
+  process().last_error = std::move(why);
+  return result;
+}
+
+cudaEvent_t new_event() {
+  cudaEvent_t event = nullptr;
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  return event;
+}
+
+template <class T>
+void sum_in_rank_order(char* target, const Exchange::Messages& terms) {
+  T* sum = reinterpret_cast<T*>(target);
+  for (size_t i = 0; i < terms.front().size() / sizeof(T); ++i) {
+    sum[i] = reinterpret_cast<const T*>(terms.front().data())[i];
+    for (size_t peer = 1; peer < terms.size(); ++peer) sum[i] += reinterpret_cast<const T*>(terms[peer].data())[i];
+  }
+}
+
+// One of a collective's two operations. After an error it hangs until the communicator is aborted, as NCCL's do.
+void enqueue_round(const Collective& c, const std::function<Exchange::Messages()>& outgoing,
+                   const std::function<void(const Exchange::Messages&)>& take) {
+  ++c.comm->unfinished;
+  enqueue_exchange(c.stream, [comm = c.comm, outgoing, take] {
+    if (comm->aborted) return true;
+    if (comm->state != ncclSuccess && comm->state != ncclInProgress) return false;
+    if (!comm->exchange) comm->exchange = std::make_unique<Exchange>(comm->clique, outgoing());
+    if (!comm->exchange->finished()) return false;
+    take(std::exchange(comm->exchange, nullptr)->incoming());
+    if (comm->state != ncclSuccess && comm->state != ncclInProgress) return false;
+    --comm->unfinished;
+    return true;
+  });
+}
+
+void enqueue_launch(const Collective& c) {
+  const bool fails = --settings().nccl_error_in == 0;
+  const bool stalls = --settings().nccl_stall_in == 0;
+  if (fails || stalls) {
+    enqueue_exchange(c.stream, [comm = c.comm, fails] {
+      if (fails) comm->state = refuse(ncclRemoteError, "an injected error");
+      return comm->aborted.load();
+    });
+  }
+  const std::string header = fmt::format("#{}, {} of {} x type {}", ++c.comm->sequence, c.name, c.count, int{c.type});
+  std::vector<char> message(header.begin(), header.end());
+  message.resize(128);
+  enqueue_round(
+      c, [=] { return Exchange::Messages(c.sources.size(), message); },
+      [=](const Exchange::Messages& headers) {
+        for (const std::vector<char>& other : headers) {
+          if (other == message) continue;
+          c.comm->state = refuse(ncclInvalidUsage, fmt::format("ranks disagree: {} against {}", header, other.data()));
+        }
+      });
+}
+
+void enqueue_transfer(const Collective& c) {
+  const auto outgoing = [c] {
+    Exchange::Messages messages;
+    for (const char* source : c.sources) messages.emplace_back(source, source + c.bytes());
+    return messages;
+  };
+  enqueue_round(c, outgoing, [c](const Exchange::Messages& messages) {
+    if (!c.sums) {
+      for (size_t peer = 0; peer < messages.size(); ++peer) std::ranges::copy(messages[peer], c.targets[peer]);
+    } else if (c.type == ncclFloat32) {
+      sum_in_rank_order<float>(c.targets.front(), messages);
+    } else if (c.type == ncclInt64) {
+      sum_in_rank_order<std::uint64_t>(c.targets.front(), messages);
+    } else {
+      fail("the fake NCCL sums only fp32 and int64");
+    }
+  });
+}
+
+bool orders_launches() {
+  const char* implicit = std::getenv("NCCL_LAUNCH_ORDER_IMPLICIT");
+  return settings().nccl_version >= NCCL_VERSION(2, 26, 0) && implicit != nullptr && implicit[0] == '1';
+}
+
+void enqueue_collective(const Collective& c) {
+  Process& p = process();
+  if (p.last_launch == nullptr) p.last_launch = new_event();
+  if (orders_launches()) {
+    cudaStreamWaitEvent(c.stream, p.last_launch, 0);
+  } else {
+    for (const ncclComm_t other : p.communicators) {
+      if (other != c.comm && !other->aborted && !follows(c.stream, other->last_transfer)) {
+        fail("collectives of two NCCL communicators can start in either order, and so deadlock");
+      }
+    }
+  }
+  cudaStreamWaitEvent(c.stream, c.comm->last_transfer, 0);
+  enqueue_launch(c);
+  cudaEventRecord(p.last_launch, c.stream);
+  enqueue_transfer(c);
+  cudaEventRecord(c.comm->last_transfer, c.stream);
+}
+
+ncclResult_t defer(ncclComm_t comm, std::function<void()> action) {
+  if (comm->aborted) fail("an NCCL communicator is used after its end");
+  ncclResult_t state = ncclSuccess;
+  if (!comm->state.compare_exchange_strong(state, ncclInProgress)) {
+    return state == ncclInProgress ? refuse(ncclInvalidArgument, "the previous call has not taken effect") : state;
+  }
+  comm->deferred = std::move(action);
+  comm->polls = 0;
+  return ncclInProgress;
+}
+
+ncclResult_t submit(const Collective& c) {
+  const auto on_device = [&](const char* data) { return c.count == 0 || is_device_memory(data, c.bytes()); };
+  if (!std::ranges::all_of(c.sources, on_device) || !std::ranges::all_of(c.targets, on_device)) {
+    return refuse(ncclInvalidArgument, fmt::format("a buffer of {} is not device memory", c.name));
+  }
+  return defer(c.comm, [c] { enqueue_collective(c); });
+}
+
+// One pointer for each rank, `step` bytes apart.
+template <class Byte>
+std::vector<Byte*> spread(const Collective& c, Byte* first, size_t step) {
+  std::vector<Byte*> pointers(c.comm->clique.world_ranks.size());
+  for (size_t peer = 0; peer < pointers.size(); ++peer) pointers[peer] = first + peer * step;
+  return pointers;
+}
+
+// The only overlap that NCCL allows is that of `part` with this rank's place in `whole`.
+void check_overlap(const Collective& c, const char* part, const char* whole, size_t parts, size_t own) {
+  if (part + c.bytes() > whole && part < whole + parts * c.bytes() && part != whole + own * c.bytes()) {
+    fail(fmt::format("the buffers of {} overlap, but are not in place", c.name));
+  }
+}
+
+Collective& group_member(ncclComm_t comm, cudaStream_t stream, size_t count, ncclDataType_t type) {
+  if (!process().group) fail("ncclSend or ncclRecv outside a group");
+  Collective& c = *process().group;
+  if (c.comm == nullptr) {
+    c = {"an all-to-all", comm, stream, count, type};
+    c.sources.resize(comm->clique.world_ranks.size());
+    c.targets.resize(c.sources.size());
+  }
+  if (c.comm != comm || c.stream != stream || c.count != count || c.type != type) {
+    fail("the only group that the fake NCCL knows is an even all-to-all");
+  }
+  return c;
+}
+
+}  // namespace
+}  // namespace weft::emulated
+
+using namespace weft::emulated;
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = settings().nccl_version;
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclRemoteError ? "remote error" : result == ncclInvalidUsage ? "invalid usage" : "invalid argument";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) {
+  thread_local std::string copy;
+  const auto held = lock();
+  return (copy = process().last_error).c_str();
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  *id = new_clique_id();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
+  if (config == nullptr || config->blocking != 0) fail("a blocking NCCL communicator can hang for ever");
+  int ordinal = 0;
+  cudaDeviceProp gpu{};
+  cudaGetDevice(&ordinal);
+  cudaGetDeviceProperties(&gpu, ordinal);
+  ncclComm* const comm = *result = process().communicators.emplace_back(new ncclComm);
+  comm->last_transfer = new_event();
+  std::thread([=] {
+    comm->clique = join_clique(id, size, rank, gpu.uuid.bytes[0]);
+    comm->state = comm->clique.shares_a_gpu ? refuse(ncclInvalidUsage, "two ranks share a GPU") : ncclSuccess;
+  }).detach();
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  if (comm->aborted) fail("an NCCL communicator is used after its end");
+  // Polling makes queued work run, so most calls take effect at the first poll, which leaves late schedules late.
+  if (comm->deferred && ++comm->polls >= (comm->sequence == 0 ? 3 : 1)) {
+    std::exchange(comm->deferred, nullptr)();
+    ncclResult_t expected = ncclInProgress;
+    comm->state.compare_exchange_strong(expected, ncclSuccess);
+  }
+  *state = comm->state;
+  if (*state == ncclInProgress) std::this_thread::sleep_for(std::chrono::microseconds(200));
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return defer(comm, [comm] { cudaEventSynchronize(comm->last_transfer); });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm->state != ncclSuccess || comm->unfinished != 0) fail("ncclCommDestroy would block");
+  return ncclCommAbort(comm);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const auto held = lock();
+  if (comm->aborted.exchange(true)) fail("an NCCL communicator is ended twice");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t comm,
+                           cudaStream_t stream) {
+  Collective c{"ncclAllGather", comm, stream, count, type};
+  c.sources = spread(c, static_cast<const char*>(from), 0);
+  c.targets = spread(c, static_cast<char*>(to), c.bytes());
+  check_overlap(c, c.sources[0], c.targets[0], c.targets.size(), comm->clique.rank);
+  return submit(c);
+}
+
+ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+  if (op != ncclSum) fail("the fake NCCL only sums");
+  Collective c{"ncclReduceScatter", comm, stream, count, type, {}, {static_cast<char*>(to)}, true};
+  c.sources = spread(c, static_cast<const char*>(from), c.bytes());
+  check_overlap(c, c.targets[0], c.sources[0], c.sources.size(), comm->clique.rank);
+  return submit(c);
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                           ncclComm_t comm, cudaStream_t stream) {
+  if (op != ncclSum) fail("the fake NCCL only sums");
+  Collective c{"ncclAllReduce", comm, stream, count, type, {}, {static_cast<char*>(to)}, true};
+  c.sources = spread(c, static_cast<const char*>(from), 0);
+  check_overlap(c, c.targets[0], c.sources[0], 1, 0);
+  return submit(c);
+}
+
+ncclResult_t ncclGroupStart() {
+  process().group = std::make_unique<Collective>();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  group_member(comm, stream, count, type).sources.at(peer) = static_cast<const char*>(from);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+  group_member(comm, stream, count, type).targets.at(peer) = static_cast<char*>(to);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  return submit(*std::exchange(process().group, nullptr));
+}

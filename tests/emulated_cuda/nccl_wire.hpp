@@ -1,0 +1,38 @@
+#pragma once
+
+#include <mpi.h>
+#include <nccl.h>
+
+#include <vector>
+
+// How the fake NCCL's processes find and reach each other: on MPI_COMM_WORLD, with tags that Weft never uses.
+namespace weft::emulated {
+
+struct Clique {
+  int tag = 0;
+  int rank = 0;
+  std::vector<int> world_ranks;
+  bool shares_a_gpu = false;
+};
+
+ncclUniqueId new_clique_id();
+
+// Blocks until all have joined. The process that made the id must be one of them.
+Clique join_clique(const ncclUniqueId& id, int size, int rank, int gpu);
+
+// One message to each member, and one of the same size from each.
+class Exchange {
+ public:
+  using Messages = std::vector<std::vector<char>>;
+
+  Exchange(const Clique& clique, Messages outgoing);
+  bool finished();
+  const Messages& incoming() const { return incoming_; }
+
+ private:
+  Messages outgoing_;
+  Messages incoming_;
+  std::vector<MPI_Request> requests_;
+};
+
+}  // namespace weft::emulated
