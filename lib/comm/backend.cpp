@@ -15,6 +15,14 @@ std::unique_ptr<Device> open_gpu(int ordinal, const BackendOptions& options) {
   }
 }
 
+// Collective. The objection of the first rank that has one, with that rank's name unless all have the same.
+std::string first_objection(const World& world, const std::string& mine) {
+  const std::vector<std::string> all = world.all().all_gather(mine);
+  if (std::ranges::count(all, mine) == world.size()) return mine;
+  const auto first = std::ranges::find_if_not(all, &std::string::empty);
+  return fmt::format("{}: {}", world.name_of(static_cast<int>(first - all.begin())), *first);
+}
+
 }  // namespace
 
 Backend open_backend(const Mesh& mesh, const BackendOptions& options) {
@@ -23,6 +31,7 @@ Backend open_backend(const Mesh& mesh, const BackendOptions& options) {
   backend.threads = options.threads > 0 ? options.threads : available;
   const std::optional<int> gpu = choose_gpu(mesh.world(), options);
   mesh.world().together([&] { backend.device = gpu ? open_gpu(*gpu, options) : open_cpu_device(backend.threads); });
+  backend.device->set_veto([&world = mesh.world()](const std::string& mine) { return first_objection(world, mine); });
   backend.collectives = gpu ? open_nccl_collectives(mesh, *backend.device) : open_mpi_collectives(mesh);
   return backend;
 }

@@ -1,0 +1,280 @@
+// Which path the CUDA device takes, and what it promises beyond the results that the op suite checks.
+#include <cublasLt.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "emulated_cuda/emulator.hpp"
+#include "emulated_cuda/libraries.hpp"
+#include "kernels/cuda/runtime.hpp"
+#include "kernels/samples.hpp"
+#include "kernels/self_check.hpp"
+
+namespace weft::emulated {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+constexpr Workload kSmall{.dtype = DType::bf16,
+                          .tokens = 192,
+                          .sequences = 3,
+                          .length = 64,
+                          .width = 32,
+                          .ffn_width = 128,
+                          .heads = 4,
+                          .kv_heads = 2,
+                          .vocab_size = 50,
+                          .logits_rows = 192};
+
+class CudaDevice : public ::testing::Test {
+ protected:
+  ~CudaDevice() override {
+    device_.reset();
+    settings() = original_;
+    fake_cublas() = {};
+    fake_cudnn() = {};
+  }
+
+  // Opened on first use, so that a test can change the settings first.
+  Device& device() {
+    if (!device_) device_ = open_cuda_device({});
+    return *device_;
+  }
+
+  // Returns the log.
+  std::string reserve(const Workload& workload) {
+    ::testing::internal::CaptureStdout();
+    device().reserve(workload);
+    return ::testing::internal::GetCapturedStdout();
+  }
+
+  // Checks both passes against the CPU's, and returns how many calls went to cuDNN.
+  int64_t cudnn_calls_for(const Workload& shape, const std::function<void(AttentionInputs&, Samples&)>& change = {}) {
+    const auto run = [&](Device& on) {
+      Samples samples(on);
+      AttentionInputs inputs = samples.self_attention(shape);
+      if (change) change(inputs, samples);
+      const Tensor y = samples.like(inputs.q), stats = samples.zeros(DType::f32, y.rows, shape.heads);
+      const AttentionGradients gradients{samples.like(inputs.q), samples.like(inputs.k), samples.like(inputs.v)};
+      on.attention(y, stats, inputs);
+      on.attention_backward(gradients, samples.random(shape.dtype, y.rows, y.cols), y, stats, inputs);
+      return std::array{samples.read(y), samples.read(gradients.q), samples.read(gradients.k),
+                        samples.read(gradients.v)};
+    };
+    const int64_t before = fake_cudnn().runs;
+    const auto actual = run(device());
+    const auto expected = run(*open_cpu_device(1));
+    for (size_t i = 0; i < actual.size(); ++i) {
+      EXPECT_LE(disagreement(actual[i], expected[i]), rounding_allowance(shape.dtype)) << "result " << i;
+    }
+    return fake_cudnn().runs - before;
+  }
+
+  // The epilogues that cuBLASLt is given for the three products of a layer with a tanh GELU.
+  std::vector<uint32_t> epilogues_in(DType dtype) {
+    Samples samples(device());
+    const auto square = [&](DType type) { return samples.random(type, 16, 16); };
+    const Epilogue gelu{Activation::gelu_tanh, square(dtype)};
+    std::vector<uint32_t> used;
+    device().linear(square(dtype), square(dtype), {square(dtype), samples.random(dtype, 1, 16)}, gelu);
+    used.push_back(fake_cublas().last_epilogue);
+    device().linear_input_gradient(square(dtype), square(dtype), square(dtype), gelu);
+    used.push_back(fake_cublas().last_epilogue);
+    device().linear_weight_gradient({square(DType::f32), samples.random(DType::f32, 1, 16)}, square(dtype),
+                                    square(dtype));
+    used.push_back(fake_cublas().last_epilogue);
+    return used;
+  }
+
+  std::vector<std::string> failed_checks(DType dtype) {
+    std::vector<std::string> failed;
+    for (const OpCheck& check : check_ops(device(), *open_cpu_device(1), dtype)) {
+      if (!check.passed()) failed.push_back(check.op);
+    }
+    return failed;
+  }
+
+ private:
+  Settings original_ = settings();
+  std::unique_ptr<Device> device_;
+};
+
+TEST_F(CudaDevice, AgreesWithTheCpuOnHopper) {
+  settings().order = {Order::seeded, 1};
+  for (const DType dtype : {DType::f32, DType::bf16}) EXPECT_THAT(failed_checks(dtype), ::testing::IsEmpty());
+}
+
+TEST_F(CudaDevice, AgreesWithTheCpuOnVolta) {
+  settings().capability = 70;
+  EXPECT_THAT(failed_checks(DType::f16), ::testing::IsEmpty());
+}
+
+TEST_F(CudaDevice, TheSelfCheckNamesWrongOps) {
+  fake_cublas().fault = "wrong";
+  const std::vector<std::string> failed = failed_checks(DType::bf16);
+  EXPECT_EQ(failed.size(), 12);
+  EXPECT_THAT(failed, ::testing::Each(::testing::ContainsRegex("^(linear|input gradient|weight gradient)")));
+}
+
+TEST_F(CudaDevice, FusesOnHopperInSixteenBitsOnly) {
+  EXPECT_THAT(epilogues_in(DType::bf16), ::testing::ElementsAre(CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
+                                                                CUBLASLT_EPILOGUE_DGELU, CUBLASLT_EPILOGUE_BGRADB));
+  EXPECT_THAT(epilogues_in(DType::f32),
+              ::testing::ElementsAre(CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_DEFAULT));
+}
+
+TEST_F(CudaDevice, LeavesOutTheSlowFusionsOnAmpere) {
+  settings().capability = 80;
+  EXPECT_THAT(epilogues_in(DType::bf16), ::testing::Each(CUBLASLT_EPILOGUE_DEFAULT));
+}
+
+TEST_F(CudaDevice, KeepsABoundedCacheOfPlans) {
+  constexpr int64_t kShapes = 20000;
+  Samples samples(device());
+  const Tensor x = samples.zeros(DType::f32, 2, kShapes), y = samples.zeros(DType::f32, 2, 1);
+  const auto searches_for = [&](int64_t stride) {
+    const int64_t before = fake_cublas().searches;
+    device().linear(y, ConstTensor{x.data, DType::f32, 2, 1, stride}, {x.matrix(0, 1, 1)}, {});
+    return fake_cublas().searches - before;
+  };
+  EXPECT_EQ(searches_for(1), 1);
+  EXPECT_EQ(searches_for(1), 0);
+  for (int64_t stride = 2; stride < kShapes; ++stride) searches_for(stride);
+  EXPECT_EQ(searches_for(1), 1);
+}
+
+TEST_F(CudaDevice, OpsNeitherWaitNorAllocateAfterReserve) {
+  settings().schedule = {Order::last};
+  const int64_t unopened = live_device_bytes();
+  reserve(kSmall);
+  EXPECT_EQ(live_device_bytes() - unopened, device().scratch_bytes(kSmall));
+
+  Samples s(device());
+  const auto rows_of = [&](int64_t cols) { return s.random(kSmall.dtype, kSmall.tokens, cols); };
+  const Tensor x = rows_of(kSmall.width), y = rows_of(kSmall.width), hidden = rows_of(kSmall.ffn_width);
+  const Tensor matrix = s.random(kSmall.dtype, kSmall.ffn_width, kSmall.width), vector = x.first_rows(1);
+  const Tensor gradient = s.zeros(DType::f32, kSmall.ffn_width, kSmall.width), flat = gradient.flat({0, kSumBlock});
+  const Tensor stats = s.zeros(DType::f32, kSmall.tokens, kSmall.heads), sums = s.zeros(DType::i64, 2, kSumBlock);
+  const Epilogue epilogue{Activation::gelu, s.like(hidden), s.dropout(0.1F, kSmall.tokens)};
+  const Scatter scatter = s.scatter(s.random_ids(kSmall.tokens, kSmall.width));
+  AttentionInputs inputs = s.self_attention(kSmall);
+  const AttentionGradients gradients{s.like(inputs.q), s.like(inputs.k), s.like(inputs.v)};
+  const int64_t before = live_device_bytes();
+  bool has_run = false;
+  enqueue(static_cast<CudaRuntime&>(device()).stream(), [&] { has_run = true; });
+
+  device().embed(y, {matrix, scatter.ids}, {}, epilogue.dropout);
+  device().embed_backward(gradient, y, scatter);
+  device().linear(hidden, x, {matrix}, epilogue);
+  device().linear_input_gradient(y, hidden, matrix, {.dropout = epilogue.dropout, .residual = y});
+  device().linear_weight_gradient({gradient, stats.flat({0, kSmall.ffn_width})}, hidden, x);
+  device().layer_norm(y, stats, x, {vector, vector});
+  device().layer_norm_backward(y, {gradient.row_range(0, 1), gradient.row_range(1, 1)}, y, x, stats, vector, {});
+  for (const Dropout& dropout : {Dropout{}, epilogue.dropout}) {
+    inputs.dropout = dropout;
+    device().attention(y, stats, inputs);
+    device().attention_backward(gradients, x, y, stats, inputs);
+  }
+  device().dropout(y, y, epilogue.dropout);
+  device().cross_entropy(sums, y, {scatter.ids, 0, true});
+  device().sum_of_squares(sums, flat);
+  device().adam({flat, flat, flat}, flat, {});
+  device().add(flat, flat);
+  device().add_fixed_point(sums.first_rows(1), sums.row_range(1, 1), flat, {});
+  device().from_fixed_point(flat, sums.first_rows(1), 1);
+  device().copy(y, x);
+  device().zero(flat);
+
+  EXPECT_FALSE(has_run);
+  EXPECT_EQ(live_device_bytes(), before);
+  device().synchronize();
+  EXPECT_TRUE(has_run);
+}
+
+TEST_F(CudaDevice, TakesCudnnWhenItAgrees) {
+  EXPECT_EQ(cudnn_calls_for(kSmall), 0);
+  EXPECT_THAT(reserve(kSmall), Not(HasSubstr("WARNING")));
+  const int64_t graphs = fake_cudnn().graphs;
+  EXPECT_EQ(cudnn_calls_for(kSmall), 2);
+  EXPECT_EQ(cudnn_calls_for(kSmall), 2);
+  EXPECT_EQ(fake_cudnn().graphs - graphs, 2);
+}
+
+TEST_F(CudaDevice, FallsBackFromCudnnWithAWarning) {
+  for (const auto& [fault, reason] : {std::pair{"absent", "no cuDNN"},
+                                      {"refuses", "no engine"},
+                                      {"disagrees", "key gradient"},
+                                      {"greedy", "workspace"}}) {
+    fake_cudnn().fault = fault;
+    EXPECT_THAT(reserve(kSmall), ::testing::AllOf(HasSubstr("WARNING"), HasSubstr(reason)));
+    fake_cudnn().fault = "";
+    EXPECT_EQ(cudnn_calls_for(kSmall), 0);
+  }
+}
+
+TEST_F(CudaDevice, MeetsALaterRefusalWithItsOwnBackwardPass) {
+  reserve(kSmall);
+  fake_cudnn().fault = "refuses";
+  for (const bool first_time : {true, false}) {
+    ::testing::internal::CaptureStdout();
+    const int64_t calls = cudnn_calls_for(kSmall);
+    EXPECT_EQ(::testing::internal::GetCapturedStdout().find("refused the backward") != std::string::npos, first_time);
+    EXPECT_EQ(calls, 1);
+  }
+}
+
+TEST_F(CudaDevice, GivesUpCudnnIfAnotherRankObjects) {
+  std::vector<std::string> heard;
+  device().set_veto([&](const std::string& mine) {
+    heard.push_back(mine);
+    return "rank 3 says no";
+  });
+  EXPECT_THAT(reserve(kSmall), HasSubstr("rank 3 says no"));
+  EXPECT_EQ(cudnn_calls_for(kSmall), 0);
+  Workload fp32 = kSmall;
+  fp32.dtype = DType::f32;
+  EXPECT_EQ(reserve(fp32), "");
+  EXPECT_THAT(heard, ::testing::ElementsAre("", Not("")));
+}
+
+TEST_F(CudaDevice, KeepsFromCudnnTheCallsThatItCannotServe) {
+  reserve(kSmall);
+  EXPECT_EQ(cudnn_calls_for(kSmall, [](AttentionInputs& in, Samples&) { in.causal = false; }), 0);
+  EXPECT_EQ(cudnn_calls_for(kSmall, [](AttentionInputs& in, Samples& s) { in.dropout = s.dropout(0.1F, in.q.rows); }),
+            0);
+  const auto unequal = [](AttentionInputs& in, Samples& s) { in.queries = in.keys = s.sequences({64, 63, 65}); };
+  EXPECT_EQ(cudnn_calls_for(kSmall, unequal), 0);
+  const auto misaligned = [](AttentionInputs& in, Samples& s) {
+    in.q = s.random(in.q.dtype, in.q.rows, in.q.cols + 8).col_range(1, in.q.cols);
+  };
+  EXPECT_EQ(cudnn_calls_for(kSmall, misaligned), 0);
+}
+
+TEST_F(CudaDevice, DoesNotTryCudnnOnModelsThatItCannotServe) {
+  std::array<Workload, 5> models{kSmall, kSmall, kSmall, kSmall, kSmall};
+  models[0].dtype = DType::f32;
+  models[1].attention_dropout = true;
+  models[2].width = 20 * kSmall.heads;
+  models[3].width = 256 * kSmall.heads;
+  models[4].length = 20;
+  for (const Workload& model : models) EXPECT_EQ(reserve(model), "");
+  EXPECT_EQ(fake_cudnn().graphs, 0);
+}
+
+// The workspace is a 32nd of the GPU's memory: 1 MiB, and 136 KiB for each query head of each sequence.
+TEST_F(CudaDevice, CutsCudnnsBackwardPassBySequences) {
+  settings().capability = 80;
+  settings().memory = int64_t{32} * (1024 + 8 * 136) << 10;
+  reserve(kSmall);
+  EXPECT_EQ(cudnn_calls_for(kSmall), 1 + 2);
+}
+
+TEST_F(CudaDevice, CutsCudnnsBackwardPassByHeads) {
+  settings().capability = 80;
+  settings().memory = int64_t{32} * (1024 + 3 * 136) << 10;
+  reserve(kSmall);
+  EXPECT_EQ(cudnn_calls_for(kSmall), 1 + kSmall.sequences * kSmall.kv_heads);
+}
+
+}  // namespace
+}  // namespace weft::emulated
