@@ -1,4 +1,5 @@
 weft_add_layer(comm
+  abort.cpp heartbeat.cpp launch_check.cpp stop_vote.cpp watchdog.cpp
   backend.cpp communicator.cpp cores.cpp gpu_choice.cpp layout.cpp mesh.cpp mpi_collectives.cpp mpi_lane.cpp world.cpp
   USES kernels cuda
   PUBLIC MPI::MPI_CXX

@@ -5,15 +5,11 @@
 #include <array>
 #include <cstdlib>
 
+#include "core/activity.hpp"
 #include "core/log.hpp"
 
 namespace weft {
 namespace {
-
-bool has_launcher() {
-  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr ||
-         std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
-}
 
 struct Failure {
   bool failed = false;
@@ -34,6 +30,11 @@ Failure attempt(const std::function<void()>& step) {
 
 }  // namespace
 
+bool has_launcher() {
+  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr ||
+         std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
+}
+
 MpiSession::MpiSession() {
   if (!has_launcher()) {
     // A lone process needs no daemon and no network. Open MPI would look for both, and fail without ssh.
@@ -41,11 +42,13 @@ MpiSession::MpiSession() {
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "self", 0);
   }
+  activity::set_detail("MPI");
   int provided = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided), "MPI_Init_thread");
   if (provided < MPI_THREAD_MULTIPLE) {
     throw Error("this MPI library does not provide MPI_THREAD_MULTIPLE. Build Weft against one that does.");
   }
+  activity::set_detail("");
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   log::set_enabled(Communicator::world().rank() == 0);
 }

@@ -9,6 +9,9 @@
 
 namespace weft {
 
+// Whether mpirun, or srun with an MPI plug-in, started this process.
+bool has_launcher();
+
 // MPI's lifetime. Works with or without a launcher.
 class MpiSession {
  public:

@@ -3,5 +3,6 @@ weft_add_layer(data
   dictionary.cpp gpt2_tokenizer.cpp stored_tokenizer.cpp string_table.cpp tokenizer.cpp unicode.cpp
   batch_plan.cpp batching.cpp corpus.cpp token_file.cpp
   chunk_pool.cpp destination.cpp prep.cpp prep_options.cpp text_encoder.cpp text_source.cpp word_count.cpp
+  batch_feed.cpp
   USES comm
   PRIVATE HDF5::HDF5 PkgConfig::pcre2 nlohmann_json::nlohmann_json)

@@ -1,0 +1,24 @@
+# The version is written at every build, but the file changes only when the commit does.
+set(version_file ${CMAKE_CURRENT_BINARY_DIR}/version.cpp)
+add_custom_target(weft_version
+  COMMAND ${CMAKE_COMMAND} -DSOURCE_DIR=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION} -DOUTPUT=${version_file}
+    -P ${PROJECT_SOURCE_DIR}/cmake/WeftVersion.cmake
+  BYPRODUCTS ${version_file})
+
+weft_add_layer(app
+  arguments.cpp
+  common_flags.cpp
+  eval.cpp
+  flags.cpp
+  generate.cpp
+  loaded_model.cpp
+  prep.cpp
+  train.cpp
+  ${version_file}
+  USES train infer
+  PRIVATE Boost::program_options)
+add_dependencies(weft_app weft_version)
+
+add_executable(weft main.cpp)
+target_link_libraries(weft PRIVATE weft_app)
+install(TARGETS weft)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "app/flags.hpp"
+#include "comm/world.hpp"
+
+namespace weft {
+
+// What every command is given.
+struct Job {
+  const World& world;
+  const Flags& flags;
+  double heartbeat_timeout;
+};
+
+// One of the program's commands. Its flags fill its own typed options.
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  // Both run before MPI starts. check() throws InputError for flags that contradict each other.
+  virtual void declare(Flags& flags) = 0;
+  virtual void check(Flags& /*flags*/) {}
+
+  // Collective. Returns the exit code.
+  virtual int run(const Job& job) = 0;
+};
+
+std::unique_ptr<Command> make_prep_command();
+std::unique_ptr<Command> make_train_command();
+std::unique_ptr<Command> make_eval_command();
+std::unique_ptr<Command> make_generate_command();
+
+const char* program_version();
+
+}  // namespace weft

@@ -1,0 +1,76 @@
+#include "app/common_flags.hpp"
+
+namespace weft {
+
+void declare_task(Flags& flags, std::string& task) {
+  flags.add_one_of("task", task, {"language_modeling"}, "What the model does.");
+}
+
+void declare_arch(Flags& flags, ModelOptions& model) {
+  flags.add_one_of("arch,a", model.arch, arch_names(), "The model, whose sizes the flags below override.");
+  flags.add("decoder-layers", model.layers, "Blocks.", kPositive);
+  flags.add("decoder-embed-dim", model.width, "The model's width.", kPositive);
+  flags.add("decoder-ffn-embed-dim", model.ffn_width, "The feed-forward layers' width.", kPositive);
+  flags.add("decoder-attention-heads", model.heads, "Heads, which must divide the width.", kPositive);
+  flags.add("decoder-input-dim", model.input_width, "The token table's width.", kPositive);
+  flags.add("decoder-output-dim", model.output_width, "The vocabulary projection's width.", kPositive);
+  flags.add("decoder-normalize-before", model.normalize_before, "Pre-norm, as in every arch but transformer_lm.");
+  flags.add("decoder-learned-pos", model.learned_positions, "Learned positions, not sinusoids.");
+  flags.add("no-token-positional-embeddings", model.no_positions, "No positions at all.");
+  flags.add("no-decoder-final-norm", model.no_final_norm, "No norm after the last pre-norm block.");
+  flags.add("layernorm-embedding", model.embedding_norm, "A norm after the embeddings.");
+  flags.add("no-scale-embedding", model.no_scale_embedding, "Do not multiply embeddings by the root of the width.");
+  flags.add("share-decoder-input-output-embed", model.tied, "One table for tokens in and out.");
+  flags.add_choice("activation-fn", model.activation, activation_names(), "gelu_accurate is the tanh form.");
+  flags.add("max-target-positions", model.max_positions, "The longest sample. By default --tokens-per-sample.",
+            kPositive);
+}
+
+std::vector<std::string> arch_flag_names() {
+  Flags flags;
+  ModelOptions model;
+  declare_arch(flags, model);
+  std::vector<std::string> names;
+  for (const auto& [name, value] : flags.values(Flags::Scope::host)) names.push_back(name);
+  return names;
+}
+
+void declare_batches(Flags& flags, BatchOptions& batches) {
+  constexpr Bounds size{1, 1 << 30};
+  flags.add("tokens-per-sample", batches.tokens_per_sample, "The length of a sample.", {1, 1 << 24});
+  flags.add_choice("sample-break-mode", batches.break_mode,
+                   Names<BreakMode>{{{"none", BreakMode::none},
+                                     {"complete", BreakMode::complete},
+                                     {"complete_doc", BreakMode::complete_doc},
+                                     {"eos", BreakMode::eos}}},
+                   "Where samples are cut.");
+  flags.add("batch-size,max-sentences", batches.batch_size, "Samples in a micro-batch.", size);
+  flags.add("max-tokens", batches.max_tokens, "Samples in a micro-batch times the longest of them.", size);
+  flags.add("required-batch-size-multiple", batches.required_batch_size_multiple,
+            "Larger micro-batches are cut to a multiple of this many samples.", size);
+}
+
+void declare_precision(Flags& flags, BackendOptions& backend) {
+  const auto declare = [&](DType dtype, const char* help) {
+    const auto set = [&backend, dtype](bool on) {
+      if (on && backend.dtype != DType::f32 && backend.dtype != dtype)
+        throw InputError("cannot go with --{}.", name_of(backend.dtype));
+      if (on || backend.dtype == dtype) backend.dtype = on ? dtype : DType::f32;
+    };
+    flags.add_switch(name_of(dtype), set, [&backend, dtype] { return backend.dtype == dtype; }, help);
+  };
+  declare(DType::bf16, "Compute with bfloat16 weights and activations.");
+  declare(DType::f16, "Compute with float16 weights and activations.");
+}
+
+void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size) {
+  flags.add_one_of("device", backend.device, {"auto", "cpu", "cuda"}, "auto takes GPUs if every rank has one.");
+  flags.add_switch(
+      "cpu", [&backend](bool on) { backend.device = on ? "cpu" : backend.device; },
+      [&backend] { return backend.device == "cpu"; }, "The same as --device cpu.");
+  flags.add("shard-size", shard_size, "Ranks per copy of the model: node, world, a number, or a list like 4,2.");
+  flags.add("threads", backend.threads, "Threads per rank. 0 takes OMP_NUM_THREADS, or the rank's share of the cores.",
+            {0, 4096});
+}
+
+}  // namespace weft

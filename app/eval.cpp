@@ -1,0 +1,94 @@
+#include <cmath>
+
+#include "app/common_flags.hpp"
+#include "app/loaded_model.hpp"
+#include "core/activity.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "infer/scoring.hpp"
+#include "train/metrics.hpp"
+#include "train/training_data.hpp"
+
+namespace weft {
+namespace {
+
+constexpr int64_t kDefaultMaxTokens = 4096;
+constexpr int64_t kBatchesInFlight = 8;
+
+class EvalCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.section("Data", Flags::Scope::job);
+    flags.add("gen-subset", subset_, "The split to score.");
+    declare_batches(flags, batches_);
+    flags.add("skip-invalid-size-inputs-valid-test", batches_.skip_invalid_size, "Skip samples that are too long.");
+    flags.add("metrics-file", metrics_file_, "Append the result here, as a line of JSON.");
+    model_.declare(flags);
+  }
+
+  void check(Flags& flags) override {
+    flags.require("data", "the folder that `weft prep` wrote");
+    flags.require("path", "the checkpoint to score");
+  }
+
+  int run(const Job& job) override {
+    std::unique_ptr<Corpus> corpus;
+    job.world.together([&] { corpus = open_corpus(model_.data, subset_); });
+    check_same_on_all_ranks(corpus->info(), job.world);
+    LoadedModel loaded(model_, job, &corpus->info(), batches_.tokens_per_sample);
+    std::unique_ptr<BatchPlan> plan;
+    job.world.together([&] { plan = plan_language_modeling(*corpus, batch_options(job.flags, loaded)); });
+    if (plan->skipped_samples() > 0) log::warn("{} samples are too long, and are skipped", plan->skipped_samples());
+
+    ShardedModel& model = loaded.load({Mode::evaluate, model_.backend.dtype, plan->limits(), kBatchesInFlight});
+    Metrics metrics(metrics_file_, job.world);
+    Tally tally(loaded.device(), loaded.arena());
+    const Stopwatch watch;
+    const Totals totals = *Scorer{model, tally, loaded.mesh()}.score(*plan, subset_);
+    if (!std::isfinite(totals.loss)) {
+      throw SharedError(
+          fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", model_.path.string()),
+          false);
+    }
+    metrics.valid(subset_, loaded.header() != nullptr ? loaded.header()->progress.updates : 0, totals);
+    log::info("Evaluated {} tokens in {:.1f}s ({:.2f} tokens/s)", format_count(totals.tokens), watch.seconds(),
+              static_cast<double>(totals.tokens) / watch.seconds());
+    log::info("Loss (base 2): {:.4f}, Perplexity: {:.2f}", totals.loss_bits(), std::exp2(totals.loss_bits()));
+    return 0;
+  }
+
+ private:
+  // Samples are cut as they were in training, unless the flags say otherwise.
+  BatchOptions batch_options(const Flags& flags, const LoadedModel& loaded) const {
+    BatchOptions batches = batches_;
+    if (const CheckpointHeader* header = loaded.header()) {
+      Flags recorded;
+      declare_batches(recorded, batches);
+      for (const char* name : {"tokens-per-sample", "sample-break-mode"}) {
+        const auto value = header->options.find(name);
+        if (!flags.given(name) && value != header->options.end())
+          recorded.parse({fmt::format("--{}={}", name, value->second)});
+      }
+    }
+    batches.shuffle = false;
+    batches.max_positions = loaded.config().max_positions;
+    if (loaded.config().positions != Positions::learned)
+      batches.max_positions = std::max(batches.max_positions, batches.tokens_per_sample);
+    if (batches.batch_size == 0 && batches.max_tokens == 0)
+      batches.max_tokens = std::max(kDefaultMaxTokens, batches.max_positions);
+    return batches;
+  }
+
+  ModelFlags model_;
+  std::string subset_ = "test";
+  BatchOptions batches_;
+  Path metrics_file_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_eval_command() {
+  return std::make_unique<EvalCommand>();
+}
+
+}  // namespace weft

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/arguments.hpp"
+#include "core/names.hpp"
+#include "core/numbers.hpp"
+
+namespace weft {
+
+// The values that a number may take, both ends included.
+struct Bounds {
+  double least = 0;
+  double most = 1e15;
+};
+inline constexpr Bounds kPositive{1};
+inline constexpr Bounds kAnyNumber{-1e15};
+inline constexpr Bounds kFraction{0, 1 - 1e-6};
+
+// The conversions throw InputError, with a message that fits after the flag and its value.
+int64_t parse_integer(const std::string& text, Bounds bounds);
+double parse_real(const std::string& text, Bounds bounds);
+std::vector<double> parse_reals(const std::string& text, Bounds bounds);  // "0.9,0.98" or "(0.9, 0.98)"
+
+// A command's flags, each bound to a typed variable whose present value is its default. A flag's names are given
+// between commas, the main one first.
+class Flags {
+ public:
+  enum class Scope {
+    training,  // changes the numbers that a run computes
+    job,       // must be the same on all ranks
+    host,      // may differ between hosts, but is given on all or none
+  };
+  using Values = std::map<std::string, std::string>;
+
+  // Begins a group in the help text.
+  void section(std::string title, Scope scope);
+
+  void add(const std::string& names, bool& target, const std::string& help);
+  void add(const std::string& names, std::string& target, const std::string& help);
+  void add(const std::string& names, Path& target, const std::string& help);
+  void add(const std::string& names, std::optional<std::string>& target, const std::string& help);
+  void add(const std::string& names, int& target, const std::string& help, Bounds bounds);
+  void add(const std::string& names, int64_t& target, const std::string& help, Bounds bounds = {});
+  void add(const std::string& names, uint64_t& target, const std::string& help);
+  void add(const std::string& names, double& target, const std::string& help, Bounds bounds = {});
+  void add(const std::string& names, std::optional<int64_t>& target, const std::string& help, Bounds bounds = {});
+  void add(const std::string& names, std::optional<double>& target, const std::string& help, Bounds bounds = {});
+  void add_one_of(const std::string& names, std::string& target, const std::vector<std::string>& choices,
+                  const std::string& help);
+
+  // The target is a T or an optional one.
+  template <class T, class Target>
+  void add_choice(const std::string& names, Target& target, const Names<T>& choices, const std::string& help) {
+    const auto set = [&target, choices](const std::string& text) {
+      const std::optional<T> found = choices.find(text);
+      if (!found) throw InputError("is not supported. Choose from {}.", choices.list());
+      target = *found;
+    };
+    const auto show = [&target, choices] {
+      const std::optional<T> value = target;
+      return value ? choices.of(*value) : std::string();
+    };
+    add_custom(names, set, show, help + " One of " + choices.list() + ".");
+  }
+
+  void add_custom(const std::string& names, std::function<void(const std::string&)> set,
+                  std::function<std::string()> show, const std::string& help);
+  void add_switch(const std::string& names, const std::function<void(bool)>& set, const std::function<bool()>& is_on,
+                  const std::string& help);
+
+  // Reads the deck that --input names, then the words, which override it. A word that stands alone is --data.
+  void parse(const std::vector<std::string>& words);
+
+  bool given(const std::string& name) const;
+  void require(const std::string& name, const std::string& what) const;
+
+  // Unless `used`, notes that those of the flags which were given have no effect `when`.
+  void note_unless(bool used, const std::vector<std::string>& names, const std::string& when);
+  const std::vector<std::string>& notes() const { return notes_; }
+
+  // Each flag's value as text, up to and including this scope.
+  Values values(Scope widest) const;
+
+  // The same for all scopes, as all ranks must have it.
+  Values shared_values() const;
+
+  std::string help() const;
+
+ private:
+  struct Flag {
+    std::vector<std::string> names;
+    std::string section;
+    Scope scope;
+    std::string help;
+    std::function<void(const std::string&)> set;
+    std::function<std::string()> show;
+    bool is_switch = false;
+    bool given = false;
+  };
+
+  std::optional<size_t> find(const std::string& name) const;
+  std::string suggestion_for(const std::string& name) const;
+  void apply(const Setting& setting);
+
+  std::vector<Flag> flags_;
+  std::vector<std::string> notes_;
+  std::string section_;
+  Scope scope_ = Scope::job;
+};
+
+}  // namespace weft

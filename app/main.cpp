@@ -1,0 +1,137 @@
+#include <cstdio>
+#include <optional>
+
+#include "app/command.hpp"
+#include "comm/abort.hpp"
+#include "comm/launch_check.hpp"
+#include "comm/watchdog.hpp"
+#include "core/log.hpp"
+
+namespace weft {
+namespace {
+
+struct CommandEntry {
+  const char* name;
+  const char* usage;
+  const char* summary;
+  std::unique_ptr<Command> (*make)();
+};
+
+constexpr std::array kCommands{
+    CommandEntry{"prep", "--trainpref TEXT --destdir DATA", "Turn text into token files.", make_prep_command},
+    CommandEntry{"train", "DATA --arch ARCH --batch-size N", "Train a model, or resume its run.", make_train_command},
+    CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
+    CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
+};
+
+std::string overview() {
+  std::string text = "Weft trains transformers, alone or under mpirun or srun.\n\n";
+  for (const CommandEntry& entry : kCommands)
+    text += fmt::format("  weft {:<9}{:<34}{}\n", entry.name, entry.usage, entry.summary);
+  return text + "\n`weft COMMAND --help` lists a command's flags, and `weft --version` names this build.\n";
+}
+
+// The command line, read before MPI starts so that the watchdog can cover that too.
+struct Invocation {
+  std::string name;
+  std::unique_ptr<Command> command;
+  Flags flags;
+  double heartbeat_timeout = 300;
+  std::string answer;  // to --help or --version, which need no job
+
+  void parse(std::vector<std::string> words) {
+    if (words.empty()) throw InputError("a command is needed.\n\n{}", overview());
+    name = words.front();
+    words.erase(words.begin());
+    if (name == "--help" || name == "-h" || name == "help") answer = overview();
+    if (name == "--version") answer = fmt::format("weft {}\n", program_version());
+    if (!answer.empty()) return;
+
+    const auto* entry = std::ranges::find_if(kCommands, [&](const CommandEntry& known) { return name == known.name; });
+    if (entry == kCommands.end()) throw InputError("'{}' is not a command.\n\n{}", name, overview());
+    command = entry->make();
+    command->declare(flags);
+    flags.section("Watchdog", Flags::Scope::job);
+    flags.add("heartbeat-timeout", heartbeat_timeout,
+              "End the job if a rank is stuck for this many seconds; 0 is never.", {-1});
+    if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
+      answer = fmt::format(
+          "usage: weft {} {} [flags] [--input DECK]\n{}\nA deck holds `name = value` lines, which the "
+          "command line overrides. Defaults are in brackets.\n{}",
+          entry->name, entry->usage, entry->summary, flags.help());
+      return;
+    }
+    flags.parse(words);
+    heartbeat_timeout = std::max(heartbeat_timeout, 0.0);
+    command->check(flags);
+  }
+
+  // Collective. Ranks that differ in any of this would compute nonsense, or wait for each other for ever.
+  void check_all_ranks_agree(const World& world) const {
+    const auto agree = [&](const std::string& what, const std::string& mine) {
+      const std::string first = world.all().broadcast(mine, 0);
+      world.together([&] {
+        if (mine == first) return;
+        throw InputError("{} is '{}' here, but '{}' on {}. Start the same on every rank.", what, mine, first,
+                         world.name_of(0));
+      });
+    };
+    agree("the version of Weft", program_version());
+    agree("the command", name);
+    const Flags::Values values = flags.shared_values();
+    std::string all;
+    for (const auto& [flag, value] : values) all += value + '\0';
+    if (!world.all().any(all != world.all().broadcast(all, 0))) return;
+    for (const auto& [flag, value] : values) agree("--" + flag, value);
+  }
+};
+
+// Errors that all ranks share end here, in order. Any other is left uncaught, and aborts the job.
+int run_job(const Invocation& invocation, const std::exception_ptr& parse_error) {
+  Watchdog watchdog(invocation.heartbeat_timeout);
+  const MpiSession session;
+  const World world;
+  watchdog.watch(world);
+  int exit_code = 0;
+  try {
+    world.together([&] {
+      if (parse_error) std::rethrow_exception(parse_error);
+    });
+    invocation.check_all_ranks_agree(world);
+    for (const std::string& note : invocation.flags.notes()) log::warn("{}", note);
+    exit_code = invocation.command->run({world, invocation.flags, invocation.heartbeat_timeout});
+  } catch (const SharedError& error) {
+    if (world.is_root()) log::alert(error.what() + last_words());
+    exit_code = error.bad_input() ? kExitBadInput : kExitFailure;
+  }
+  log::status("");
+  const activity::InPhase phase(Phase::finish);
+  watchdog.leave();
+  return exit_code;
+}
+
+}  // namespace
+}  // namespace weft
+
+int main(int argc, char** argv) {
+  using namespace weft;
+  abort_on_uncaught_errors();
+  Invocation invocation;
+  std::exception_ptr parse_error;
+  try {
+    invocation.parse({argv + 1, argv + argc});
+  } catch (const InputError&) {
+    parse_error = std::current_exception();
+  }
+  if (!invocation.answer.empty()) {
+    if (is_first_process()) std::fputs(invocation.answer.c_str(), stdout);
+    return 0;
+  }
+  try {
+    check_launch();
+  } catch (const InputError& error) {
+    if (is_first_process()) log::alert(error.what());
+    return kExitBadInput;
+  }
+  return run_job(invocation, parse_error);
+}

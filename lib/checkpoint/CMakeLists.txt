@@ -1,0 +1,5 @@
+weft_add_layer(checkpoint
+  after_save.cpp checksum.cpp finder.cpp header.cpp lease.cpp reader.cpp retention.cpp safetensors.cpp save_folder.cpp
+  weights_in.cpp writer.cpp
+  USES shard optim data
+  PRIVATE nlohmann_json::nlohmann_json)

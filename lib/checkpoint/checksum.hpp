@@ -1,0 +1,17 @@
+#pragma once
+
+#include <span>
+
+#include "comm/mesh.hpp"
+#include "shard/sharded_model.hpp"
+
+// The checksum of an array of parameters is the sum, modulo 2^64, of a hash of each element's name, index and bits. Any
+// split of the elements gives the same value. That of the weights is `weights_hash`.
+namespace weft {
+
+uint64_t checksum(std::span<const float> values, const Parameter& parameter, int64_t first);
+
+// Collective. Throws a SharedError if the replicas' weights differ.
+uint64_t weights_hash(const ShardedModel& model, const Mesh& mesh);
+
+}  // namespace weft

@@ -1,0 +1,125 @@
+#include "checkpoint/finder.hpp"
+
+#include "checkpoint/retention.hpp"
+#include "core/activity.hpp"
+#include "core/log.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+using Op = Communicator::Op;
+
+// The lowest rank that passes true, or the job's size.
+int first_rank_with(bool flag, const World& world) {
+  return static_cast<int>(world.all().reduced(int64_t{flag ? world.rank() : world.size()}, Op::min));
+}
+
+}  // namespace
+
+void CheckpointFinder::reject_here(const Path& path, const std::string& why) {
+  rejected_.insert(path);
+  reasons_.push_back(why);
+}
+
+std::optional<FoundCheckpoint> CheckpointFinder::newest_here() {
+  std::vector<Path> files = checkpoints_in(search_.folder);
+  std::ranges::stable_partition(files, [](const Path& file) { return file.filename() == kLastCheckpoint; });
+  std::optional<FoundCheckpoint> newest;
+  for (const Path& file : files) {
+    if (rejected_.contains(file)) continue;
+    activity::tick();
+    try {
+      const CheckpointHeader header = CheckpointReader(file).header();
+      if (newest && header.run_id != newest->header.run_id) {
+        throw Error("{} and {} belong to different runs. Move one run's checkpoints away.", newest->path.string(),
+                    file.string());
+      }
+      if (!newest || header.saved_at > newest->header.saved_at) newest = {mesh_.group(), file, header};
+      if (search_.trust_last && file.filename() == kLastCheckpoint) break;
+    } catch (const NewerFormatError&) {
+      throw;
+    } catch (const InputError& error) {
+      reject_here(file, error.what());
+    } catch (const Error& error) {
+      throw InputError("{}", error.what());
+    }
+  }
+  return newest;
+}
+
+FoundCheckpoint CheckpointFinder::share(const std::optional<FoundCheckpoint>& mine, int root) const {
+  const Communicator& all = mesh_.world().all();
+  const bool is_root = all.rank() == root;
+  return {static_cast<int>(all.reduced(int64_t{is_root ? mine->group : 0}, Op::sum)),
+          all.broadcast(is_root ? mine->path.string() : "", root),
+          header_from_json(all.broadcast(is_root ? to_json(mine->header) : "", root))};
+}
+
+std::optional<FoundCheckpoint> CheckpointFinder::newest() {
+  const World& world = mesh_.world();
+  std::optional<FoundCheckpoint> mine;
+  world.together([&] {
+    if (search_.by_this_rank) mine = newest_here();
+  });
+  const int64_t latest = world.all().reduced(mine ? mine->header.saved_at : -1, Op::max);
+  const int root = first_rank_with(mine && mine->header.saved_at == latest, world);
+  if (root == world.size()) return std::nullopt;
+  FoundCheckpoint found = share(mine, root);
+  world.together([&] {
+    if (!mine || mine->header.run_id == found.header.run_id) return;
+    throw InputError("{} belongs to another run than {} on {}. Remove the one that you do not want.",
+                     mine->path.string(), found.path.string(), world.host_of(root));
+  });
+  return found;
+}
+
+void CheckpointFinder::refuse_damage() const {
+  mesh_.world().together([&] {
+    if (reasons_.empty()) return;
+    throw InputError("{} No whole checkpoint is left in {}. Restore one, or empty the folder to start again.",
+                     reasons_.front(), search_.folder.string());
+  });
+}
+
+FoundCheckpoint CheckpointFinder::at(const Path& path) const {
+  const World& world = mesh_.world();
+  std::error_code ignored;
+  const bool group_sees = !mesh_.shard().any(!fs::exists(path, ignored));
+  const int root = first_rank_with(group_sees && mesh_.shard().rank() == 0, world);
+  std::optional<FoundCheckpoint> mine;
+  // Where no group sees it, some rank fails to open it.
+  world.together([&] {
+    if (root == world.rank() || root == world.size()) mine = {mesh_.group(), path, CheckpointReader(path).header()};
+  });
+  return share(mine, root % world.size());
+}
+
+void CheckpointFinder::load(const FoundCheckpoint& found, std::span<const Tensor> arrays,
+                            const ShardedModel& model) const {
+  std::optional<CheckpointReader> reader;
+  mesh_.world().together([&] {
+    if (mesh_.group() == found.group) reader.emplace(found.path);
+  });
+  read_arrays(reader ? &*reader : nullptr, arrays, model, mesh_);
+  for (const Tensor& array : arrays) model.host.broadcast(array, mesh_, found.group);
+}
+
+void CheckpointFinder::reject(const FoundCheckpoint& found, const std::string& why) {
+  if (mesh_.group() == found.group && search_.by_this_rank) reject_here(found.path, why);
+}
+
+void CheckpointFinder::report_rejected(bool set_aside) const {
+  mesh_.world().together([&] {
+    for (const std::string& reason : reasons_) log::alert(reason);
+    if (!set_aside) return;
+    for (const Path& path : rejected_) {
+      Path aside = path.string() + ".damaged";
+      for (int n = 2; fs::exists(aside); ++n) aside = fmt::format("{}.damaged{}", path.string(), n);
+      rename_durably(path, aside);
+      log::alert(fmt::format("{} on {} is set aside as {}", path.string(), host_name(), aside.filename().string()));
+    }
+  });
+}
+
+}  // namespace weft

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <array>
+
+#include "core/hash.hpp"
+#include "data/tokenizer.hpp"
+
+// The names inside a checkpoint, which docs/checkpoints.md describes.
+namespace weft::checkpoint_format {
+
+inline constexpr const char* kFormat = "weft checkpoint";
+inline constexpr const char* kHeader = "/header";
+inline constexpr const char* kChecksums = "/checksums";  // one for each array
+
+enum Array { weights, first_moment, second_moment };
+inline constexpr std::array kArrayGroups{"/weights", "/adam/first_moment", "/adam/second_moment"};
+
+inline std::string dataset_name(size_t array, const std::string& parameter) {
+  return std::string(kArrayGroups.at(array)) + "/" + parameter;
+}
+
+inline uint64_t header_checksum(const std::string& json, const TokenizerSpec& tokenizer) {
+  uint64_t hash = hash_bytes(tokenizer.kind, hash_bytes(json));
+  for (const auto& [role, bytes] : tokenizer.files) hash = hash_bytes(bytes, hash_bytes(role, hash));
+  return hash;
+}
+
+}  // namespace weft::checkpoint_format

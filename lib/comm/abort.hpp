@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+// Ending the whole job from one rank. Any thread may call these.
+namespace weft {
+
+inline constexpr int kExitFailure = 1;
+inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitStopped = 75;
+
+// Prints the message and ends every rank, or at least this one if MPI does not answer.
+[[noreturn]] void abort_job(const std::string& message, int exit_code);
+
+// A sentence to follow any such message: where the last checkpoint is.
+void set_last_words(const std::string& text);
+std::string last_words();
+
+// From now on an exception that nothing catches names this rank and ends the job. It does so before the stack unwinds,
+// so no buffer is freed while MPI still writes to it, and no destructor waits for other ranks.
+void abort_on_uncaught_errors();
+
+}  // namespace weft

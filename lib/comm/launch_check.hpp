@@ -1,0 +1,12 @@
+#pragma once
+
+namespace weft {
+
+// Whether this is the process that speaks for the job before MPI has started.
+bool is_first_process();
+
+// Throws InputError if a launcher that MPI does not understand has started several copies of this process, each of
+// which would take itself for the whole job. It reads only the environment, so it can run before MPI_Init.
+void check_launch();
+
+}  // namespace weft

@@ -1,0 +1,59 @@
+#include "comm/stop_vote.hpp"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "core/activity.hpp"
+
+namespace weft {
+namespace {
+
+std::atomic<int> received_signal = 0;
+const Stopwatch process_age;
+
+void note_signal(int number) {
+  if (received_signal.exchange(number) == SIGINT && number == SIGINT) _exit(128 + SIGINT);
+}
+
+}  // namespace
+
+void catch_stop_signals() {
+  struct sigaction action{};
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
+  for (const int number : {SIGUSR1, SIGTERM, SIGINT}) sigaction(number, &action, nullptr);
+}
+
+StopVote::StopVote(const World& world, double limit_seconds)
+    : world_(world), voters_(world.all().duplicate()), limit_seconds_(limit_seconds) {}
+
+bool StopVote::wanted() const {
+  return received_signal != 0 || (limit_seconds_ > 0 && process_age.seconds() >= limit_seconds_);
+}
+
+bool StopVote::agreed() {
+  withdraw();
+  return voters_.any(wanted());
+}
+
+bool StopVote::agreed_lazily() {
+  wait_for(request_);
+  if (votes_ > 0) return true;
+  votes_ = wanted() ? 1 : 0;
+  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, &votes_, 1, MPI_INT64_T, MPI_SUM, voters_.handle(), &request_),
+            "MPI_Iallreduce");
+  return false;
+}
+
+std::string StopVote::reason() const {
+  const int number = received_signal;
+  const auto first =
+      static_cast<int>(voters_.reduced(int64_t{number != 0 ? world_.rank() : world_.size()}, Communicator::Op::min));
+  if (first == world_.size()) return "--stop-time-hours";
+  const char* name = number == SIGUSR1 ? "SIGUSR1" : (number == SIGTERM ? "SIGTERM" : "SIGINT");
+  return voters_.broadcast(fmt::format("{} on {}", name, world_.name_of(first)), first);
+}
+
+}  // namespace weft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+
+#include "comm/world.hpp"
+
+namespace weft {
+
+// From now on USR1, TERM and INT only ask the job to stop. A second INT ends the process.
+void catch_stop_signals();
+
+// Turns one rank's wish to stop, on a signal or at a time limit, into a decision that all ranks take at the same point.
+class StopVote {
+ public:
+  // The limit counts from the start of the process; 0 is none.
+  StopVote(const World& world, double limit_seconds);
+
+  // Whether this rank wants to stop.
+  bool wanted() const;
+
+  // Collective. Whether any rank does.
+  bool agreed();
+
+  // Collective, for use between the steps of a loop. It gives the result of the vote that the previous call began, so
+  // no rank waits for another's current step. The loop ends with agreed() or withdraw(), or when this returns true.
+  bool agreed_lazily();
+  void withdraw() { wait_for(request_); }
+
+  // Collective. "SIGUSR1 on rank 3 (node-a)".
+  std::string reason() const;
+
+ private:
+  const World& world_;
+  Communicator voters_;
+  double limit_seconds_;
+  int64_t votes_ = 0;
+  MPI_Request request_ = MPI_REQUEST_NULL;
+};
+
+}  // namespace weft

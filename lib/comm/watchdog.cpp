@@ -1,0 +1,104 @@
+#include "comm/watchdog.hpp"
+
+#include <unistd.h>
+
+#include "comm/abort.hpp"
+
+namespace weft {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A longer gap between two looks means that this process was suspended, most likely with the whole job.
+constexpr double kLongestGap = 0.5;
+
+// Lets a message that names a rank come before the one that cannot.
+constexpr double kGrace = 5;
+
+std::string describe(const activity::Snapshot& activity) {
+  std::string text = phase_name(activity.phase);
+  if (activity.detail[0] != '\0') text += fmt::format(" of {}", activity.detail.data());
+  return activity.update > 0 ? fmt::format("{}, update {}", text, activity.update) : text;
+}
+
+}  // namespace
+
+Watchdog::Watchdog(double timeout_seconds) : timeout_(timeout_seconds) {
+  if (timeout_ > 0) thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
+}
+
+void Watchdog::watch(const World& world) {
+  // A rank with another setting would leave a gap in the ring.
+  const double shortest = world.all().reduced(timeout_, Communicator::Op::min);
+  if (shortest <= 0) return;
+  const Communicator ring = world.all().duplicate();
+  const std::lock_guard lock(mutex_);
+  world_ = &world;
+  heartbeat_.emplace(ring);
+  ages_ = {.beat = timeout_};
+}
+
+void Watchdog::leave() {
+  const activity::Waiting waiting;
+  std::unique_lock lock(mutex_);
+  if (!heartbeat_) return;
+  leaving_ = true;
+  changed_.notify_all();
+  changed_.wait(lock, [this] { return heartbeat_->finished(); });
+  const std::optional<Heartbeat> finished = std::exchange(heartbeat_, std::nullopt);
+  lock.unlock();  // freeing the communicator is collective, so the timer must run meanwhile
+}
+
+void Watchdog::run(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  uint64_t progress = 0;
+  for (Stopwatch gap; !stop.stop_requested();) {
+    const bool was_leaving = leaving_;
+    changed_.wait_for(lock, stop, leaving_ && heartbeat_ ? 1ms : 100ms, [&] { return leaving_ != was_leaving; });
+    const double elapsed = std::min(std::exchange(gap, {}).seconds(), kLongestGap);
+    for (double* age : {&ages_.own_progress, &ages_.heard, &ages_.any_progress, &ages_.beat}) *age += elapsed;
+
+    const activity::Snapshot mine = activity::snapshot();
+    if (std::exchange(progress, mine.progress) != mine.progress || (mine.waiting && heartbeat_)) ages_.own_progress = 0;
+    if (heartbeat_) exchange(mine);
+    judge(mine);
+  }
+}
+
+void Watchdog::exchange(const activity::Snapshot& mine) {
+  if (leaving_ || ages_.beat >= std::min(1.0, timeout_ / 8)) {
+    heartbeat_->beat(mine, leaving_);
+    ages_.beat = 0;
+  }
+  const Heartbeat::News news = heartbeat_->poll();
+  if (news.heard) ages_.heard = 0;
+  if (news.progressed) ages_.any_progress = 0;
+  if (heartbeat_->finished()) changed_.notify_all();
+}
+
+void Watchdog::judge(const activity::Snapshot& mine) const {
+  if (ages_.own_progress > timeout_) {
+    const std::string who =
+        heartbeat_ ? world_->name_of(world_->rank()) : fmt::format("process {} ({})", getpid(), host_name());
+    const char* advice = heartbeat_ ? "If that work is just slow, raise --heartbeat-timeout."
+                                    : "Another rank may have stopped, or the hosts cannot reach each other.";
+    abort_job(
+        fmt::format("{} has made no progress for {:g} s, in {}.\n      {}", who, timeout_, describe(mine), advice),
+        kExitFailure);
+  }
+  if (!heartbeat_) return;
+  if (ages_.heard > timeout_) {
+    abort_job(fmt::format("{} has been silent for {:g} s, last in {}.\n      It has stopped, or its link is down. The "
+                          "other ranks cannot go on without it.",
+                          world_->name_of(heartbeat_->watched_rank()), timeout_, describe(heartbeat_->watched())),
+              kExitFailure);
+  }
+  if (ages_.any_progress > timeout_ + kGrace && world_->is_root()) {
+    abort_job(fmt::format("all ranks have waited for each other for {:g} s; rank 0 is in {}.\n      A link or a device "
+                          "may have failed.",
+                          timeout_ + kGrace, describe(mine)),
+              kExitFailure);
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,1 @@
+weft_add_layer(infer generator.cpp sampler.cpp scoring.cpp tally.cpp USES shard data)

@@ -1,0 +1,62 @@
+#include "infer/generator.hpp"
+
+#include "core/hash.hpp"
+
+namespace weft {
+
+ModelUse Generator::model_use(const ModelConfig& config, DType dtype) {
+  return {.mode = Mode::decode, .dtype = dtype, .limits = {config.max_positions, 1, config.max_positions}};
+}
+
+Generator::Generator(ShardedModel& model, const Mesh& mesh, Device& device, Arena& arena,
+                     const GeneratorOptions& options)
+    : model_(model),
+      mesh_(mesh),
+      device_(device),
+      options_(options),
+      logits_(arena.take(Use::scratch, DType::f32, 1, model.model.config().vocabulary.size)),
+      host_logits_(arena.take(Use::scratch, DType::f32, 1, logits_.size(), Memory::pinned)) {}
+
+int32_t Generator::choose(ConstTensor logits, const Prompt& prompt, int64_t step) {
+  device_.copy(logits_, logits);
+  device_.download(host_logits_.data, logits_);
+  device_.synchronize();
+  model_.model.recycle_batches();
+  const std::span values(host_logits_.as<float>(), host_logits_.size());
+  const Vocabulary& vocabulary = model_.model.config().vocabulary;
+  constexpr float never = -std::numeric_limits<float>::infinity();
+  if (vocabulary.pad_id >= 0) values[vocabulary.pad_id] = never;
+  if (step < options_.min_tokens) values[vocabulary.eos_id] = never;
+  return choose_token(values, options_.sampling, keyed_random(keyed_random(options_.seed, prompt.number), step));
+}
+
+std::vector<int32_t> Generator::continue_prompt(const std::optional<Prompt>& prompt) {
+  const ModelConfig& config = model_.model.config();
+  std::vector<int32_t> text{config.vocabulary.eos_id};  // as before every document in training
+  if (prompt) text.insert(text.end(), prompt->ids.begin(), prompt->ids.end());
+  const int64_t start = std::ssize(text);
+  Range cached{std::max<int64_t>(0, start - config.max_positions)};  // the part of `text` that is in the cache
+  cached.end = cached.begin;
+
+  MicroBatch batch;
+  for (bool active = prompt.has_value(); mesh_.shard().any(active);) {
+    batch = {};
+    if (active) {
+      if (std::ssize(text) - cached.begin > config.max_positions) {
+        cached.begin = cached.end = std::ssize(text) - ceil_div(config.max_positions, 2);
+      }
+      batch.inputs.assign(text.begin() + cached.end, text.end());
+      batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
+    }
+    model_.model.forward(batch, Mode::decode, model_.weights, cached.size());
+    const ConstTensor logits = model_.model.last_logits(model_.weights);
+    if (!active) continue;
+    cached.end = std::ssize(text);
+    const int32_t token = choose(logits, *prompt, cached.end - start);
+    if (token != config.vocabulary.eos_id) text.push_back(token);
+    active = token != config.vocabulary.eos_id && std::ssize(text) - start < options_.max_tokens;
+  }
+  return {text.begin() + start, text.end()};
+}
+
+}  // namespace weft

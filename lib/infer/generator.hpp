@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "comm/mesh.hpp"
+#include "infer/sampler.hpp"
+#include "shard/sharded_model.hpp"
+
+namespace weft {
+
+struct GeneratorOptions {
+  SamplingOptions sampling;
+  int64_t min_tokens = 1;
+  int64_t max_tokens = 200;
+  uint64_t seed = 1;
+};
+
+struct Prompt {
+  std::vector<int32_t> ids;
+  int64_t number = 0;  // with the seed, decides the random choices
+};
+
+// Continues prompts with a key/value cache. When the model's positions run out, it carries on from the last half of
+// them.
+class Generator {
+ public:
+  static ModelUse model_use(const ModelConfig& config, DType dtype);
+
+  Generator(ShardedModel& model, const Mesh& mesh, Device& device, Arena& arena, const GeneratorOptions& options);
+
+  // Collective over the shard group, whose ranks each pass a prompt of their own or none. Returns the new tokens, up
+  // to but not including the end-of-text token.
+  std::vector<int32_t> continue_prompt(const std::optional<Prompt>& prompt);
+
+ private:
+  int32_t choose(ConstTensor logits, const Prompt& prompt, int64_t step);
+
+  ShardedModel& model_;
+  const Mesh& mesh_;
+  Device& device_;
+  GeneratorOptions options_;
+  Tensor logits_;
+  Tensor host_logits_;
+};
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+#include "infer/scoring.hpp"
+
+#include "core/activity.hpp"
+#include "core/log.hpp"
+
+namespace weft {
+
+std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& name) const {
+  const activity::InPhase phase(Phase::validate);
+  const int64_t ranks = mesh.layout().ranks();
+  const auto place = [&](int64_t first) {
+    const int64_t index = first + mesh.seat();
+    return index < plan.size() ? std::optional(BatchPlace{1, index}) : std::nullopt;
+  };
+  BatchFeed feed(plan);
+  tally.clear();
+  Stopwatch since_status;
+  for (int64_t first = 0; first < plan.size(); first += ranks) {
+    if (stop != nullptr && stop->agreed_lazily()) return std::nullopt;
+    const MicroBatch& batch = feed.take(place(first), place(first + ranks));
+    tally.count(batch);
+    model.model.forward(batch, Mode::evaluate, model.weights);
+    model.model.score({tally.loss_sums(), label_smoothing}, model.weights);
+    if (since_status.seconds() > 0.2) {
+      log::status(fmt::format("scoring {}: {} of {} micro-batches", name, first, plan.size()));
+      since_status = {};
+    }
+  }
+  if (stop != nullptr) stop->withdraw();
+  const Totals totals = tally.reduce(mesh.world(), feed, false);
+  model.model.recycle_batches();
+  return totals;
+}
+
+}  // namespace weft

@@ -1,0 +1,59 @@
+#include "infer/tally.hpp"
+
+#include <cstring>
+
+namespace weft {
+namespace {
+
+// All that a rank contributes, as integers for one all-reduce.
+struct Message {
+  std::array<ExactSum, 3> sums;
+  int64_t faults;
+  int64_t tokens;
+  int64_t sequences;
+  int64_t batches;
+  int64_t stop_votes;
+  int64_t failed_feeds;
+};
+
+constexpr int64_t kOnDevice = 3 * ExactSum::kLimbs + 1;  // the first two fields
+
+}  // namespace
+
+Tally::Tally(Device& device, Arena& arena)
+    : device_(device),
+      sums_(arena.take(Use::scratch, DType::i64, 1, kOnDevice)),
+      on_host_(arena.take(Use::scratch, DType::i64, 1, kOnDevice, Memory::pinned)) {}
+
+void Tally::clear() {
+  device_.zero(sums_);
+  counts_ = {};
+}
+
+void Tally::count(const MicroBatch& batch) {
+  counts_.tokens += batch.tokens();
+  counts_.sequences += batch.sequences();
+  counts_.batches += batch.tokens() > 0 ? 1 : 0;
+}
+
+Totals Tally::reduce(const World& world, const BatchFeed& feed, bool wants_to_stop) const {
+  device_.download(on_host_.data, sums_);
+  device_.synchronize();
+  Message mine{{}, 0, counts_.tokens, counts_.sequences, counts_.batches, wants_to_stop ? 1 : 0, feed.failed() ? 1 : 0};
+  std::memcpy(static_cast<void*>(&mine), on_host_.data, on_host_.bytes());
+  for (ExactSum& sum : mine.sums) sum.carry();
+  auto words = std::bit_cast<std::array<int64_t, sizeof(Message) / sizeof(int64_t)>>(mine);
+  world.all().all_reduce(std::span<int64_t>(words), Communicator::Op::sum);
+  const auto all = std::bit_cast<Message>(words);
+  if (all.failed_feeds > 0) world.together([&] { feed.rethrow(); });
+  return {.loss = all.sums[0].value(),
+          .nll_loss = all.sums[1].value(),
+          .squared_norm = all.sums[2].value(),
+          .tokens = all.tokens,
+          .sequences = all.sequences,
+          .batches = all.batches,
+          .faults = all.faults,
+          .stop_votes = all.stop_votes};
+}
+
+}  // namespace weft

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <numbers>
+
+#include "comm/world.hpp"
+#include "data/batch_feed.hpp"
+#include "kernels/arena.hpp"
+#include "kernels/exact_sum.hpp"
+
+namespace weft {
+
+// Sums over all ranks. They are exact, so they do not depend on how the work was divided.
+struct Totals {
+  double loss = 0;  // in nats
+  double nll_loss = 0;
+  double squared_norm = 0;
+  int64_t tokens = 0;
+  int64_t sequences = 0;
+  int64_t batches = 0;
+  int64_t faults = 0;  // terms that fixed point could not hold
+  int64_t stop_votes = 0;
+
+  // Per token, as logged.
+  double loss_bits() const { return loss / static_cast<double>(tokens) / std::numbers::ln2; }
+  double nll_loss_bits() const { return nll_loss / static_cast<double>(tokens) / std::numbers::ln2; }
+};
+
+// One rank's part of the Totals, kept on the device until they are wanted.
+class Tally {
+ public:
+  Tally(Device& device, Arena& arena);
+
+  void clear();
+  void count(const MicroBatch& batch);
+  int64_t local_tokens() const { return counts_.tokens; }
+
+  // What the ops add to.
+  Tensor loss_sums() const { return sums_.matrix(0, 2, ExactSum::kLimbs); }
+  Tensor squared_norm() const { return sums_.matrix(int64_t{2} * ExactSum::kLimbs, 1, ExactSum::kLimbs); }
+  Tensor faults() const { return sums_.matrix(int64_t{3} * ExactSum::kLimbs, 1, 1); }
+
+  // Collective. Waits for the device. If any rank's feed has failed, all ranks throw its error.
+  Totals reduce(const World& world, const BatchFeed& feed, bool wants_to_stop) const;
+
+ private:
+  Device& device_;
+  Tensor sums_;
+  Tensor on_host_;
+  Totals counts_;
+};
+
+}  // namespace weft

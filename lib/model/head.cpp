@@ -1,0 +1,88 @@
+#include "model/head.hpp"
+
+#include <cmath>
+
+namespace weft {
+
+Head::Head(const ModelConfig& config, ParameterLayout& layout, const TokenBuffers& buffers, Slot token_table,
+           int64_t logits_bytes) {
+  if (config.final_norm) {
+    norm_ = layout.add_norm("decoder.layer_norm", config.width);
+    normed_ = buffers.take(config.width);
+    norm_stats_ = buffers.take_stats(2);
+  }
+  if (config.output_width != config.width) {
+    projection_.matrix = layout.add({"decoder.project_out_dim.weight"}, {config.output_width, config.width},
+                                    Initializer::xavier(config.output_width, config.width));
+    projected_ = buffers.take(config.output_width);
+  }
+  const int64_t vocabulary = config.vocabulary.size;
+  table_.matrix = config.tied
+                      ? token_table
+                      : layout.add({"decoder.output_projection.weight"}, {vocabulary, config.output_width},
+                                   Initializer::normal(1 / std::sqrt(static_cast<double>(config.output_width))));
+  // Aligned rows, and whole tiles of them.
+  const int64_t stride = round_up(vocabulary, 64);
+  const int64_t rows = std::max<int64_t>(logits_bytes / (stride * size_of(buffers.dtype)) / 64, 1) * 64;
+  logits_ = buffers.arena.take(Use::activations, buffers.dtype, std::min(rows, buffers.tokens), stride)
+                .col_range(0, vocabulary);
+}
+
+ConstTensor Head::features(const Pass& pass, ConstTensor x) const {
+  if (norm_.present()) {
+    pass.ops.layer_norm(normed_.first_rows(x.rows), norm_stats_.first_rows(x.rows), x, norm_.weights(pass.weights));
+    x = normed_.first_rows(x.rows);
+  }
+  if (projection_.matrix.present()) {
+    pass.ops.linear(projected_.first_rows(x.rows), x, projection_.weights(pass.weights), {});
+    x = projected_.first_rows(x.rows);
+  }
+  return x;
+}
+
+void Head::take_loss(const Pass& pass, Tensor gradient, ConstTensor features, const Criterion& criterion) const {
+  Ops& ops = pass.ops;
+  for (int64_t first = 0; first < features.rows; first += logits_.rows) {
+    const int64_t count = std::min(logits_.rows, features.rows - first);
+    const Tensor logits = logits_.first_rows(count);
+    const ConstTensor x = features.row_range(first, count);
+    ops.linear(logits, x, table_.weights(pass.weights), {});
+    ops.cross_entropy(criterion.sums, logits,
+                      {.targets = pass.batch.targets.col_range(first, count),
+                       .label_smoothing = criterion.label_smoothing,
+                       .want_gradient = !gradient.empty(),
+                       .gradient_scale = criterion.gradient_scale});
+    if (gradient.empty()) continue;
+    ops.linear_weight_gradient(table_.gradients(pass.gradients), logits, x);
+    ops.linear_input_gradient(gradient.row_range(first, count), logits, table_.matrix.in(pass.weights), {});
+  }
+}
+
+void Head::score(const Pass& pass, ConstTensor x, const Criterion& criterion) const {
+  take_loss(pass, {}, features(pass, x), criterion);
+}
+
+void Head::backward(const Pass& pass, Tensor gradient, ConstTensor x, const Criterion& criterion) const {
+  Ops& ops = pass.ops;
+  if (projection_.matrix.present()) {
+    const Tensor projected = pass.rows(projected_);
+    take_loss(pass, projected, features(pass, x), criterion);
+    ops.linear_weight_gradient(projection_.gradients(pass.gradients), projected,
+                               norm_.present() ? ConstTensor(pass.rows(normed_)) : x);
+    ops.linear_input_gradient(gradient, projected, projection_.matrix.in(pass.weights), {});
+  } else {
+    take_loss(pass, gradient, features(pass, x), criterion);
+  }
+  if (norm_.present()) {
+    ops.layer_norm_backward(gradient, norm_.gradients(pass.gradients), gradient, x, pass.rows(norm_stats_),
+                            norm_.gain.in(pass.weights), {});
+  }
+}
+
+ConstTensor Head::last_logits(const Pass& pass, ConstTensor x) const {
+  const Tensor logits = logits_.first_rows(1);
+  pass.ops.linear(logits, features(pass, x.row_range(x.rows - 1, 1)), table_.weights(pass.weights), {});
+  return logits;
+}
+
+}  // namespace weft

@@ -1,0 +1,1 @@
+weft_add_layer(optim adam.cpp loss_scale.cpp schedule.cpp USES kernels)

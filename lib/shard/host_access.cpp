@@ -1,0 +1,58 @@
+#include "shard/host_access.hpp"
+
+#include "core/activity.hpp"
+
+namespace weft {
+
+HostAccess::HostAccess(const Slicing& slicing, Device& device, Arena& arena)
+    : slicing_(slicing),
+      device_(device),
+      buffer_(
+          arena.take(Use::scratch, DType::f32, 1, std::min<int64_t>(slicing.local_size(), 1 << 20), Memory::pinned)) {}
+
+void HostAccess::for_each_run(Range range, const std::function<void(Range, std::span<float>)>& visit) const {
+  for (int64_t first = range.begin; first < range.end; first += buffer_.size()) {
+    const Range run{first, std::min(first + buffer_.size(), range.end)};
+    visit(run, std::span(buffer_.as<float>(), run.size()));
+    activity::tick();
+  }
+}
+
+void HostAccess::read(ConstTensor local, const Visit& visit) const {
+  for (const Piece& piece : slicing_.pieces()) {
+    for_each_run(piece.local, [&](Range run, std::span<float> values) {
+      device_.download(values.data(), local.flat(run));
+      device_.synchronize();
+      visit(values, piece.parameter, piece.first + run.begin - piece.local.begin);
+    });
+  }
+}
+
+void HostAccess::write(Tensor local, const Visit& visit) const {
+  device_.zero(local);
+  for (const Piece& piece : slicing_.pieces()) {
+    for_each_run(piece.local, [&](Range run, std::span<float> values) {
+      visit(values, piece.parameter, piece.first + run.begin - piece.local.begin);
+      device_.upload(local.flat(run), values.data());
+      device_.synchronize();
+    });
+  }
+}
+
+// A segment fits the buffer in one run on all its owners, or is cut at the same full buffer size on all of them.
+void HostAccess::broadcast(Tensor local, const Mesh& mesh, int source) const {
+  if (mesh.layout().groups() == 1) return;
+  for (int unit = 0; unit < slicing_.units(); ++unit) {
+    for (int segment = 0; segment < slicing_.segments(); ++segment) {
+      for_each_run(slicing_.local_segment(unit, segment), [&](Range run, std::span<float> values) {
+        if (mesh.group() == source) device_.download(values.data(), local.flat(run));
+        device_.synchronize();
+        mesh.segments()[segment].replicas.broadcast(std::as_writable_bytes(values), source);
+        if (mesh.group() != source) device_.upload(local.flat(run), values.data());
+      });
+    }
+  }
+  device_.synchronize();
+}
+
+}  // namespace weft

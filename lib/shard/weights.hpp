@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/backend.hpp"
+#include "kernels/arena.hpp"
+#include "shard/slicing.hpp"
+
+namespace weft {
+
+// This rank's slices of the weights, and the buffers in which its group gathers whole units from them. A unit stays
+// gathered until its buffer is needed or the weights change, so the last blocks of the forward pass serve the backward
+// pass too. A group of one rank gathers nothing.
+class ShardedWeights final : public WeightSource {
+ public:
+  // With `keep_all`, every unit has a buffer of its own, and is gathered once in an update.
+  ShardedWeights(const Slicing& slicing, DType dtype, bool keep_all, const Backend& backend, Arena& arena);
+
+  // Local arrays. The 16-bit copy is what the model computes with; in fp32 it is absent.
+  Tensor master() const { return master_; }
+  Tensor working_copy() const { return working_copy_; }
+
+  // Call after changing both arrays, or after changing only the master weights.
+  void changed();
+  void master_changed();
+
+  void prefetch(int unit) override;
+  ConstTensor acquire(int unit) override;
+
+ private:
+  struct Gathered {
+    Tensor buffer;
+    int unit = -1;
+    Ticket ticket;
+  };
+
+  ConstTensor own_slice(int unit) const;
+  Gathered& place_of(int unit);
+
+  const Slicing& slicing_;
+  const Backend& backend_;
+  Tensor master_;
+  Tensor working_copy_;
+  std::vector<Gathered> places_;  // the root's, then those that the blocks take in turn
+};
+
+}  // namespace weft

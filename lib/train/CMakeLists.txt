@@ -1,0 +1,5 @@
+weft_add_layer(train
+  memory_plan.cpp metrics.cpp reporter.cpp resume.cpp saver.cpp solver.cpp stragglers.cpp summary.cpp trainer.cpp
+  training_data.cpp
+  USES infer checkpoint optim
+  PRIVATE nlohmann_json::nlohmann_json)

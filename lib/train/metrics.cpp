@@ -1,0 +1,86 @@
+#include "train/metrics.hpp"
+
+#include <fcntl.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/log.hpp"
+
+namespace weft {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string line_of(const Json& object) {
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+Metrics::Metrics(const Path& path, const World& world) : path_(path) {
+  world.on_root([&] {
+    if (path.empty()) return;
+    std::error_code ignored;
+    std::filesystem::create_directories(path.parent_path(), ignored);
+    const int opened = ::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (opened < 0)
+      throw InputError("--metrics-file {}: {}. Choose a path that you can write to.", path.string(), system_message());
+    file_ = Handle<int, ::close>(opened);
+    char last = '\n';
+    mid_line_ = ::pread(opened, &last, 1, ::lseek(opened, 0, SEEK_END) - 1) == 1 && last != '\n';
+  });
+}
+
+// A full disk must not cost the run, and a line that it cut short must not spoil the next.
+void Metrics::write(const std::string& line) {
+  if (!file_) return;
+  const std::string text = mid_line_ ? "\n" + line : line;
+  const ssize_t written = ::write(file_.get(), text.data(), text.size());
+  if (written > 0) mid_line_ = text[written - 1] != '\n';
+  if (written != std::ssize(text) && !std::exchange(warned_, true)) {
+    log::warn("cannot write {}, so metrics are being lost. Is the disk full?", path_.string());
+  }
+}
+
+void Metrics::start(const Layout& layout, int64_t parameters, const std::string& device, int64_t planned_peak_bytes) {
+  write(line_of({{"kind", "start"},
+                 {"ranks", layout.ranks()},
+                 {"shard_sizes", layout.group_sizes()},
+                 {"parameters", parameters},
+                 {"device", device},
+                 {"planned_peak_bytes", planned_peak_bytes}}));
+}
+
+void Metrics::update(const UpdateRecord& record) {
+  if (!file_) return;
+  write(line_of({{"kind", "update"},
+                 {"num_updates", record.number},
+                 {"epoch", record.epoch},
+                 {"loss", record.totals.loss_bits()},
+                 {"nll_loss", record.totals.nll_loss_bits()},
+                 {"gnorm", record.gradient_norm},
+                 {"lr", record.next_learning_rate},
+                 {"wpb", record.totals.tokens},
+                 {"bsz", record.totals.sequences},
+                 {"loss_scale", record.loss_scale},
+                 {"seconds", record.seconds},
+                 {"replica_bytes", record.replica_bytes}}));
+}
+
+void Metrics::valid(const std::string& subset, int64_t updates, const Totals& totals) {
+  write(line_of({{"kind", "valid"},
+                 {"subset", subset},
+                 {"num_updates", updates},
+                 {"loss", totals.loss_bits()},
+                 {"nll_loss", totals.nll_loss_bits()},
+                 {"tokens", totals.tokens}}));
+}
+
+void Metrics::end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes) {
+  write(line_of({{"kind", "end"},
+                 {"num_updates", updates},
+                 {"weights_hash", fmt::format("{:016x}", weights_hash)},
+                 {"peak_bytes", peak_bytes}}));
+}
+
+}  // namespace weft

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/retention.hpp"
+#include "comm/backend.hpp"
+#include "data/batch_plan.hpp"
+#include "model/config.hpp"
+#include "optim/adam.hpp"
+#include "optim/loss_scale.hpp"
+#include "optim/schedule.hpp"
+
+// What `weft train` is told. Fields have the names of their flags.
+namespace weft {
+
+struct DataOptions {
+  Path data;
+  std::string train_subset = "train";
+  std::optional<std::string> valid_subset;  // names between commas; by default "valid", if it exists
+  BatchOptions batches;
+  std::optional<int64_t> batch_size_valid;
+  std::optional<int64_t> max_tokens_valid;
+  bool skip_invalid_size_inputs_valid_test = false;
+  int64_t update_freq = 1;
+  std::optional<int64_t> batches_per_update;
+  std::optional<int64_t> tokens_per_update;
+};
+
+struct SolverOptions {
+  AdamOptions adam;
+  LossScaleOptions loss_scale;
+  double clip_norm = 0;
+  double label_smoothing = 0;
+  bool reproducible = false;
+  bool checkpoint_activations = false;
+  bool no_reshard_after_forward = false;
+};
+
+struct ValidationOptions {
+  bool disable_validation = false;
+  int64_t validate_interval = 1;
+  int64_t validate_interval_updates = 0;
+  int64_t validate_after_updates = 0;
+  int64_t patience = -1;
+};
+
+// Things to do once, as the run starts or starts again.
+struct RestartOptions {
+  Path restore_file;
+  int64_t skip_updates = 0;
+  bool reset_optimizer = false;
+  bool reset_lr_scheduler = false;
+  bool reset_dataloader = false;
+  bool reset_meters = false;
+};
+
+struct SaveOptions {
+  Path save_dir = "checkpoints";
+  bool no_save = false;
+  std::string after_save;
+  RetentionOptions retention;
+};
+
+enum class LogFormat { automatic, bar, simple, json, none };
+
+struct LogOptions {
+  LogFormat log_format = LogFormat::automatic;
+  bool no_progress_bar = false;
+  int64_t log_interval = 100;
+  Path metrics_file;
+};
+
+struct TrainOptions {
+  DataOptions data;
+  ModelOptions model;
+  Path finetune_from_model;
+  uint64_t seed = 1;
+  std::string shard_size = "node";
+  BackendOptions backend;
+  SolverOptions solver;
+  ScheduleOptions schedule;  // has --max-update
+  int64_t max_epoch = 0;
+  double stop_min_lr = -1;
+  double stop_time_hours = 0;
+  int64_t hash_interval = 500;
+  ValidationOptions validation;
+  RestartOptions restart;
+  SaveOptions save;
+  LogOptions log;
+
+  std::string program;           // this version of Weft
+  OptionValues values;           // every flag, as text
+  OptionValues training_values;  // those that change the numbers
+};
+
+}  // namespace weft

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/activity.hpp"
+#include "train/metrics.hpp"
+#include "train/options.hpp"
+
+namespace weft {
+
+// The training log, in fairseq's `simple` or `json` shape, with a progress bar on a terminal.
+class Reporter {
+ public:
+  // `peak_tokens_per_second` is the rate at the devices' peak arithmetic, or 0 if that is not known.
+  Reporter(const TrainOptions& options, double peak_tokens_per_second);
+
+  void update(const UpdateRecord& record, const Progress& progress);
+  void valid(const std::string& subset, const Totals& totals, double seconds, const Progress& progress);
+  void end_epoch(const Progress& progress);
+
+ private:
+  using Fields = std::vector<std::pair<std::string, std::string>>;
+
+  // Sums over a stretch of updates.
+  struct Meter {
+    Totals totals;
+    int64_t updates = 0;
+    int64_t clipped = 0;
+    double gradient_norms = 0;
+    double seconds = 0;
+
+    void add(const UpdateRecord& record);
+  };
+
+  Fields loss_fields(const Totals& totals) const;
+  Fields training_fields(const Meter& meter, const Progress& progress) const;
+  void write_interval(const Progress& progress) const;
+  void write_summary(const std::string& tag, const Fields& fields, const Progress& progress) const;
+  void draw_bar(const Progress& progress) const;
+
+  const TrainOptions& options_;
+  double peak_tokens_per_second_;
+  LogFormat format_;
+  UpdateRecord latest_;
+  Meter interval_;
+  Meter epoch_;
+  Meter recent_;  // since the bar was drawn
+  Stopwatch wall_;
+};
+
+}  // namespace weft

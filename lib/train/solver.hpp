@@ -1,0 +1,74 @@
+#pragma once
+
+#include "comm/stop_vote.hpp"
+#include "infer/tally.hpp"
+#include "shard/gradients.hpp"
+#include "shard/sharded_model.hpp"
+#include "train/options.hpp"
+#include "train/update.hpp"
+
+namespace weft {
+
+// What an update is to do.
+struct Step {
+  Update update;
+  Update following;  // whose first micro-batch is read ahead
+  int64_t batches_per_update = 1;
+  int64_t number = 1;
+  double learning_rate = 0;
+  double loss_scale = 1;
+};
+
+struct StepResult {
+  enum class Outcome {
+    applied,
+    not_finite,  // the weights were not touched
+    dropped,     // the ranks voted to stop; nothing else here is set
+  };
+  Outcome outcome = Outcome::dropped;
+  Totals totals;
+  double gradient_norm = 0;  // per token, before clipping
+  int64_t local_tokens = 0;
+};
+
+struct SolverSetup {
+  ModelConfig model;
+  ModelUse use;
+  SolverOptions options;
+  int64_t batch_tokens = 1;  // the most that a training micro-batch has
+};
+
+// One rank's share of the model and of the optimizer, and the update that advances them. Building it only takes
+// buffers, so it can be built on an arena that counts.
+class Solver {
+ public:
+  Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena);
+
+  // Collective.
+  StepResult step(const Step& step, BatchFeed& feed, StopVote& stop);
+
+  void reset_moments();
+
+  ShardedModel& model() { return sharded_; }
+  Tally& tally() { return tally_; }
+  int64_t replica_bytes() const { return gradients_.replica_bytes(); }
+
+  // Local arrays, in a checkpoint's order.
+  std::array<Tensor, 3> state() const { return {sharded_.weights.master(), moments_.first, moments_.second}; }
+
+ private:
+  FixedPoint fixed_point(const Step& step) const;
+  bool votes_to_stop(const Update& update, int64_t round, StopVote& stop) const;
+  const MicroBatch& take_batch(const Step& step, int64_t round, BatchFeed& feed);
+  StepResult update_weights(const Step& step, const BatchFeed& feed, const StopVote& stop);
+
+  SolverSetup setup_;
+  const Mesh& mesh_;
+  Device& device_;
+  ShardedModel sharded_;
+  ShardedGradients gradients_;
+  AdamMoments moments_;
+  Tally tally_;
+};
+
+}  // namespace weft

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "comm/world.hpp"
+
+namespace weft {
+
+// Names a rank that keeps computing more slowly than the rest, and so holds them all up.
+class StragglerWatch {
+ public:
+  explicit StragglerWatch(const World& world) : world_(world) {}
+
+  // Collective, after each update. `busy_seconds` is all the time that this rank has computed for, waits aside.
+  void update(int64_t local_tokens, double busy_seconds);
+
+ private:
+  const World& world_;
+  int64_t updates_ = 0;
+  int64_t tokens_ = 0;  // in this window of updates
+  double busy_before_ = 0;
+  int suspect_ = -1;
+  int64_t strikes_ = 0;  // windows in a row
+};
+
+}  // namespace weft

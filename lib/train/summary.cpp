@@ -1,0 +1,59 @@
+#include "train/summary.hpp"
+
+#include <numeric>
+
+#include "core/activity.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+std::string counted(int64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DType dtype) {
+  const Layout& layout = mesh.layout();
+  const auto [fewest, most] = std::ranges::minmax(layout.group_sizes());
+  log::info("mesh: {} on {}, layout {} ({} of {}{})", counted(layout.ranks(), "rank"),
+            counted(mesh.world().node_count(), "node"), layout.name(), counted(layout.groups(), "replica"),
+            fewest == most ? "" : fmt::format("{} to ", fewest), counted(most, "shard"));
+  log::info("device: {} ({}), {}", backend.device->info().kind, backend.device->info().description, name_of(dtype));
+  const ModelConfig& config = model.config();
+  log::info("model: {}, {} parameters; {} of width {}, {}, vocabulary {}", config.arch,
+            format_count(model.layout().count()), counted(config.layers, "layer"), config.width,
+            counted(config.heads, "head"), format_count(config.vocabulary.size));
+}
+
+void log_phase_times(const World& world) {
+  using Op = Communicator::Op;
+  const std::array<double, kPhaseCount> mine = activity::seconds_by_phase();
+  const auto over_ranks = [&](Op op) {
+    std::array<double, kPhaseCount> seconds = mine;
+    world.all().all_reduce(std::span<double>(seconds), op);
+    return seconds;
+  };
+  const auto least = over_ranks(Op::min);
+  const auto sum = over_ranks(Op::sum);
+  const auto most = over_ranks(Op::max);
+  const double total = std::accumulate(sum.begin(), sum.end(), 0.0);
+  log::info("{:<15}{:>11}{:>11}{:>11}{:>8}", "seconds", "min", "avg", "max", "share");
+  for (int phase = 0; phase < kPhaseCount; ++phase) {
+    if (most.at(phase) == 0) continue;
+    log::info("{:<15}{:>11.3f}{:>11.3f}{:>11.3f}{:>7.1f}%", phase_name(static_cast<Phase>(phase)), least.at(phase),
+              sum.at(phase) / world.size(), most.at(phase), 100 * sum.at(phase) / total);
+  }
+}
+
+// Tables that are only looked up cost nothing.
+double flops_per_token(const Model& model, int64_t length) {
+  const ModelConfig& config = model.config();
+  int64_t multiplied = model.layout().count() - (config.tied ? 0 : config.vocabulary.size * config.input_width);
+  if (config.positions == Positions::learned) multiplied -= config.max_positions * config.width;
+  return 6 * static_cast<double>(multiplied + config.layers * config.width * length);
+}
+
+}  // namespace weft

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "comm/backend.hpp"
+#include "model/model.hpp"
+
+// What the user is shown as a job starts and ends.
+namespace weft {
+
+void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DType dtype);
+
+// Collective. Each phase's least, mean and greatest time over the ranks.
+void log_phase_times(const World& world);
+
+// The arithmetic of one token's forward and backward passes, in sequences of this length.
+double flops_per_token(const Model& model, int64_t length);
+
+}  // namespace weft

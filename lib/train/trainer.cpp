@@ -1,0 +1,317 @@
+#include "train/trainer.hpp"
+
+#include <cmath>
+
+#include "checkpoint/checksum.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "infer/scoring.hpp"
+#include "train/memory_plan.hpp"
+#include "train/reporter.hpp"
+#include "train/resume.hpp"
+#include "train/saver.hpp"
+#include "train/stragglers.hpp"
+#include "train/summary.hpp"
+
+namespace weft {
+namespace {
+
+bool is_due(int64_t count, int64_t interval) {
+  return interval > 0 && count % interval == 0;
+}
+
+Schedule agreed_schedule(const TrainOptions& options, const World& world) {
+  std::optional<Schedule> schedule;
+  world.together([&] { schedule.emplace(options.schedule); });
+  return *schedule;
+}
+
+// Waits for other ranks are phases of their own.
+double busy_seconds() {
+  const auto seconds = activity::seconds_by_phase();
+  return seconds[static_cast<size_t>(Phase::forward)] + seconds[static_cast<size_t>(Phase::backward)];
+}
+
+Path metrics_path(const TrainOptions& options) {
+  const bool by_default = options.log.metrics_file.empty() && !options.save.no_save;
+  return by_default ? options.save.save_dir / "metrics.jsonl" : options.log.metrics_file;
+}
+
+// The loop around the solver's step: what is due after an update, and when the run is over.
+class Trainer {
+ public:
+  Trainer(const TrainOptions& options, const World& world);
+  Ending run();
+
+ private:
+  void allocate(const Resume& resume);
+  bool is_finished() const;
+  bool update();
+  void skip_or_fail(const StepResult& result);
+  void warn_of_spike(const UpdateRecord& record);
+  bool do_chores();
+  bool validate(std::optional<double>& score);
+  void save(const std::vector<std::string>& kept, bool needed);
+  Ending finish(bool stopped);
+
+  const TrainOptions& options_;
+  const World& world_;
+  Schedule schedule_;
+  Mesh mesh_;
+  TrainingData data_;
+  BatchFeed feed_;
+  StopVote stop_;
+  StragglerWatch stragglers_;
+  std::optional<Saver> saver_;
+  Backend backend_;
+  Arena arena_;
+  std::optional<Solver> solver_;
+  std::optional<Metrics> metrics_;
+  std::optional<Reporter> reporter_;
+  CheckpointHeader run_;
+  Progress& progress_ = run_.progress;
+  int64_t planned_bytes_ = 0;
+  bool unsaved_ = true;
+  bool stop_voted_ = false;
+};
+
+Ending Trainer::run() {
+  stop_voted_ = stop_.agreed();
+  if (is_finished() && !progress_.chores_pending)
+    log::info("the run is already finished, at update {}", progress_.updates);
+  for (;;) {
+    if (progress_.chores_pending && !do_chores()) return finish(true);
+    if (is_finished()) return finish(false);
+    if (stop_voted_ || !update()) return finish(true);
+  }
+}
+
+Trainer::Trainer(const TrainOptions& options, const World& world)
+    : options_(options),
+      world_(world),
+      schedule_(agreed_schedule(options, world)),
+      mesh_(world, options.shard_size),
+      data_(options, world),
+      feed_(*data_.train.plan),
+      stop_(world, options.stop_time_hours * 3600),
+      stragglers_(world) {
+  if (!options.save.no_save) saver_.emplace(options.save, mesh_);
+  Resume resume(options, data_, mesh_, saver_ ? &saver_->folder() : nullptr);
+  backend_ = open_backend(mesh_, resume.backend_options());
+  allocate(resume);
+  run_ = resume.start(*solver_, backend_.threads);
+  unsaved_ = !resume.is_saved();
+  if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
+  log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.info().tokens),
+            format_count(progress_.epoch_batches), progress_.batches_per_update);
+
+  const Model& model = solver_->model().model;
+  const double peak_flops =
+      world.all().reduced(backend_.device->peak_flops(options.backend.dtype), Communicator::Op::sum);
+  reporter_.emplace(options, peak_flops / flops_per_token(model, data_.train.plan->limits().length));
+  metrics_.emplace(metrics_path(options), world);
+  metrics_->start(mesh_.layout(), model.layout().count(), backend_.device->info().kind, planned_bytes_);
+}
+
+// The solver is built twice: first on an arena that only counts, to see whether it fits.
+void Trainer::allocate(const Resume& resume) {
+  const int64_t batches = std::min(resume.batches_per_update(), data_.train.plan->size());
+  const SolverSetup setup{.model = data_.model,
+                          .use = {.dtype = options_.backend.dtype,
+                                  .limits = data_.limits(),
+                                  .batches_in_flight = ceil_div(batches, world_.size()),
+                                  .recompute = options_.solver.checkpoint_activations},
+                          .options = options_.solver,
+                          .batch_tokens = data_.train.plan->limits().tokens};
+  Arena counter;
+  log_setup(mesh_, backend_, Solver(setup, mesh_, backend_, counter).model().model, options_.backend.dtype);
+  planned_bytes_ = plan_memory(counter, *backend_.device, world_);
+  arena_ = Arena(*backend_.device);
+  world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
+  world_.together([&] { solver_->model().model.prepare(); });
+}
+
+bool Trainer::is_finished() const {
+  const int64_t max_update = options_.schedule.max_update;
+  const int64_t patience = options_.validation.patience;
+  return (max_update > 0 && progress_.updates >= max_update) ||
+         (options_.max_epoch > 0 && Update::after(progress_).epoch > options_.max_epoch) ||
+         (patience > 0 && progress_.stale_validations >= patience) ||
+         (progress_.end_of_epoch() && schedule_.rate(progress_.updates, progress_.epoch + 1) <= options_.stop_min_lr);
+}
+
+// Returns false if the ranks dropped it, to stop.
+bool Trainer::update() {
+  const Stopwatch watch;
+  const activity::InPhase phase(Phase::update);
+  const Update next = Update::after(progress_);
+  Progress after = progress_;
+  next.mark_done(after);
+  const Step step{next,
+                  Update::after(after),
+                  progress_.batches_per_update,
+                  progress_.updates + 1,
+                  schedule_.rate(progress_.updates, next.epoch),
+                  progress_.loss_scale.scale};
+  activity::set_update(step.number);
+  const StepResult result = solver_->step(step, feed_, stop_);
+  if (result.outcome == StepResult::Outcome::dropped) return false;
+
+  next.mark_done(progress_);
+  unsaved_ = true;
+  stop_voted_ = result.totals.stop_votes > 0;
+  if (result.outcome == StepResult::Outcome::not_finite) {
+    skip_or_fail(result);
+    progress_.chores_pending = progress_.end_of_epoch();
+    return true;
+  }
+  progress_.updates = step.number;
+  progress_.chores_pending = true;
+  if (options_.backend.dtype == DType::f16)
+    progress_.loss_scale.after_clean_step(options_.solver.loss_scale, progress_.batches_per_update);
+  const UpdateRecord record{
+      .number = step.number,
+      .epoch = next.epoch,
+      .totals = result.totals,
+      .gradient_norm = result.gradient_norm,
+      .clipped = options_.solver.clip_norm > 0 && result.gradient_norm > options_.solver.clip_norm,
+      .next_learning_rate = schedule_.rate(step.number, next.epoch),
+      .loss_scale = progress_.loss_scale.scale,
+      .seconds = watch.seconds(),
+      .replica_bytes = solver_->replica_bytes()};
+  progress_.seconds += record.seconds;
+  metrics_->update(record);
+  reporter_->update(record, progress_);
+  warn_of_spike(record);
+  stragglers_.update(result.local_tokens, busy_seconds());
+  if (saver_) saver_->poll();
+  if (mesh_.layout().groups() > 1 && is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
+  return true;
+}
+
+constexpr const char* kGoingBack =
+    "go back to a kept checkpoint with --restore-file, and carry on with a lower --lr, with --clip-norm, or past the "
+    "batches at fault with --skip-updates";
+
+void Trainer::skip_or_fail(const StepResult& result) {
+  const int64_t number = progress_.updates + 1;
+  if (options_.backend.dtype != DType::f16) {
+    const bool too_large = std::isfinite(result.totals.loss) && result.totals.faults > 0;
+    const char* what = !std::isfinite(result.totals.loss) ? "loss" : "gradient";
+    throw SharedError(fmt::format("the {} of update {} is not finite{}, so the weights were not touched. You can {}.",
+                                  what, number, too_large ? ", or too large for --reproducible" : "", kGoingBack),
+                      false);
+  }
+  if (!progress_.loss_scale.after_overflow(options_.solver.loss_scale)) {
+    throw SharedError(
+        fmt::format("Minimum loss scale reached ({:g}) at update {}: the gradient overflows at any scale. Use "
+                    "--bf16, or {}.",
+                    options_.solver.loss_scale.minimum, number, kGoingBack),
+        false);
+  }
+  log::info("NOTE: gradient overflow detected, ignoring gradient, setting loss scale to: {:#}",
+            progress_.loss_scale.scale);
+}
+
+void Trainer::warn_of_spike(const UpdateRecord& record) {
+  const auto watch = [&](const char* name, Trend& trend, double value, double ratio) {
+    if (trend.is_spike(value, ratio)) {
+      log::warn("the {} spiked to {:.4g} at update {}, from about {:.4g}. If the run does not recover, {}.", name,
+                value, record.number, trend.mean, kGoingBack);
+    }
+    trend.add(value);
+  };
+  watch("loss", progress_.loss_trend, record.totals.loss_bits(), 1.25);
+  watch("gradient norm", progress_.norm_trend, record.gradient_norm, 4);
+}
+
+// Validates and saves, by fairseq's rules. Returns false if the ranks chose to stop first; the resumed run does it
+// then.
+bool Trainer::do_chores() {
+  const ValidationOptions& validation = options_.validation;
+  const RetentionOptions& retention = options_.save.retention;
+  const bool epoch_ends = progress_.end_of_epoch();
+  const bool warmed_up = progress_.updates >= validation.validate_after_updates;
+  const bool saves = is_finished() || (epoch_ends && is_due(progress_.epoch, retention.save_interval)) ||
+                     (warmed_up && is_due(progress_.updates, retention.save_interval_updates));
+  const bool validates = is_finished() ||
+                         (epoch_ends ? is_due(progress_.epoch, validation.validate_interval) : saves) ||
+                         is_due(progress_.updates, validation.validate_interval_updates);
+  std::optional<double> score;
+  if (validates && warmed_up && !data_.valid.empty() && (stop_voted_ || !validate(score))) return false;
+  progress_.chores_pending = false;
+  if (saves || is_finished()) {
+    if (score && retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
+    save(kept_names(retention, progress_, score), is_finished());
+    stop_voted_ = stop_.agreed();
+  }
+  if (epoch_ends || is_finished()) reporter_->end_epoch(progress_);
+  return true;
+}
+
+// The first split gives the score. Returns false if the ranks chose to stop, and then nothing has been recorded.
+bool Trainer::validate(std::optional<double>& score) {
+  const Scorer scorer{solver_->model(), solver_->tally(), mesh_, static_cast<float>(options_.solver.label_smoothing),
+                      &stop_};
+  std::vector<std::pair<Totals, double>> results;
+  for (const Split& split : data_.valid) {
+    const Stopwatch watch;
+    const std::optional<Totals> totals = scorer.score(*split.plan, split.name);
+    if (!totals) return false;
+    results.emplace_back(*totals, watch.seconds());
+  }
+  const Totals& first = results.front().first;
+  if (!std::isfinite(first.loss)) {
+    throw SharedError(
+        fmt::format("the validation loss after update {} is not finite, so nothing was saved. You can {}.",
+                    progress_.updates, kGoingBack),
+        false);
+  }
+  const RetentionOptions& retention = options_.save.retention;
+  score = retention.best_checkpoint_metric == "loss" ? first.loss_bits() : first.nll_loss_bits();
+  if (retention.best_checkpoint_metric == "ppl") score = std::exp2(*score);
+  const bool improved = retention.is_better(*score, progress_.best_score);
+  if (improved) progress_.best_score = score;
+  progress_.stale_validations = improved ? 0 : progress_.stale_validations + 1;
+  unsaved_ = true;
+  for (size_t i = 0; i < results.size(); ++i) {
+    metrics_->valid(data_.valid[i].name, progress_.updates, results[i].first);
+    reporter_->valid(data_.valid[i].name, results[i].first, results[i].second, progress_);
+  }
+  if (progress_.stale_validations == options_.validation.patience && !improved) {
+    log::info("stopping early: {} validations in a row were no better (--patience)", progress_.stale_validations);
+  }
+  return true;
+}
+
+void Trainer::save(const std::vector<std::string>& kept, bool needed) {
+  if (saver_ && saver_->save(run_, data_.info().tokenizer, *solver_, kept, needed)) unsaved_ = false;
+}
+
+Ending Trainer::finish(bool stopped) {
+  const activity::InPhase phase(Phase::finish);
+  const std::string reason = stopped ? stop_.reason() : "";
+  if (unsaved_) save({}, true);
+  const bool copied = !saver_ || saver_->finish();
+  const uint64_t hash = weights_hash(solver_->model(), mesh_);
+  const int64_t peak = peak_memory(arena_, *backend_.device, world_);
+  metrics_->end(progress_.updates, hash, peak);
+  log_phase_times(world_);
+  log::info("{} at update {}, after {} of training; weights_hash {:016x}; peak memory per rank {}",
+            stopped ? "stopped" : "done", progress_.updates, format_duration(progress_.seconds), hash,
+            format_bytes(peak));
+  if (stopped && !saver_)
+    throw SharedError(fmt::format("stopped by {}. With --no-save there is no checkpoint.", reason), false);
+  if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);
+  if (!stopped && !copied)
+    throw SharedError("training is finished and saved, but --after-save failed on the last checkpoint.", false);
+  return stopped ? Ending::stopped : Ending::finished;
+}
+
+}  // namespace
+
+Ending train(const TrainOptions& options, const World& world) {
+  return Trainer(options, world).run();
+}
+
+}  // namespace weft
