@@ -1,0 +1,8 @@
+add_library(weft_test_program STATIC program.cpp)
+target_include_directories(weft_test_program PUBLIC .)
+target_link_libraries(weft_test_program PUBLIC weft_test_support nlohmann_json::nlohmann_json)
+add_dependencies(weft_test_program weft)
+
+weft_add_test(app_test
+  reference_test.cpp
+  USES weft_test_program weft_checkpoint)
