@@ -50,7 +50,8 @@ __device__ __forceinline__ QueryRecord make_record(const Backward<T>& p, const H
 }
 
 template <class Tiles, class T = typename Tiles::T>
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize) query_gradient(Backward<T> p, Heads<T> heads, TilePlan plan) {
+__global__ void __launch_bounds__(kMaxWarps* kWarpSize, Tiles::kResidentBlocks)
+    query_gradient(Backward<T> p, Heads<T> heads, TilePlan plan) {
   const Sequence sequence(heads, plan);
   const int first_query = first_query_of_block(plan);
   if (first_query >= sequence.queries) return;
@@ -110,7 +111,7 @@ struct QueryStage {
 // Everything is transposed here: a strip's rows are keys, and its columns are queries. Queries beyond the sequence
 // are zeros, and add nothing.
 template <class Tiles, class T = typename Tiles::T>
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize)
+__global__ void __launch_bounds__(kMaxWarps* kWarpSize, 2)
     key_value_gradient(Backward<T> p, Heads<T> heads, TilePlan plan) {
   constexpr int kStep = Tiles::kStep;
   constexpr int kColumns = kColumnsPerBlock<Tiles>;
@@ -144,8 +145,8 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     const int64_t row = sequence.query_row + first_query;
     const int count = sequence.queries - first_query;
     QueryStage<Tiles>& to = stages[stage];
-    Tiles::fetch(to.q, kStep, heads.q.at(row, heads.column_of(head)), heads.q.stride, count, heads.size);
-    Tiles::fetch(to.dy, kStep, p.dy.at(row, heads.column_of(head)), p.dy.stride, count, heads.size);
+    Tiles::fetch_step(to.q, heads.q.at(row, heads.column_of(head)), heads.q.stride, count, heads.size);
+    Tiles::fetch_step(to.dy, p.dy.at(row, heads.column_of(head)), p.dy.stride, count, heads.size);
 #pragma unroll 1
     for (auto i = static_cast<int>(threadIdx.x); i < kStep; i += static_cast<int>(blockDim.x)) {
       if (i < count) {
@@ -171,7 +172,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize)
     }
     const auto weigh = [&](auto keeps) {
       weights.for_each(ds, [&](float& weight, float& value, int band, int col) {
-        const QueryRecord& record = tile.records[col];
+        const QueryRecord record = tile.records[col];
         const bool kept = keeps(record, own_key + dk.row_of(band));
         const float probability = fast_exp2(fmaf(weight, to_log2, -record.log2_sum));
         value = probability * fmaf(kept ? value : 0.0F, heads.dropout.scale, -record.dy_dot_y);

@@ -9,7 +9,7 @@ namespace {
 // The softmax is kept relative to the largest score so far, in units of log 2. Its statistic is the natural logarithm
 // of the sum of the exponentials of a query's scores.
 template <class Tiles, class T = typename Tiles::T>
-__global__ void __launch_bounds__(kMaxWarps* kWarpSize)
+__global__ void __launch_bounds__(kMaxWarps* kWarpSize, Tiles::kResidentBlocks)
     attend(Matrix<T> y, float* stats, Heads<T> heads, TilePlan plan) {
   const Sequence sequence(heads, plan);
   const int first_query = first_query_of_block(plan);

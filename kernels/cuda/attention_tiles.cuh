@@ -17,6 +17,9 @@ struct Tiling {
   static constexpr int kPitch = kHead + kPackSize<T>;  // the extra pack puts eight rows in different banks
   static constexpr int kStep = 8192 / (kHead * static_cast<int>(sizeof(T)));  // rows streamed at a time
 
+  // Of the kernels that keep queries, on one multiprocessor. Left to choose, the compiler spills to fit one more.
+  static constexpr int kResidentBlocks = kHead <= 128 ? 3 : 2;
+
   // Starts to fill `rows` rows of a tile, of which `valid` exist. The whole block must call it.
   static __device__ __forceinline__ void fetch(T* tile, int rows, const T* from, int64_t stride, int valid,
                                                int head_dim) {
@@ -24,8 +27,9 @@ struct Tiling {
     constexpr int kAcross = kHead / N < kWarpSize ? kHead / N : kWarpSize;
     const auto thread = static_cast<int>(threadIdx.x);
     const int down = static_cast<int>(blockDim.x) / kAcross;
-#pragma unroll 1
-    for (int col = thread % kAcross * N; col < kHead; col += kAcross * N) {
+#pragma unroll
+    for (int part = 0; part < kHead; part += kAcross * N) {
+      const int col = part + thread % kAcross * N;
       const T* source = from + thread / kAcross * stride + col;
 #pragma unroll 1
       for (int row = thread / kAcross; row < rows; row += down, source += down * stride) {
@@ -36,6 +40,31 @@ struct Tiling {
         } else {
           *reinterpret_cast<Pack<T>*>(to) = load_pack<N>(source, count);
         }
+      }
+    }
+  }
+
+  // The same for a streamed tile. The usual case, a full block and whole aligned rows, needs no loop and no
+  // checks, which would cost nearly as many instructions as the step's products.
+  static __device__ __forceinline__ void fetch_step(T* tile, const T* from, int64_t stride, int valid, int head_dim) {
+    constexpr unsigned N = kPackSize<T>;
+    constexpr unsigned kThreads = kMaxWarps * kWarpSize;
+    constexpr unsigned kAcross = kHead / N;
+    constexpr unsigned kDown = kThreads / kAcross;
+    const uintptr_t bytes = reinterpret_cast<uintptr_t>(from) | (stride | head_dim) * sizeof(T);
+    if (blockDim.x != kThreads || valid < kStep || bytes % 16 != 0) {
+      return fetch(tile, kStep, from, stride, valid, head_dim);
+    }
+    const unsigned row = threadIdx.x / kAcross;
+    const unsigned col = threadIdx.x % kAcross * N;
+    T* to = tile + (row * kPitch + col);
+    from += row * stride + col;
+#pragma unroll
+    for (unsigned i = 0; i < kStep / kDown; ++i, to += size_t{kDown} * kPitch, from += kDown * stride) {
+      if (static_cast<int>(col) < head_dim) {
+        copy_async(to, from);
+      } else {
+        *reinterpret_cast<Pack<T>*>(to) = {};
       }
     }
   }
@@ -190,10 +219,10 @@ __device__ __forceinline__ void stream_keys(const Heads<T>& heads, const TilePla
   const auto fetch = [&](int step, int stage) {
     const int first = step * kStep;
     T* k = Tiles::rows_after(stages, stage * 2 * kStep);
-    Tiles::fetch(k, kStep, heads.k.at(sequence.key_row + first, column), heads.k.stride, sequence.keys - first,
-                 heads.size);
-    Tiles::fetch(Tiles::rows_after(k, kStep), kStep, heads.v.at(sequence.key_row + first, column), heads.v.stride,
-                 sequence.keys - first, heads.size);
+    Tiles::fetch_step(k, heads.k.at(sequence.key_row + first, column), heads.k.stride, sequence.keys - first,
+                      heads.size);
+    Tiles::fetch_step(Tiles::rows_after(k, kStep), heads.v.at(sequence.key_row + first, column), heads.v.stride,
+                      sequence.keys - first, heads.size);
   };
   const int steps = sequence.last_key_of(first_query + plan.warps * kStripRows - 1) / kStep + 1;
   stream_tiles(steps, plan.stages, fetch, [&](int step, int stage) {

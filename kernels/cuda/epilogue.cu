@@ -1,4 +1,5 @@
 #include "kernels/cuda/cuda_device.hpp"
+#include "kernels/cuda/tensor_cores.cuh"
 #include "kernels/cuda/threads.cuh"
 
 // Bias, activation, dropout and residual in one pass, for what cuBLASLt cannot fuse onto a product.
@@ -16,7 +17,7 @@ __device__ __forceinline__ float normal_cdf(float x) {
 
 // (1 + tanh(u)) / 2 is the logistic function of 2 u, which needs one exponential and does not cancel.
 __device__ __forceinline__ float tanh_cdf(float x) {
-  return __fdividef(1.0F, 1.0F + exp2f(-kLog2E * x * fmaf(kTanhCubic * x, x, kTanhLinear)));
+  return __fdividef(1.0F, 1.0F + fast_exp2(-kLog2E * x * fmaf(kTanhCubic * x, x, kTanhLinear)));
 }
 
 template <int N, class Function>
@@ -39,7 +40,7 @@ __device__ __forceinline__ Floats<N> slope(Activation activation, const Floats<N
   if (activation == Activation::relu) return map(values, [](float x) { return x > 0 ? 1.0F : 0.0F; });
   if (activation == Activation::gelu) {
     return map(values,
-               [](float x) { return fmaf(x * kInverseRootTwoPi, exp2f(-0.5F * kLog2E * x * x), normal_cdf(x)); });
+               [](float x) { return fmaf(x * kInverseRootTwoPi, fast_exp2(-0.5F * kLog2E * x * x), normal_cdf(x)); });
   }
   return map(values, [](float x) {
     const float cdf = tanh_cdf(x);

@@ -1,6 +1,7 @@
 #include <cfloat>
 
 #include "kernels/cuda/cuda_device.hpp"
+#include "kernels/cuda/tensor_cores.cuh"
 #include "kernels/cuda/threads.cuh"
 #include "kernels/exact_sum.hpp"
 
@@ -35,11 +36,11 @@ struct RowSummary {
     for (int i = 0; i < N; ++i) largest = fmaxf(largest, logits[i]);
     rebase(largest);
 #pragma unroll
-    for (int i = 0; i < N; ++i) exponentials += exp2f((logits[i] - max) * kLog2E);
+    for (int i = 0; i < N; ++i) exponentials += fast_exp2((logits[i] - max) * kLog2E);
   }
 
   __device__ __forceinline__ void rebase(float new_max) {
-    exponentials *= exp2f((max - new_max) * kLog2E);
+    exponentials *= fast_exp2((max - new_max) * kLog2E);
     max = new_max;
   }
 
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__(kMaxThreads) row_loss(int64_t* sums, Matrix<T>
     over_packs(start, [&](Floats<N> values, int col) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        const float exponential = exp2f((values[i] - summary.max) * kLog2E);
+        const float exponential = fast_exp2((values[i] - summary.max) * kLog2E);
         values[i] = fmaf(exponential, per_exponential, col + i == target ? at_target : elsewhere);
       }
       store(row + col, cols - col, values);
