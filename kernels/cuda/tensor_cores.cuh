@@ -96,7 +96,7 @@ __device__ __forceinline__ void wmma_product(float* c, const __half* a, int a_pi
   wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, BOrder> b_part;
   wmma::fragment<wmma::accumulator, 16, 16, 16, float> sum;
   wmma::fill_fragment(sum, 0.0F);
-#pragma unroll 4
+#pragma unroll 1
   for (int k = 0; k < kDepth; k += 16) {
     wmma::load_matrix_sync(a_part, a + k, a_pitch);
     wmma::load_matrix_sync(b_part, kTransposed ? b + k : b + k * b_pitch, b_pitch);
