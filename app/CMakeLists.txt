@@ -7,6 +7,7 @@ add_custom_target(weft_version
 
 weft_add_layer(app
   arguments.cpp
+  check.cpp
   common_flags.cpp
   eval.cpp
   flags.cpp
@@ -16,7 +17,7 @@ weft_add_layer(app
   train.cpp
   ${version_file}
   USES train infer
-  PRIVATE Boost::program_options)
+  PRIVATE Boost::program_options nlohmann_json::nlohmann_json weft_cuda)
 add_dependencies(weft_app weft_version)
 
 add_executable(weft main.cpp)

@@ -31,6 +31,7 @@ std::unique_ptr<Command> make_prep_command();
 std::unique_ptr<Command> make_train_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_generate_command();
+std::unique_ptr<Command> make_check_command();
 
 const char* program_version();
 

@@ -22,6 +22,7 @@ constexpr std::array kCommands{
     CommandEntry{"train", "DATA --arch ARCH --batch-size N", "Train a model, or resume its run.", make_train_command},
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
     CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
+    CommandEntry{"check", "[--json]", "Test the devices of this allocation.", make_check_command},
 };
 
 std::string overview() {

@@ -85,6 +85,7 @@ std::string CudaDevice::objection_to_cudnn(const Workload& workload) {
       return "on a trial, " + router_.take_refusal();
     }
   } catch (const Error& error) {
+    cudaGetLastError();  // which the library may have left for the next launch to find
     return error.what();
   }
   own_attention(own.y, own.stats, inputs);

@@ -108,6 +108,7 @@ FusedGraph* AttentionRouter::graph_for(const FusedShape& shape) {
     }
     entry->second = std::move(graph);
   } catch (const Error& error) {
+    cudaGetLastError();  // which the library may have left for the next launch to find
     refusal_ = fmt::format("{} refused the {} pass of {} x {} tokens: {}", library_->name(),
                            shape.backward ? "backward" : "forward", shape.sequences, shape.length, error.what());
   }

@@ -6,3 +6,7 @@ add_dependencies(weft_test_program weft)
 weft_add_test(app_test
   reference_test.cpp
   USES weft_test_program weft_checkpoint)
+
+if(WEFT_CUDA_MODE STREQUAL "EMULATED")
+  weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)
+endif()
