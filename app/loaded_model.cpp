@@ -49,10 +49,8 @@ ShardedModel& LoadedModel::load(const ModelUse& use) {
             use.dtype);
   plan_memory(counter, device(), mesh_.world());
   arena_ = Arena(device());
-  mesh_.world().together([&] {
-    model_.emplace(config_, use, false, mesh_.layout(), mesh_.seat(), backend_, arena_);
-    model_->model.prepare();
-  });
+  mesh_.world().together([&] { model_.emplace(config_, use, false, mesh_.layout(), mesh_.seat(), backend_, arena_); });
+  mesh_.world().together([&] { model_->model.prepare(); });
   file_->load(*model_, mesh_);
   return *model_;
 }

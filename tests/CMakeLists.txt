@@ -4,7 +4,7 @@ include(WeftTesting)
 
 add_subdirectory(support)
 add_subdirectory(core)
-foreach(suite IN ITEMS emulated_cuda kernels comm data model optim shard checkpoint train app bench)
+foreach(suite IN ITEMS emulated_cuda kernels comm data model optim checkpoint infer app bench)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/CMakeLists.txt)
     add_subdirectory(${suite})
   endif()

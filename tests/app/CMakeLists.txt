@@ -4,8 +4,9 @@ target_link_libraries(weft_test_program PUBLIC weft_test_support nlohmann_json::
 add_dependencies(weft_test_program weft)
 
 weft_add_test(app_test
-  reference_test.cpp
-  USES weft_test_program weft_checkpoint)
+  bad_input_test.cpp checkpoints_test.cpp failures_test.cpp layouts_test.cpp reference_test.cpp usage_test.cpp
+  USES weft_test_program weft_checkpoint
+  TIMEOUT 900)
 
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)

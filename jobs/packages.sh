@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Sourced by the scripts that build Weft: Debian's packages, and how to install those that are missing.
+
+# shellcheck disable=SC2034  # used by the scripts that source this one
+build_packages=(g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-dev libdnnl-dev libhwy-dev
+  libboost-program-options-dev libfmt-dev nlohmann-json3-dev libpcre2-dev libxxhash-dev)
+# shellcheck disable=SC2034
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev)
+
+# install_packages yes|ask PACKAGE...
+install_packages() {
+  local consent=$1 package answer missing=() as_root=()
+  shift
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get, so nothing is installed. INSTALL lists the libraries that Weft needs." >&2
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  echo "These packages are missing: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    if ! command -v sudo >/dev/null; then
+      echo "There is no sudo here. Have them installed, or build by hand as INSTALL describes." >&2
+      exit 2
+    fi
+    if [[ $consent != yes ]] && ! { read -r -p "Install them with sudo apt-get? [y/N] " answer && [[ $answer == [yY]* ]]; }; then
+      echo "Nothing was installed. Give --yes to install them without being asked." >&2
+      exit 2
+    fi
+  fi
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}

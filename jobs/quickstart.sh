@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# usage: jobs/quickstart.sh [--yes] [TEXT]
+#
+# Installs what is missing, builds Weft, trains a small model of the bytes of TEXT on four ranks, and prints a sample.
+# Without TEXT it learns Weft's own sources and manual. --yes installs packages without asking.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=jobs/packages.sh
+source "$root/jobs/packages.sh"
+
+refuse() {
+  echo "quickstart: $1" >&2
+  exit 2
+}
+
+consent=ask
+text=
+for argument in "$@"; do
+  case $argument in
+    --yes | -y) consent=yes ;;
+    --help | -h) sed -n '2,5s/^# \{0,1\}//p' "$0" && exit ;;
+    -*) refuse "$argument is not known. See --help." ;;
+    *) [[ -z $text ]] || refuse "give only one TEXT." && text=$argument ;;
+  esac
+done
+if [[ -n $text ]]; then
+  [[ -f $text && -r $text ]] || refuse "$text is not a file that can be read."
+  (($(wc -c <"$text") >= 1000)) || refuse "$text is too short to learn from. Give 1,000 bytes or more."
+fi
+
+install_packages "$consent" "${build_packages[@]}"
+(cd "$root" && cmake --preset release && cmake --build --preset release --target weft --parallel "$(nproc)")
+weft=$root/build/bin/weft
+
+mkdir -p "$root/quickstart"
+work=$(mktemp -d "$root/quickstart/run-XXXX")
+if [[ -z $text ]]; then
+  text=$work/weft.txt
+  (cd "$root" && find README.md INSTALL docs app kernels lib -type f -print0 | LC_ALL=C sort -z | xargs -0 cat) >"$text"
+fi
+# The last twentieth, or at most 50 kB, is held out.
+held_out=$(($(wc -c <"$text") / 20))
+((held_out <= 50000)) || held_out=50000
+head -c "-$held_out" <"$text" >"$work/train.txt"
+tail -c "$held_out" <"$text" >"$work/valid.txt"
+cd "$work"
+"$weft" prep --bpe bytes --documents files --trainpref train.txt --validpref valid.txt --destdir data
+
+# Two replicas of two shards, as on a cluster of two nodes, however few cores there are.
+launch=(mpirun -np 4)
+if mpirun --version 2>&1 | grep -q 'Open MPI\|OpenRTE'; then
+  launch+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
+fi
+# On a slow machine the time limit stops it, with exit code 75 and a checkpoint.
+"${launch[@]}" "$weft" train data --input "$root/input/quickstart.deck" --device cpu --shard-size 2 \
+  --validate-interval 1000 --save-interval 1000 --stop-time-hours 0.03 </dev/null || (($? == 75))
+
+printf '\nA sample, which continues the first word of the text:\n\n'
+LC_ALL=C awk '/[A-Za-z]/ { match($0, /[A-Za-z]+/); print substr($0, RSTART, RLENGTH); found = 1; exit }
+  END { if (!found) print "" }' train.txt |
+  "$weft" generate --path checkpoints/checkpoint_last.h5 --device cpu --sampling --temperature 0.7 \
+    --min-len 400 --max-len-b 400 2>generate.log || { cat generate.log >&2 && exit 1; }
+printf '\nThe data, the checkpoints and the metrics are in %s\n' "$work"

@@ -1,0 +1,94 @@
+"""Trains GPT-2 in PyTorch on a Weft token file, sharded with FSDP2 if torchrun starts several ranks.
+
+Prints one JSON object: the seconds of each update, and the peak resident memory of the largest rank.
+"""
+
+import argparse
+import json
+import os
+import resource
+import time
+
+import h5py
+import torch
+from torch import distributed, nn
+from torch.distributed import fsdp
+from torch.nn import functional
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU("tanh"), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, stream: torch.Tensor) -> torch.Tensor:
+        queries, keys, values = self.project(stream).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+        stream = stream + self.merge(attended.transpose(1, 2).flatten(2))
+        return stream + self.feed_forward(stream)
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, options: argparse.Namespace, vocabulary: int) -> None:
+        super().__init__()
+        # PyTorch's products are faster on a padded table.
+        self.table = nn.Parameter(torch.empty(-(-vocabulary // 64) * 64, options.width).normal_(std=0.02))
+        self.places = nn.Parameter(torch.empty(options.length, options.width).normal_(std=0.01))
+        self.layers = nn.ModuleList(Layer(options.width, options.heads) for _ in range(options.layers))
+        self.final_norm = nn.LayerNorm(options.width)
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        stream = functional.embedding(windows[:, :-1], self.table) + self.places
+        for layer in self.layers:
+            stream = layer(stream)
+        logits = functional.linear(self.final_norm(stream).flatten(0, 1), self.table)
+        return functional.cross_entropy(logits.float(), windows[:, 1:].flatten())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tokens")
+    for name in ("layers", "width", "heads", "length", "batch-size", "updates"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--bf16", action="store_true")
+    options = parser.parse_args()
+    rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+
+    with h5py.File(options.tokens) as file:
+        shape = (options.updates, ranks, options.batch_size, options.length + 1)
+        windows = torch.from_numpy(file["tokens"][: torch.Size(shape).numel()].astype("int64")).view(shape)
+        model = LanguageModel(options, int(file.attrs["vocab_size"]))
+    if ranks > 1:
+        distributed.init_process_group("gloo")
+        mesh = distributed.init_device_mesh("cpu", (ranks,))
+        precision = fsdp.MixedPrecisionPolicy(torch.bfloat16 if options.bf16 else None, torch.float32)
+        for module in (*model.layers, model):
+            fsdp.fully_shard(module, mesh=mesh, mp_policy=precision)
+    adam = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+
+    seconds = []
+    for batch in windows[:, rank]:
+        began = time.perf_counter()
+        with torch.autocast("cpu", torch.bfloat16, enabled=options.bf16 and ranks == 1):
+            loss = model(batch)
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)
+        adam.step()
+        adam.zero_grad()
+        seconds.append(time.perf_counter() - began)
+
+    peak = torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    if ranks > 1:
+        distributed.all_reduce(peak, distributed.ReduceOp.MAX)
+        distributed.destroy_process_group()
+    if rank == 0:
+        print(json.dumps({"seconds": seconds, "peak_bytes": peak.item()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+weft_add_test(checkpoint_test checkpoint_test.cpp USES weft_checkpoint)

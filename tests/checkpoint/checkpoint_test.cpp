@@ -1,0 +1,141 @@
+#include <random>
+
+#include "checkpoint/checksum.hpp"
+#include "checkpoint/lease.hpp"
+#include "checkpoint/retention.hpp"
+#include "checkpoint/safetensors.hpp"
+#include "core/activity.hpp"
+#include "support/files.hpp"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(Checksum, IsTheSameInAnyPiecesAndSeesEveryChange) {
+  const Parameter parameter{"a"};
+  std::mt19937 random(1);
+  std::vector<float> values(1000);
+  for (float& value : values) value = static_cast<float>(random());
+  const uint64_t whole = checksum(values, parameter, 0);
+  for (int trial = 0; trial < 100; ++trial) {
+    const auto cut = static_cast<int64_t>(1 + random() % 999);
+    EXPECT_EQ(
+        checksum(std::span(values).first(cut), parameter, 0) + checksum(std::span(values).subspan(cut), parameter, cut),
+        whole);
+    std::vector<float> changed = values;
+    std::swap(changed[0], changed[cut]);
+    EXPECT_NE(checksum(changed, parameter, 0), whole);
+    changed = values;
+    changed[cut] = std::bit_cast<float>(std::bit_cast<uint32_t>(changed[cut]) ^ 1U << trial % 32);
+    EXPECT_NE(checksum(changed, parameter, 0), whole);
+  }
+  EXPECT_NE(checksum(values, {"b"}, 0), whole);
+}
+
+TEST(Slicing, EveryElementHasOneOwnerInEachGroup) {
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 50; ++trial) {
+    ParameterLayout parameters;
+    for (int unit = 0; unit < 3; ++unit) {
+      parameters.add_unit("unit");
+      for (int i = 0; i < 3; ++i) parameters.add({"a", "b"}, {static_cast<int64_t>(1 + random() % 700)}, {});
+    }
+    const Layout layout({static_cast<int>(1 + random() % 5), static_cast<int>(1 + random() % 5)});
+    for (int group = 0; group < layout.groups(); ++group) {
+      std::vector<int64_t> covered(parameters.parameters().size());
+      for (int64_t seat = layout.seats(group).begin; seat < layout.seats(group).end; ++seat) {
+        const Slicing slicing(parameters, layout, static_cast<int>(seat));
+        for (const Piece& piece : slicing.pieces()) {
+          ASSERT_EQ(piece.first, covered[piece.parameter]);
+          covered[piece.parameter] += piece.local.size();
+        }
+        ASSERT_EQ(slicing.slice(1).begin % kSumBlock, 0);
+      }
+      for (size_t i = 0; i < covered.size(); ++i) ASSERT_EQ(covered[i], parameters.parameters()[i].elements.size());
+    }
+  }
+}
+
+TEST(Retention, LeavesOtherFilesAndThoseOfAnAbandonedFuture) {
+  const test::TempDir dir;
+  for (const char* name :
+       {"checkpoint_1_5.h5", "checkpoint_1_10.h5", "checkpoint_1_15.h5", "checkpoint_2_20.h5", "checkpoint_9_90.h5",
+        "checkpoint_1_2_mine.h5", "checkpoint_last.h5", "checkpoint_1_3.pt", "checkpoint1.h5"}) {
+    test::write_file(dir / name, "");
+  }
+  EXPECT_THAT(surplus_checkpoints({.keep_interval_updates = 1, .keep_interval_updates_pattern = 15},
+                                  {.updates = 20, .epoch = 2}, dir.path()),
+              ElementsAre(dir / "checkpoint_1_10.h5", dir / "checkpoint_1_5.h5"));
+}
+
+TEST(Lease, OfAnotherHostHoldsWhileItIsRefreshed) {
+  const test::TempDir dir;
+  const Path file = dir / "weft.lease";
+  test::write_file(file, "node-b 77 1 elsewhere\n");
+  {
+    const std::jthread holder([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(20ms))
+        fs::last_write_time(file, fs::file_time_type::clock::now());
+    });
+    EXPECT_THAT(test::input_error_of([&] { const Lease lease(dir.path(), 20s); }), HasSubstr("process 77 on node-b"));
+  }
+  const Stopwatch watch;
+  const Lease lease(dir.path(), 1s);
+  EXPECT_GT(watch.seconds(), 0.3);
+  lease.check_held();
+}
+
+TEST(Lease, IsRefreshedAndNoticesATakeover) {
+  const test::TempDir dir;
+  const Path file = dir / "weft.lease";
+  {
+    const Lease lease(dir.path(), 150ms);
+    const auto claimed = fs::last_write_time(file);
+    for (const Stopwatch watch; fs::last_write_time(file) == claimed;) ASSERT_LT(watch.seconds(), 20);
+    test::write_file(file, "node-b 77 1 elsewhere\n");
+    EXPECT_THROW(lease.check_held(), Error);
+  }
+  EXPECT_TRUE(fs::exists(file));
+}
+
+class SafetensorsTest : public testing::Test {
+ protected:
+  Path file(const std::string& header, const std::string& data, uint64_t length = 0) const {
+    length = length == 0 ? header.size() : length;
+    test::write_file(dir_ / "x.safetensors", std::string(reinterpret_cast<const char*>(&length), 8) + header + data);
+    return dir_ / "x.safetensors";
+  }
+  static std::string error_of(const Path& path) {
+    return test::input_error_of([&] { const Safetensors opened(path); });
+  }
+
+  test::TempDir dir_;
+};
+
+TEST_F(SafetensorsTest, WidensSixteenBitTypes) {
+  const Safetensors tensors(file(R"({"h":{"dtype":"F16","shape":[2],"data_offsets":[0,4]},"__metadata__":{"a":"b"},)"
+                                 R"("b":{"dtype":"BF16","shape":[1],"data_offsets":[4,6]}})",
+                                 std::string("\x00\x3C\x00\xC1\x20\x40", 6)));
+  float value = 0;
+  tensors.read("h", 1, std::span(&value, 1));
+  EXPECT_EQ(value, -2.5F);
+  tensors.read("b", 0, std::span(&value, 1));
+  EXPECT_EQ(value, 2.5F);
+}
+
+TEST_F(SafetensorsTest, RefusesFilesThatLie) {
+  EXPECT_THAT(error_of(file("{}", "", uint64_t{1} << 60)), HasSubstr("not a safetensors file"));
+  EXPECT_THAT(error_of(file("{}", "", 5000)), HasSubstr("truncated"));
+  EXPECT_THAT(error_of(file(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}})", "1234")),
+              HasSubstr("truncated"));
+  EXPECT_THAT(error_of(file(R"({"a":{"dtype":"F32","shape":[4611686018427387905],"data_offsets":[0,4]}})", "1234")),
+              HasSubstr("shape"));
+  EXPECT_THAT(error_of(file("[1]", "")), HasSubstr("header"));
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,1 @@
+weft_add_test(infer_test sampler_test.cpp USES weft_infer)

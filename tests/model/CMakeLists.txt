@@ -1,0 +1,1 @@
+weft_add_test(model_test model_test.cpp USES weft_model)

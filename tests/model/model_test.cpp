@@ -1,0 +1,288 @@
+#include "model/model.hpp"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "kernels/exact_sum.hpp"
+#include "model/initial_weights.hpp"
+#include "support/files.hpp"
+
+namespace weft {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr Vocabulary kVocabulary{.size = 23, .eos_id = 2, .pad_id = 1};
+
+// A model on the CPU with all its weights and gradients in plain vectors.
+class WholeModel final : public WeightSource, public GradientSink {
+ public:
+  WholeModel(const ModelOptions& options, const ModelUse& use)
+      : model(configure_model(options, kVocabulary, 80), use, *device_, arena_) {
+    model.prepare();
+    for (const Unit& unit : model.layout().units()) weights.emplace_back(unit.size);
+    gradients = weights;
+    std::mt19937 random(3);
+    std::normal_distribution<float> noise(0, 0.1F);
+    for (const Parameter& parameter : model.layout().parameters()) {
+      initial_weights(part(weights, parameter), parameter, 0, 1);
+      for (float& weight : part(weights, parameter)) weight += noise(random);  // no gain is 1, and no bias 0
+    }
+  }
+
+  static std::span<float> part(std::vector<std::vector<float>>& units, const Parameter& parameter) {
+    return std::span(units[parameter.unit]).subspan(parameter.elements.begin, parameter.elements.size());
+  }
+
+  double loss(const MicroBatch& batch, Mode mode, bool with_gradient = false) {
+    std::array<ExactSum, 2> sums;
+    const Criterion criterion{
+        {reinterpret_cast<std::byte*>(sums.data()), DType::i64, 2, ExactSum::kLimbs, ExactSum::kLimbs},
+        mode == Mode::train ? 0.1F : 0};
+    model.forward(batch, mode, *this);
+    if (with_gradient) {
+      model.backward(criterion, *this, *this);
+    } else {
+      model.score(criterion, *this);
+    }
+    return sums[0].value();
+  }
+
+  void prefetch(int unit) override { calls.push_back(fmt::format("prefetch {}", unit)); }
+  ConstTensor acquire(int unit) override { return view("acquire", weights, unit); }
+  Tensor open(int unit) override { return view("open", gradients, unit); }
+  void submit(int unit) override { calls.push_back(fmt::format("submit {}", unit)); }
+
+ private:
+  Tensor view(const char* call, std::vector<std::vector<float>>& units, int unit) {
+    calls.push_back(fmt::format("{} {}", call, unit));
+    const int64_t size = std::ssize(units[unit]);
+    return {reinterpret_cast<std::byte*>(units[unit].data()), DType::f32, 1, size, size};
+  }
+
+  std::unique_ptr<Device> device_ = open_cpu_device(1);
+  Arena arena_{*device_};
+
+ public:
+  Model model;
+  std::vector<std::vector<float>> weights;
+  std::vector<std::vector<float>> gradients;
+  std::vector<std::string> calls;
+};
+
+MicroBatch random_batch(const std::vector<int32_t>& lengths) {
+  std::mt19937 random(5);
+  MicroBatch batch;
+  for (const int32_t length : lengths) batch.offsets.push_back(batch.offsets.back() + length);
+  for (int32_t token = 0; token < batch.offsets.back(); ++token) {
+    batch.inputs.push_back(static_cast<int32_t>(2 + random() % 21));
+    batch.targets.push_back(static_cast<int32_t>(2 + random() % 21));
+    batch.dropout_keys.push_back(random());
+  }
+  return batch;
+}
+
+// Between them, every branch of the embedding, the sublayers and the head.
+std::vector<ModelOptions> variants() {
+  const ModelOptions small{.layers = 2,
+                           .width = 20,
+                           .ffn_width = 28,
+                           .heads = 2,
+                           .activation = Activation::gelu,
+                           .dropout = 0.1,
+                           .attention_dropout = 0.2,
+                           .activation_dropout = 0.15};
+  std::vector<ModelOptions> all(5, small);
+  all[0].arch = "transformer_lm_gpt3_small";
+  all[1].arch = "gpt2";
+  all[1].activation.reset();
+  all[2].arch = "transformer_lm";  // post-norm and untied, with both projections
+  all[2].input_width = 12;
+  all[2].output_width = 9;
+  all[3].arch = "transformer_lm_big";
+  all[3].input_width = all[3].output_width = 12;
+  all[3].tied = all[3].embedding_norm = all[3].learned_positions = true;
+  all[4].arch = "transformer_lm_gpt";
+  all[4].no_positions = all[4].no_final_norm = all[4].embedding_norm = true;
+  return all;
+}
+
+class EveryVariant : public testing::TestWithParam<int> {
+ protected:
+  ModelOptions options_ = variants().at(GetParam());
+};
+
+// Along a direction that is half the computed gradient, which checks its size, and half random, which checks the rest.
+TEST_P(EveryVariant, GradientsMatchFiniteDifferences) {
+  const MicroBatch batch = random_batch({7, 1, 12});
+  WholeModel whole(options_, {.limits = {32, 4, 16}});
+  whole.loss(batch, Mode::train, true);
+  std::mt19937 random(9);
+  std::normal_distribution<double> noise;
+  for (const Parameter& parameter : whole.model.layout().parameters()) {
+    const std::span<float> weights = WholeModel::part(whole.weights, parameter);
+    const std::span<float> gradient = WholeModel::part(whole.gradients, parameter);
+    const std::vector<float> start(weights.begin(), weights.end());
+    const double norm = std::sqrt(std::inner_product(gradient.begin(), gradient.end(), gradient.begin(), 0.0));
+    std::vector<double> direction(weights.size());
+    for (size_t i = 0; i < weights.size(); ++i)
+      direction[i] = gradient[i] / (norm + 1e-3) + noise(random) / std::sqrt(weights.size());
+    const auto loss_at = [&](double step) {
+      for (size_t i = 0; i < weights.size(); ++i) weights[i] = static_cast<float>(start[i] + step * direction[i]);
+      return whole.loss(batch, Mode::train);
+    };
+    constexpr double h = 0.01;
+    const double measured = (8 * (loss_at(h) - loss_at(-h)) - (loss_at(2 * h) - loss_at(-2 * h))) / (12 * h);
+    std::ranges::copy(start, weights.begin());
+    const double computed = std::inner_product(direction.begin(), direction.end(), gradient.begin(), 0.0);
+    EXPECT_NEAR(computed, measured, 1e-3 * norm + 2e-3) << parameter.name;
+    if (!parameter.name.ends_with("k_proj.bias")) {
+      EXPECT_GT(norm, 0.05) << parameter.name << " is too small to check";
+    }
+  }
+}
+
+TEST_P(EveryVariant, RecomputationChangesNoBit) {
+  const MicroBatch batch = random_batch({7, 1, 12});
+  options_.layers = 3;
+  WholeModel kept(options_, {.limits = {32, 4, 16}});
+  WholeModel recomputed(options_, {.limits = {32, 4, 16}, .recompute = true});
+  EXPECT_EQ(kept.loss(batch, Mode::train, true), recomputed.loss(batch, Mode::train, true));
+  EXPECT_EQ(kept.gradients, recomputed.gradients);
+}
+
+TEST_P(EveryVariant, DecodingWithTheCacheMatchesAWholePass) {
+  const MicroBatch batch = random_batch({70});
+  WholeModel whole(options_, {.mode = Mode::evaluate, .limits = {70, 1, 70}});
+  WholeModel decoder(options_, {.mode = Mode::decode, .limits = {70, 1, 70}});
+  const auto prefix_loss = [&](int32_t length) {
+    const MicroBatch prefix{{batch.inputs.begin(), batch.inputs.begin() + length},
+                            {batch.targets.begin(), batch.targets.begin() + length},
+                            {0, length}};
+    return whole.loss(prefix, Mode::evaluate);
+  };
+  int32_t cached = 0;
+  for (const int32_t end : {5, 6, 7, 68, 69, 70}) {
+    decoder.model.forward({{batch.inputs.begin() + cached, batch.inputs.begin() + end}, {}, {0, end - cached}},
+                          Mode::decode, decoder, cached);
+    const float* logits = decoder.model.last_logits(decoder).as<float>();
+    const double total = std::accumulate(logits, logits + kVocabulary.size, 0.0,
+                                         [](double sum, double logit) { return sum + std::exp(logit); });
+    EXPECT_NEAR(std::log(total) - logits[batch.targets[end - 1]], prefix_loss(end) - prefix_loss(end - 1), 1e-4) << end;
+    cached = end;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Model, EveryVariant, testing::Range(0, 5));
+
+TEST(Model, AnEmptyMicroBatchMakesTheSameCalls) {
+  WholeModel busy(variants()[0], {.limits = {32, 4, 16}});
+  WholeModel idle(variants()[0], {.limits = {32, 4, 16}});
+  busy.loss(random_batch({7}), Mode::train, true);
+  EXPECT_EQ(idle.loss({}, Mode::train, true), 0);
+  EXPECT_EQ(idle.calls, busy.calls);
+  EXPECT_THAT(idle.calls, testing::Contains("submit 2"));
+}
+
+TEST(Model, TheLossDoesNotDependOnItsChunks) {
+  const std::unique_ptr<Device> device = open_cpu_device(1);
+  const ModelConfig config = configure_model(variants()[2], kVocabulary, 200);
+  const MicroBatch batch = random_batch({150});
+  std::vector<std::vector<float>> results;
+  for (const int64_t logits_bytes : {1, 1 << 20}) {
+    Arena arena(*device);
+    ParameterLayout layout;
+    layout.add_unit("head");
+    const TokenBuffers buffers{arena, DType::f32, 150};
+    const Head head(config, layout, buffers, {}, logits_bytes);
+    EXPECT_EQ(head.chunk_rows(), logits_bytes == 1 ? 64 : 150);
+    const auto waves = [&](Tensor tensor) {
+      for (int64_t i = 0; i < tensor.size(); ++i) tensor.as<float>()[i] = std::sin(static_cast<float>(i));
+      return tensor;
+    };
+    const auto flat = [&] { return waves(arena.take(Use::weights, DType::f32, 1, layout.units()[0].size)); };
+    const Tensor sums = arena.take(Use::scratch, DType::i64, 2, ExactSum::kLimbs);
+    device->zero(sums);
+    BatchStage stage(*device, arena, {150, 1, 150}, 1);
+    const DeviceBatch staged = stage.put(batch, Mode::train, 0, 0);
+    const Pass pass{*device, staged, flat(), flat()};
+    const Tensor gradient = buffers.take(config.width);
+    head.backward(pass, gradient, waves(buffers.take(config.width)), {sums});
+    std::vector<float>& result = results.emplace_back(gradient.as<float>(), gradient.as<float>() + gradient.size());
+    result.insert(result.end(), pass.gradients.as<float>(), pass.gradients.as<float>() + pass.gradients.size());
+    result.push_back(static_cast<float>(sums.as<ExactSum>()->value() / 150));
+  }
+  EXPECT_THAT(results[0], testing::Pointwise(testing::FloatNear(2e-3F), results[1]));
+}
+
+int64_t parameter_count(const std::string& arch, int64_t vocabulary, int64_t length) {
+  const std::unique_ptr<Device> device = open_cpu_device(1);
+  Arena counter;
+  return Model(configure_model({arch}, {.size = vocabulary}, length), {.limits = {1, 1, 1}}, *device, counter)
+      .layout()
+      .count();
+}
+
+// OpenAI's published counts, and those of fairseq 0.12.3.
+TEST(Archs, HaveTheirSizes) {
+  EXPECT_EQ(parameter_count("gpt2", 50257, 128), 124'439'808);
+  EXPECT_EQ(parameter_count("gpt2_medium", 50257, 1024), 354'823'168);
+  EXPECT_EQ(parameter_count("gpt2_large", 50257, 1024), 774'030'080);
+  EXPECT_EQ(parameter_count("gpt2_xl", 50257, 1024), 1'557'611'200);
+  const std::vector<std::pair<std::string, int64_t>> fairseq{{"", 70'384'640},
+                                                             {"_big", 254'097'408},
+                                                             {"_gpt", 162'261'504},
+                                                             {"_gpt2_tiny", 6'484'352},
+                                                             {"_gpt2_small", 405'252'096},
+                                                             {"_gpt2_medium", 837'066'240},
+                                                             {"_gpt2_big", 1'636'406'400},
+                                                             {"_gpt3_small", 125'233'152},
+                                                             {"_gpt3_medium", 355'880'960},
+                                                             {"_gpt3_large", 760'313'856},
+                                                             {"_gpt3_xl", 1'315'741'696},
+                                                             {"_gpt3_2_7", 2'651'576'320},
+                                                             {"_gpt3_6_7", 6'658'441'216},
+                                                             {"_gpt3_13", 12'853'432'320},
+                                                             {"_gpt3_175", 174'604'369'920}};
+  for (const auto& [name, count] : fairseq)
+    EXPECT_EQ(parameter_count("transformer_lm" + name, 50264, 2048), count) << name;
+}
+
+TEST(Archs, SizesThatCannotWorkAreRefused) {
+  const auto error_of = [](const ModelOptions& options) {
+    return test::input_error_of([&] { configure_model(options, kVocabulary, 16); });
+  };
+  EXPECT_THAT(error_of({.arch = "gpt2", .heads = 7}), HasSubstr("does not divide"));
+  EXPECT_THAT(error_of({.arch = "gpt2", .heads = 1}), HasSubstr("Use more heads"));
+  EXPECT_THAT(error_of({.arch = "gpt2", .input_width = 64}), HasSubstr("--decoder-output-dim"));
+  EXPECT_THAT(error_of({.arch = "transformer_lm_gpt3_small", .input_width = 64}), HasSubstr("--decoder-input-dim"));
+}
+
+TEST(InitialWeights, HaveTheirDistributionInAnyPieces) {
+  for (const auto& [initializer, deviation, kurtosis] :
+       {std::tuple(Initializer::normal(0.5, 1), 0.5, 3.0),
+        std::tuple(Initializer::uniform(0.3), 0.3 / std::sqrt(3), 1.8)}) {
+    const Parameter parameter{"table", {10'000, 40}, initializer};
+    std::vector<float> whole(400'000);
+    std::vector<float> pieces(whole.size());
+    initial_weights(whole, parameter, 0, 7);
+    initial_weights(std::span(pieces).first(55), parameter, 0, 7);
+    initial_weights(std::span(pieces).subspan(55), parameter, 55, 7);
+    EXPECT_EQ(pieces, whole);
+    EXPECT_EQ(std::count(whole.begin() + 40, whole.begin() + 80, 0.0F), initializer.zero_row == 1 ? 40 : 0);
+    const auto moment = [&, scale = deviation](int power) {
+      return std::accumulate(whole.begin(), whole.end(), 0.0,
+                             [&](double sum, double x) { return sum + std::pow(x / scale, power); }) /
+             4e5;
+    };
+    EXPECT_NEAR(moment(1), 0, 0.006);
+    EXPECT_NEAR(moment(2), 1, 0.01);
+    EXPECT_NEAR(moment(4), kurtosis, 0.06);
+    initial_weights(pieces, parameter, 0, 8);
+    EXPECT_NE(pieces, whole);
+  }
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# usage: tests/run.sh [--yes] [CTEST-ARGUMENTS...]
+#
+# Installs what is missing, builds Weft and runs its tests. Where the CUDA toolkit is installed, it then runs the CUDA
+# back end on the emulator. --yes installs packages without asking.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# shellcheck source=jobs/packages.sh
+source jobs/packages.sh
+
+consent=ask
+if [[ ${1:-} == --yes || ${1:-} == -y ]]; then
+  consent=yes
+  shift
+fi
+install_packages "$consent" "${build_packages[@]}" "${test_packages[@]}"
+
+# A selection of tests may match none of one preset's.
+(($# == 0)) || set -- --no-tests=ignore "$@"
+
+build_and_test() {
+  local preset=$1
+  shift
+  cmake --preset "$preset" -DWEFT_TESTS=ON
+  cmake --build --preset "$preset" --parallel "$(nproc)"
+  ctest --preset "$preset" --parallel "$(nproc)" "$@"
+}
+
+build_and_test release "$@"
+if grep -q '^CMAKE_CUDA_COMPILER:[A-Z]*=/' build/CMakeCache.txt; then
+  build_and_test emulated "$@"
+else
+  echo "The emulator's tests are left out: they need the CUDA toolkit's headers."
+fi
