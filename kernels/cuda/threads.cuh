@@ -50,7 +50,7 @@ __device__ __forceinline__ Floats<N> reduce_team(Floats<N> values, Combine combi
 
   __shared__ Floats<N> of_warp[kWarpSize];
   const unsigned warps = blockDim.x / kWarpSize;
-  Floats<N>* team = of_warp + static_cast<size_t>(threadIdx.y * warps);
+  Floats<N>* team = of_warp + size_t{threadIdx.y} * warps;
   if (threadIdx.x % kWarpSize == 0) team[threadIdx.x / kWarpSize] = values;
   __syncthreads();
   values = team[0];

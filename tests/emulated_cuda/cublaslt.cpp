@@ -99,8 +99,8 @@ cublasStatus_t Problem::validate() const {
                                                CUBLASLT_EPILOGUE_GELU_AUX_BIAS, CUBLASLT_EPILOGUE_BGRADB};
   const bool supported = a.dtype == b.dtype && c.dtype == d.dtype && (d.dtype == a.dtype || d.dtype == DType::f32) &&
                          (a.dtype != DType::bf16 || settings().capability >= 80) &&
-                         std::ranges::count(kEpilogues, op.epilogue) != 0 && !(sums_b && plain_b) &&
-                         !(op.has_aux() && d.dtype != a.dtype);
+                         std::ranges::count(kEpilogues, op.epilogue) != 0 && (!sums_b || !plain_b) &&
+                         (!op.has_aux() || d.dtype == a.dtype);
   return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
