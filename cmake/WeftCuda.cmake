@@ -1,7 +1,7 @@
 # Finds NVIDIA's toolkit and libraries, and settles WEFT_CUDA_MODE: ON, OFF or EMULATED.
 #
-# Unless it is OFF, the back end links to weft::cudart, weft::cublaslt and weft::nccl, and to weft::cudnn and weft::nvrtc
-# if they exist. Under EMULATED they are the real headers with the fakes of tests/emulated_cuda.
+# Unless it is OFF, the back end links to weft::cudart, weft::cublaslt and weft::nccl, and to weft::cudnn and
+# weft::nvrtc if they exist. Under EMULATED they are the real headers with the fakes of tests/emulated_cuda.
 
 set(WEFT_CUDA AUTO CACHE STRING "The CUDA back end: AUTO (if the toolkit is found), ON, OFF or EMULATED (for tests)")
 set_property(CACHE WEFT_CUDA PROPERTY STRINGS AUTO ON OFF EMULATED)
@@ -44,7 +44,10 @@ if(WEFT_CUDA STREQUAL "OFF")
 endif()
 
 find_package(CUDAToolkit 12 QUIET)
-set(weft_nvidia_hints ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_HOME ENV CUDNN_HOME)
+# A conda environment keeps NCCL and cuDNN beside nvcc's folder, and the toolkit's own files further down.
+get_filename_component(weft_nvcc_dir "${CUDAToolkit_NVCC_EXECUTABLE}" DIRECTORY)
+set(weft_nvidia_hints
+  ENV NCCL_HOME ENV CUDNN_HOME ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR} ${weft_nvcc_dir}/..)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${weft_nvidia_hints} PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${weft_nvidia_hints} PATH_SUFFIXES lib lib64)
 find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${weft_nvidia_hints} PATH_SUFFIXES include)
@@ -71,6 +74,9 @@ if(WEFT_CUDA STREQUAL "EMULATED")
     message(FATAL_ERROR "The emulator is test code, so WEFT_CUDA=EMULATED needs WEFT_TESTS=ON.")
   endif()
   set(WEFT_CUDA_MODE EMULATED)
+  # Kernels are full of fmaf(), which on x86 is otherwise a call. The emulator runs only where it was built.
+  include(CheckCXXSourceRuns)
+  check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"fma\"); }" WEFT_HOST_HAS_FMA)
   weft_add_nvidia_library(cudart "" $<LINK_ONLY:weft_emulated_cuda>)
   weft_add_nvidia_library(cublaslt "" $<LINK_ONLY:weft_emulated_cuda>)
   weft_add_nvidia_library(nccl ${NCCL_INCLUDE_DIR} $<LINK_ONLY:weft_emulated_nccl>)

@@ -26,10 +26,13 @@ function(weft_add_kernels target)
     set(options -include ${emulator}/builtins.hpp -Wno-unknown-pragmas -fno-strict-aliasing
       -fsanitize=alignment -fno-sanitize-recover=alignment)
     target_link_options(${target} PUBLIC -fsanitize=alignment)
+    if(WEFT_HOST_HAS_FMA)
+      list(APPEND options -mfma)
+    endif()
     set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
   else()
     # With WEFT_WERROR, a kernel that spills registers fails the build.
-    set(options --expt-relaxed-constexpr -Xptxas=--warn-on-spills -Xfatbin=-compress-all)
+    set(options --expt-relaxed-constexpr -Xptxas=--warn-on-spills -Xfatbin=-compress-all -Wno-deprecated-gpu-targets)
     list(APPEND options -diag-suppress=554)  # a conversion to the same type, which a requires clause rules out
     list(APPEND options -DFMT_USE_CONSTEXPR=1)  # without which fmt 9 does not compile as C++20 under nvcc
     if(WEFT_WERROR)

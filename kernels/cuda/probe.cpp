@@ -37,7 +37,7 @@ GpuProbe explain(cudaError_t status) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
   if (driver == 0 || status == cudaErrorStubLibrary) {
-    if (!has_gpu_device_file()) return {.why_none = "this machine has no NVIDIA driver. Run on one that has a GPU."};
+    if (!has_gpu_device_file()) return {.why_none = "this machine has no NVIDIA driver."};
     return {.why_none =
                 "there is a GPU, but the driver's libcuda.so.1 is missing or is the toolkit's stub. Check "
                 "LD_LIBRARY_PATH; a container needs --gpus or --nv.",

@@ -10,4 +10,7 @@ weft_add_test(app_test
 
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)
+  weft_add_test(emulated_gpu_test emulated_gpu_test.cpp USES weft_test_program LABELS emulated TIMEOUT 900)
+else()
+  target_sources(app_test PRIVATE no_gpu_test.cpp)
 endif()
