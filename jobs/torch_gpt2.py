@@ -5,20 +5,21 @@ on the GPU.
 """
 
 import argparse
-import importlib
 import statistics
 import time
-from typing import Any
+
+import torch
+from torch import nn
+from torch.nn import functional
 
 VOCABULARY, LENGTH, WIDTH, HEADS = 50304, 1024, 768, 12
 WARM_UP_UPDATES = 4
 
 
-def make_layers(torch: Any, depth: int) -> Any:
-    nn = torch.nn
+def make_layers(depth: int) -> nn.ModuleDict:
     shapes = {"qkv": (1, 3), "mix": (1, 1), "expand": (1, 4), "contract": (4, 1)}
 
-    def block() -> Any:
+    def block() -> nn.ModuleDict:
         products = {name: nn.Linear(inputs * WIDTH, outputs * WIDTH) for name, (inputs, outputs) in shapes.items()}
         return nn.ModuleDict(products | {name: nn.LayerNorm(WIDTH) for name in ("before_attention", "before_ffn")})
 
@@ -46,12 +47,9 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     options = parser.parse_args()
 
-    # Imported by name, so that linting this file does not need PyTorch.
-    torch: Any = importlib.import_module("torch")
-    functional = torch.nn.functional
-    layers = make_layers(torch, options.layers).to(options.device)
+    layers = make_layers(options.layers).to(options.device)
 
-    def loss_of(ids: Any) -> Any:
+    def loss_of(ids: torch.Tensor) -> torch.Tensor:
         state = layers["words"](ids[:, :-1]) + layers["places"].weight
         for block in layers["blocks"]:
             heads = block["qkv"](block["before_attention"](state)).unflatten(-1, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
@@ -76,7 +74,7 @@ def main() -> None:
                 loss = compiled(ids) / options.update_freq
             scaler.scale(loss).backward()
         scaler.unscale_(adam)
-        norm = torch.nn.utils.clip_grad_norm_(layers.parameters(), 1.0)
+        norm = nn.utils.clip_grad_norm_(layers.parameters(), 1.0)
         scaler.step(adam)
         scaler.update()
         adam.zero_grad()
