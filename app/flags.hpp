@@ -31,9 +31,8 @@ std::vector<double> parse_reals(const std::string& text, Bounds bounds);  // "0.
 class Flags {
  public:
   enum class Scope {
-    training,  // changes the numbers that a run computes
-    job,       // must be the same on all ranks
-    host,      // may differ between hosts, but is given on all or none
+    job,   // must be the same on all ranks
+    host,  // may differ between hosts, but is given on all or none
   };
   using Values = std::map<std::string, std::string>;
 

@@ -1,6 +1,7 @@
 #include "app/loaded_model.hpp"
 
 #include "app/common_flags.hpp"
+#include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "train/memory_plan.hpp"
 #include "train/summary.hpp"
@@ -52,6 +53,7 @@ ShardedModel& LoadedModel::load(const ModelUse& use) {
   mesh_.world().together([&] { model_.emplace(config_, use, false, mesh_.layout(), mesh_.seat(), backend_, arena_); });
   mesh_.world().together([&] { model_->model.prepare(); });
   file_->load(*model_, mesh_);
+  if (mesh_.layout().groups() > 1) weights_hash(*model_, mesh_);  // hosts may have different files at one path
   return *model_;
 }
 

@@ -28,7 +28,7 @@ void declare_files(Flags& flags, TrainOptions& options) {
 
 void declare_optimizer(Flags& flags, SolverOptions& solver) {
   AdamOptions& adam = solver.adam;
-  flags.section("Optimizer", Scope::training);
+  flags.section("Optimizer", Scope::job);
   flags.add_choice(
       "optimizer", adam.kind,
       Names<AdamOptions::Kind>{{{"adam", AdamOptions::Kind::adam}, {"cpu_adam", AdamOptions::Kind::cpu_adam}}},
@@ -47,7 +47,7 @@ void declare_optimizer(Flags& flags, SolverOptions& solver) {
 }
 
 void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
-  flags.section("Learning rate", Scope::training);
+  flags.section("Learning rate", Scope::job);
   flags.add_custom(
       "lr", [&schedule](const std::string& text) { schedule.lr = parse_reals(text, {0, 1e30}); },
       [&schedule] { return show_reals(schedule.lr); }, "The peak rate. Under `fixed`, a list gives one per epoch.");
@@ -72,7 +72,7 @@ void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
 
 void declare_numerics(Flags& flags, TrainOptions& options) {
   LossScaleOptions& scale = options.solver.loss_scale;
-  flags.section("Precision", Scope::training);
+  flags.section("Precision", Scope::job);
   declare_precision(flags, options.backend);
   flags.add("fp16-init-scale", scale.initial, "The first loss scale.", {1e-9});
   flags.add("fp16-scale-window", scale.window,
@@ -95,7 +95,7 @@ void declare_job(Flags& flags, TrainOptions& options) {
   flags.add("no-reshard-after-forward", options.solver.no_reshard_after_forward,
             "Keep all weights gathered through an update.");
   flags.add("hash-interval", options.hash_interval,
-            "Updates between comparisons of the replicas' weights; 0 is never.");
+            "Updates between comparisons of the replicas' weights, if there are several.");
 
   flags.section("When to stop", Scope::job);
   flags.add("max-update", options.schedule.max_update, "0 is no limit.");
@@ -177,8 +177,10 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
                     {"keep-interval-updates", "keep-interval-updates-pattern"}, "without --save-interval-updates");
   flags.note_unless(!options.validation.disable_validation,
                     {"valid-subset", "validate-interval", "validate-interval-updates", "batch-size-valid",
-                     "max-tokens-valid", "patience", "keep-best-checkpoints", "best-checkpoint-metric"},
+                     "max-tokens-valid", "patience", "keep-best-checkpoints", "best-checkpoint-metric",
+                     "maximize-best-checkpoint-metric", "skip-invalid-size-inputs-valid-test"},
                     "with --disable-validation");
+  flags.note_unless(!options.save.retention.no_epoch_checkpoints, {"keep-last-epochs"}, "with --no-epoch-checkpoints");
   flags.note_unless(!options.model.no_positions, {"decoder-learned-pos"}, "with --no-token-positional-embeddings");
 }
 
@@ -186,7 +188,7 @@ class TrainCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     declare_files(flags, options_);
-    flags.section("Model", Scope::training);
+    flags.section("Model", Scope::job);
     declare_task(flags, task_);
     declare_arch(flags, options_.model);
     flags.add("dropout", options_.model.dropout, "After the embeddings and each sublayer.", kFraction);
@@ -195,7 +197,7 @@ class TrainCommand final : public Command {
     flags.add_one_of("criterion", criterion_, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
     flags.add("label-smoothing", options_.solver.label_smoothing, "The weight taken from the target.", kFraction);
 
-    flags.section("Batches", Scope::training);
+    flags.section("Batches", Scope::job);
     flags.add("train-subset", options_.data.train_subset, "The split to train on.");
     declare_batches(flags, options_.data.batches);
     flags.add("batches-per-update", options_.data.batches_per_update,
@@ -219,9 +221,7 @@ class TrainCommand final : public Command {
     if (options_.solver.label_smoothing > 0 && criterion_ == "cross_entropy") {
       throw InputError("--label-smoothing needs --criterion label_smoothed_cross_entropy.");
     }
-    Path& restore = options_.restart.restore_file;
-    if (restore == kLastCheckpoint || restore == "checkpoint_last.pt") restore.clear();  // the default, spelt out
-    if (!restore.empty() && !options_.finetune_from_model.empty()) {
+    if (flags.given("restore-file") && flags.given("finetune-from-model")) {
       throw InputError("--restore-file and --finetune-from-model both say where to start. Give only one.");
     }
     if (options_.schedule.warmup_init_lr.value_or(0) < 0)
@@ -234,7 +234,6 @@ class TrainCommand final : public Command {
     options_.backend.timeout_seconds = job.heartbeat_timeout;
     options_.program = program_version();
     options_.values = job.flags.values(Scope::host);
-    options_.training_values = job.flags.values(Scope::training);
     return train(options_, job.world) == Ending::stopped ? kExitStopped : 0;
   }
 

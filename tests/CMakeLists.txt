@@ -1,4 +1,8 @@
-find_package(GTest REQUIRED)
+find_package(GTest)
+if(NOT GTest_FOUND)
+  message(STATUS "GoogleTest is not installed, so the tests are left out. tests/run.sh installs it.")
+  return()
+endif()
 include(GoogleTest)
 include(WeftTesting)
 

@@ -22,28 +22,38 @@ void CheckpointFinder::reject_here(const Path& path, const std::string& why) {
   reasons_.push_back(why);
 }
 
+// Rejects a file only for its contents. One that cannot be opened, or is from a later release, stops the job.
+std::optional<CheckpointHeader> CheckpointFinder::examine(const Path& file) {
+  if (rejected_.contains(file)) return std::nullopt;
+  const File can_be_opened(file, File::Mode::read);
+  try {
+    return CheckpointReader(file).header();
+  } catch (const NewerFormatError&) {
+    throw;
+  } catch (const InputError& error) {
+    reject_here(file, error.what());
+    return std::nullopt;
+  }
+}
+
+// A whole last checkpoint counts as the newest, since a user may have put it there. Only a later save of its run that
+// left it alone outranks it.
 std::optional<FoundCheckpoint> CheckpointFinder::newest_here() {
-  std::vector<Path> files = checkpoints_in(search_.folder);
-  std::ranges::stable_partition(files, [](const Path& file) { return file.filename() == kLastCheckpoint; });
+  std::vector<Path> files = checkpoints_in(folder_);
+  const Path last_file = folder_ / kLastCheckpoint;
+  const std::optional<CheckpointHeader> last = std::erase(files, last_file) > 0 ? examine(last_file) : std::nullopt;
   std::optional<FoundCheckpoint> newest;
+  if (last) newest = {mesh_.group(), last_file, *last};
   for (const Path& file : files) {
-    if (rejected_.contains(file)) continue;
     activity::tick();
-    try {
-      const CheckpointHeader header = CheckpointReader(file).header();
-      if (newest && header.run_id != newest->header.run_id) {
-        throw Error("{} and {} belong to different runs. Move one run's checkpoints away.", newest->path.string(),
-                    file.string());
-      }
-      if (!newest || header.saved_at > newest->header.saved_at) newest = {mesh_.group(), file, header};
-      if (search_.trust_last && file.filename() == kLastCheckpoint) break;
-    } catch (const NewerFormatError&) {
-      throw;
-    } catch (const InputError& error) {
-      reject_here(file, error.what());
-    } catch (const Error& error) {
-      throw InputError("{}", error.what());
+    const std::optional<CheckpointHeader> header =
+        last && !rejected_.contains(file) ? header_if_whole(file) : examine(file);
+    if (!header || (last && !(header->without_last && header->run_id == last->run_id))) continue;
+    if (newest && header->run_id != newest->header.run_id) {
+      throw InputError("{} and {} belong to different runs. Move one run's checkpoints away.", newest->path.string(),
+                       file.string());
     }
+    if (!newest || header->saved_at > newest->header.saved_at) newest = {mesh_.group(), file, *header};
   }
   return newest;
 }
@@ -60,7 +70,7 @@ std::optional<FoundCheckpoint> CheckpointFinder::newest() {
   const World& world = mesh_.world();
   std::optional<FoundCheckpoint> mine;
   world.together([&] {
-    if (search_.by_this_rank) mine = newest_here();
+    if (searches_) mine = newest_here();
   });
   const int64_t latest = world.all().reduced(mine ? mine->header.saved_at : -1, Op::max);
   const int root = first_rank_with(mine && mine->header.saved_at == latest, world);
@@ -78,7 +88,7 @@ void CheckpointFinder::refuse_damage() const {
   mesh_.world().together([&] {
     if (reasons_.empty()) return;
     throw InputError("{} No whole checkpoint is left in {}. Restore one, or empty the folder to start again.",
-                     reasons_.front(), search_.folder.string());
+                     reasons_.front(), folder_.string());
   });
 }
 
@@ -106,7 +116,7 @@ void CheckpointFinder::load(const FoundCheckpoint& found, std::span<const Tensor
 }
 
 void CheckpointFinder::reject(const FoundCheckpoint& found, const std::string& why) {
-  if (mesh_.group() == found.group && search_.by_this_rank) reject_here(found.path, why);
+  if (mesh_.group() == found.group && searches_) reject_here(found.path, why);
 }
 
 void CheckpointFinder::report_rejected(bool set_aside) const {

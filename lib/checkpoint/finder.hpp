@@ -18,13 +18,9 @@ struct FoundCheckpoint {
 // member functions are collective.
 class CheckpointFinder {
  public:
-  struct Search {
-    Path folder;
-    bool by_this_rank = false;  // set on the first rank of one group for each distinct folder
-    bool trust_last = true;     // a whole checkpoint_last.h5 is the newest of its folder
-  };
-
-  CheckpointFinder(const Mesh& mesh, Search search) : mesh_(mesh), search_(std::move(search)) {}
+  // `searches` is set on the first rank of one group for each distinct folder.
+  CheckpointFinder(const Mesh& mesh, Path folder, bool searches)
+      : mesh_(mesh), folder_(std::move(folder)), searches_(searches) {}
 
   // The newest one that is not known to be damaged. Throws if they belong to different runs.
   std::optional<FoundCheckpoint> newest();
@@ -45,12 +41,14 @@ class CheckpointFinder {
   void report_rejected(bool set_aside) const;
 
  private:
+  std::optional<CheckpointHeader> examine(const Path& file);
   std::optional<FoundCheckpoint> newest_here();
   void reject_here(const Path& path, const std::string& why);
   FoundCheckpoint share(const std::optional<FoundCheckpoint>& mine, int root) const;
 
   const Mesh& mesh_;
-  Search search_;
+  Path folder_;
+  bool searches_;
   std::set<Path> rejected_;
   std::vector<std::string> reasons_;
 };

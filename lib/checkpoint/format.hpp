@@ -19,10 +19,15 @@ inline std::string dataset_name(size_t array, const std::string& parameter) {
   return std::string(kArrayGroups.at(array)) + "/" + parameter;
 }
 
-inline uint64_t header_checksum(const std::string& json, const TokenizerSpec& tokenizer) {
-  uint64_t hash = hash_bytes(tokenizer.kind, hash_bytes(json));
+inline uint64_t tokenizer_digest(const TokenizerSpec& tokenizer) {
+  if (tokenizer.kind.empty()) return 0;
+  uint64_t hash = hash_bytes(tokenizer.kind);
   for (const auto& [role, bytes] : tokenizer.files) hash = hash_bytes(bytes, hash_bytes(role, hash));
   return hash;
+}
+
+inline uint64_t header_checksum(const std::string& json, const TokenizerSpec& tokenizer) {
+  return hash_bytes(json, tokenizer_digest(tokenizer));
 }
 
 }  // namespace weft::checkpoint_format

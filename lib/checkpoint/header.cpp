@@ -39,7 +39,9 @@ void header_fields(Visit&& field, Header& header) {
   field("program", header.program);
   field("arch", header.model.arch);
   field("options", header.options);
-  field("restart", header.restart);
+  field("requests", header.requests);
+  field("without_last", header.without_last);
+  field("tokenizer_digest", header.tokenizer_digest);
   field("data_digest", header.data_digest);
   field("threads", header.threads);
 }

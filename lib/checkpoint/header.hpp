@@ -41,7 +41,9 @@ struct CheckpointHeader {
   std::string program;   // the version that wrote it
   ModelConfig model;
   OptionValues options;
-  std::string restart;  // the one-off request that the run last began with, such as --skip-updates
+  std::vector<std::string> requests;  // the one-off flags that the run last began with, such as --skip-updates
+  bool without_last = false;          // this save left checkpoint_last.h5 as it was
+  uint64_t tokenizer_digest = 0;      // 0 if there is none
   uint64_t data_digest = 0;
   int64_t threads = 1;
   Progress progress;

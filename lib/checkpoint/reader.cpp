@@ -53,6 +53,14 @@ void CheckpointReader::verify(format::Array array, uint64_t checksum) const {
                    format::kArrayGroups.at(array));
 }
 
+std::optional<CheckpointHeader> header_if_whole(const Path& path) {
+  try {
+    return CheckpointReader(path).header();
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 void read_arrays(const CheckpointReader* reader, std::span<const Tensor> arrays, const ShardedModel& model,
                  const Mesh& mesh) {
   for (size_t index = 0; index < arrays.size(); ++index) {

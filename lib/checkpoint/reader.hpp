@@ -35,6 +35,9 @@ class CheckpointReader {
   TokenizerSpec tokenizer_;
 };
 
+// Nothing if the file is not a checkpoint with a whole header.
+std::optional<CheckpointHeader> header_if_whole(const Path& path);
+
 // Collective. Reads and verifies the first `arrays.size()` arrays, on the groups whose ranks pass a reader.
 void read_arrays(const CheckpointReader* reader, std::span<const Tensor> arrays, const ShardedModel& model,
                  const Mesh& mesh);

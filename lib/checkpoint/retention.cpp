@@ -37,13 +37,17 @@ std::string best_prefix(const RetentionOptions& options) {
 
 }  // namespace
 
+std::string update_name(const Progress& progress) {
+  return fmt::format("checkpoint_{}_{}.h5", progress.epoch, progress.updates);
+}
+
 std::vector<std::string> kept_names(const RetentionOptions& options, const Progress& progress,
                                     std::optional<double> score) {
   std::vector<std::string> names;
   if (progress.end_of_epoch() && !options.no_epoch_checkpoints && progress.epoch % options.save_interval == 0) {
     names.push_back(fmt::format("checkpoint{}.h5", progress.epoch));
   } else if (options.save_interval_updates > 0 && progress.updates % options.save_interval_updates == 0) {
-    names.push_back(fmt::format("checkpoint_{}_{}.h5", progress.epoch, progress.updates));
+    names.push_back(update_name(progress));
   }
   if (score && score == progress.best_saved_score) names.emplace_back("checkpoint_best.h5");
   if (score && options.keep_best_checkpoints > 0) {
@@ -66,20 +70,22 @@ std::vector<Path> checkpoints_in(const Path& folder) {
 std::vector<Path> surplus_checkpoints(const RetentionOptions& options, const Progress& progress, const Path& folder) {
   using Parts = std::vector<std::string>;
   const std::vector<Path> files = checkpoints_in(folder);
+  const int64_t finished_epochs = progress.epoch - (progress.end_of_epoch() ? 0 : 1);
   std::vector<Path> surplus;
   add_surplus(surplus, files, options.keep_last_epochs, "checkpoint", [&](const Parts& parts) -> std::optional<double> {
     const auto epoch = number<int64_t>(parts[0]);
-    if (parts.size() != 1 || !epoch || *epoch > progress.epoch) return std::nullopt;
+    if (parts.size() != 1 || !epoch || *epoch > finished_epochs) return std::nullopt;
     return *epoch;
   });
   add_surplus(surplus, files, options.keep_interval_updates, "checkpoint_",
               [&](const Parts& parts) -> std::optional<double> {
                 const auto update = number<int64_t>(parts.back());
-                if (parts.size() != 2 || !number<int64_t>(parts[0]) || !update || *update > progress.updates)
+                const auto epoch = number<int64_t>(parts[0]);
+                if (parts.size() != 2 || !epoch || !update || *epoch > progress.epoch || *update > progress.updates)
                   return std::nullopt;
                 const int64_t pattern = options.keep_interval_updates_pattern;
                 if (pattern > 0 && *update % pattern == 0) return std::nullopt;
-                return *update;
+                return static_cast<double>(*update) + (epoch == progress.epoch ? 0.5 : 0);  // the newest wins a tie
               });
   add_surplus(surplus, files, options.keep_best_checkpoints, best_prefix(options),
               [&](const Parts& parts) -> std::optional<double> {

@@ -29,12 +29,15 @@ struct RetentionOptions {
   }
 };
 
+// "checkpoint_EPOCH_UPDATE.h5"
+std::string update_name(const Progress& progress);
+
 // The names besides the last checkpoint's. `score` is that of a validation of these very weights.
 std::vector<std::string> kept_names(const RetentionOptions& options, const Progress& progress,
                                     std::optional<double> score);
 
-// The files of the folder that the --keep-* flags no longer cover. Those numbered beyond `progress`, which a run that
-// went back has left, are neither counted nor listed.
+// The files of the folder that the --keep-* flags no longer cover. Those numbered beyond `progress`, which a reset
+// has left, are neither counted nor listed.
 std::vector<Path> surplus_checkpoints(const RetentionOptions& options, const Progress& progress, const Path& folder);
 
 // Every file of the folder that is named like a checkpoint.

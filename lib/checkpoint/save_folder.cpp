@@ -2,7 +2,10 @@
 
 #include <random>
 
+#include "checkpoint/reader.hpp"
+#include "checkpoint/retention.hpp"
 #include "core/activity.hpp"
+#include "core/log.hpp"
 
 namespace weft {
 namespace {
@@ -50,7 +53,7 @@ SaveFolder::SaveFolder(Path path, const Mesh& mesh) : path_(std::move(path)), jo
     }
     if (!keeps) return;
     lease_.emplace(path_);
-    remove_temporaries();
+    remove_temporaries(kTemporaryPrefix);  // those of killed jobs
   });
 }
 
@@ -85,15 +88,35 @@ Path SaveFolder::temporary(const std::string& purpose) const {
   return path_ / fmt::format("{}{:016x}-{}.tmp", kTemporaryPrefix, job_key_, purpose);
 }
 
-// Those of killed jobs too.
-void SaveFolder::remove_temporaries() const {
+void SaveFolder::remove_own_temporaries() const {
+  remove_temporaries(fmt::format("{}{:016x}", kTemporaryPrefix, job_key_));
+}
+
+void SaveFolder::remove_temporaries(const std::string& prefix) const {
   if (!is_keeper()) return;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
     const Path& file = entry.path();
-    if (file.filename().string().starts_with(kTemporaryPrefix) && file.extension() == ".tmp") fs::remove(file, ignored);
+    if (file.filename().string().starts_with(prefix) && file.extension() == ".tmp") fs::remove(file, ignored);
     activity::tick();
   }
+}
+
+void SaveFolder::abandon_later_than(int64_t saved_at) const {
+  Path target;
+  for (int n = 1; target.empty() || fs::exists(target); ++n) target = path_ / fmt::format("abandoned-{}", n);
+  int64_t reached = -1;
+  for (const Path& file : checkpoints_in(path_)) {
+    const std::optional<CheckpointHeader> header = header_if_whole(file);
+    if (!header || header->saved_at <= saved_at) continue;
+    fs::create_directory(target);
+    rename_durably(file, target / file.filename());
+    reached = std::max(reached, header->progress.updates);
+  }
+  if (reached < 0) return;
+  log::alert(
+      fmt::format("the run goes back from update {}. Its later checkpoints on {} are now in {}, to use or delete.",
+                  reached, host_name(), target.string()));
 }
 
 void SaveFolder::publish(const Path& temporary, const std::vector<std::string>& names) const {

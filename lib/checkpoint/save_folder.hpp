@@ -25,11 +25,16 @@ class SaveFolder {
 
   // The same on all ranks, and unlike that of any other job.
   Path temporary(const std::string& purpose) const;
-  void remove_temporaries() const;
+  void remove_own_temporaries() const;
+
+  // For the keeper. Moves the checkpoints that were saved after this time into a new subfolder, and says so.
+  void abandon_later_than(int64_t saved_at) const;
 
  private:
   // The lowest rank that sees the same folder as this one.
   int64_t discover(const World& world) const;
+
+  void remove_temporaries(const std::string& prefix) const;
 
   Path path_;
   uint64_t job_key_ = 0;

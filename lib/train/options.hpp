@@ -89,9 +89,8 @@ struct TrainOptions {
   SaveOptions save;
   LogOptions log;
 
-  std::string program;           // this version of Weft
-  OptionValues values;           // every flag, as text
-  OptionValues training_values;  // those that change the numbers
+  std::string program;  // this version of Weft
+  OptionValues values;  // every flag, as text
 };
 
 }  // namespace weft

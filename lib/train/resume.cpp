@@ -12,29 +12,37 @@
 namespace weft {
 namespace {
 
-// Going back to the same file with another learning rate, say, is another request.
-std::string request_of(const TrainOptions& options) {
-  const RestartOptions& restart = options.restart;
-  std::vector<std::string> flags;
-  if (!restart.restore_file.empty()) {
-    uint64_t key = 0;
-    for (const auto& [flag, value] : options.training_values) key = hash_bytes(value, hash_bytes(flag, key));
-    flags.push_back(fmt::format("--restore-file {} (options {:08x})", restart.restore_file.string(), key >> 32));
-  }
-  if (restart.skip_updates > 0) flags.push_back(fmt::format("--skip-updates {}", restart.skip_updates));
-  if (restart.reset_optimizer) flags.emplace_back("--reset-optimizer");
-  if (restart.reset_lr_scheduler) flags.emplace_back("--reset-lr-scheduler");
-  if (restart.reset_dataloader) flags.emplace_back("--reset-dataloader");
-  if (restart.reset_meters) flags.emplace_back("--reset-meters");
-  return join(flags, " ");
-}
-
-// A bare name may mean a file in the save folder.
+// A bare name may mean a file in the save folder. There, that of the last checkpoint only spells out the default.
 Path restore_path(const TrainOptions& options) {
   const Path& given = options.restart.restore_file;
   std::error_code ignored;
-  const bool in_folder = !given.has_parent_path() && !std::filesystem::exists(given, ignored);
-  return in_folder ? options.save.save_dir / given : given;
+  if (given.empty() || given.has_parent_path() || std::filesystem::exists(given, ignored)) return given;
+  if (given.stem() != Path(kLastCheckpoint).stem()) return options.save.save_dir / given;
+  log::info("--restore-file {} is the default: the run resumes from {}, or starts if that has no checkpoint",
+            given.string(), options.save.save_dir.string());
+  return {};
+}
+
+// Going back to the same file with another cure for divergence is another request.
+std::vector<std::string> requests_of(const TrainOptions& options, const Path& restore_file) {
+  const RestartOptions& restart = options.restart;
+  std::vector<std::string> requests;
+  if (!restore_file.empty()) {
+    requests.push_back(fmt::format("--restore-file {} (at --lr {}, --clip-norm {}, --skip-updates {})",
+                                   restore_file.string(), options.schedule.lr.front(), options.solver.clip_norm,
+                                   restart.skip_updates));
+  }
+  if (restart.skip_updates > 0) requests.push_back(fmt::format("--skip-updates {}", restart.skip_updates));
+  if (restart.reset_optimizer) requests.emplace_back("--reset-optimizer");
+  if (restart.reset_lr_scheduler) requests.emplace_back("--reset-lr-scheduler");
+  if (restart.reset_dataloader) requests.emplace_back("--reset-dataloader");
+  if (restart.reset_meters) requests.emplace_back("--reset-meters");
+  return requests;
+}
+
+void forget_scores(Progress& progress) {
+  progress.best_score = progress.best_saved_score = std::nullopt;
+  progress.stale_validations = 0;
 }
 
 double first_loss_scale(const TrainOptions& options) {
@@ -52,23 +60,31 @@ Resume::Resume(const TrainOptions& options, const TrainingData& data, const Mesh
     : options_(options),
       data_(data),
       mesh_(mesh),
-      saves_(folder != nullptr),
-      request_(mesh.world().all().broadcast(request_of(options), 0)),
-      finder_(mesh, {.folder = options.save.save_dir,
-                     .by_this_rank = saves_ ? folder->is_keeper() : mesh.seat() == 0,
-                     .trust_last = !options.save.retention.no_last_checkpoints}) {
+      folder_(folder),
+      restore_file_(mesh.world().all().broadcast(restore_path(options).string(), 0)),
+      requests_(requests_of(options, restore_file_)),
+      finder_(mesh, options.save.save_dir, folder != nullptr ? folder->is_keeper() : mesh.seat() == 0) {
   choose();
+}
+
+bool Resume::is_new(const std::string& flag) const {
+  return std::ranges::any_of(new_requests_, [&](const std::string& request) { return request.starts_with(flag); });
 }
 
 void Resume::choose() {
   const std::optional<FoundCheckpoint> latest = finder_.newest();
   starts_new_run_ = !latest;
-  request_is_new_ = !request_.empty() && !(latest && latest->header.restart == request_);
-  restores_file_ = request_is_new_ && !options_.restart.restore_file.empty();
-  if (!latest && !restores_file_) finder_.refuse_damage();
-  found_ = restores_file_ ? finder_.at(restore_path(options_)) : latest;
+  new_requests_ = requests_;
+  if (latest) {
+    std::erase_if(new_requests_,
+                  [&](const std::string& request) { return std::ranges::count(latest->header.requests, request) > 0; });
+  }
+  const bool restores = is_new("--restore-file");
+  if (restores) new_requests_ = requests_;
+  if (!latest && !restores) finder_.refuse_damage();
+  found_ = restores ? finder_.at(restore_file_) : latest;
   mesh_.world().together([&] {
-    if (saves_ && latest && latest->header.run_id != found_->header.run_id) {
+    if (folder_ != nullptr && latest && latest->header.run_id != found_->header.run_id) {
       throw InputError("--restore-file {} belongs to another run than {}. Choose a new --save-dir.",
                        found_->path.string(), latest->path.string());
     }
@@ -84,6 +100,14 @@ void Resume::refuse_changes(const FoundCheckpoint& found) const {
         "another --save-dir for a new run.",
         found.path.string(), join(changes, "; "));
   }
+  const uint64_t before = found.header.tokenizer_digest;
+  const uint64_t now = checkpoint_format::tokenizer_digest(data_.info().tokenizer);
+  if (before != now && before != 0 && now != 0) {
+    throw InputError(
+        "cannot resume from {}, because {} was made with another dictionary or tokenizer. Prepare it with "
+        "the same --bpe and --srcdict.",
+        found.path.string(), data_.info().path.string());
+  }
 }
 
 int64_t Resume::batches_per_update() const {
@@ -94,8 +118,7 @@ int64_t Resume::batches_per_update() const {
     const int64_t of_samples = batches.batch_size * batches.tokens_per_sample;
     return ceil_div(*data.tokens_per_update, batches.max_tokens > 0 ? batches.max_tokens : of_samples);
   }
-  const bool starts_over = request_is_new_ && options_.restart.reset_optimizer;
-  if (found_ && !starts_over) return found_->header.progress.batches_per_update;
+  if (found_ && !is_new("--reset-optimizer")) return found_->header.progress.batches_per_update;
   return mesh_.layout().ranks() * data.update_freq;
 }
 
@@ -116,7 +139,7 @@ void Resume::load(Solver& solver) {
     try {
       return finder_.load(*found_, solver.state(), solver.model());
     } catch (const SharedError& error) {
-      if (restores_file_ || !error.bad_input()) throw;
+      if (is_new("--restore-file") || !error.bad_input()) throw;
       finder_.reject(*found_, error.what());
     }
     choose();
@@ -159,7 +182,16 @@ void Resume::carry_over(CheckpointHeader& header) const {
   if (before.data_digest != header.data_digest)
     log::warn("changed: {} holds other tokens than before", data_.info().path.string());
   if (!options_.finetune_from_model.empty()) log::info("--finetune-from-model is not used, since the run has begun");
-  if (!request_.empty() && !request_is_new_) log::info("already done, and not done again: {}", request_);
+  for (const std::string& request : requests_) {
+    if (is_new(request)) continue;
+    log::info("already done, and not done again: {}. To repeat it, change a value, or first save once without it.",
+              request);
+  }
+  for (const char* flag : {"best-checkpoint-metric", "maximize-best-checkpoint-metric", "valid-subset"}) {
+    if (!progress.best_score || recorded(before, flag) == recorded(header, flag)) continue;
+    log::info("the best score and the patience used are forgotten, since --{} has changed", flag);
+    forget_scores(progress);
+  }
   if (options_.solver.reproducible && before.threads != header.threads) {
     log::warn("changed: {} threads per rank, not {}, so the bits may differ from an unbroken run's", header.threads,
               before.threads);
@@ -185,33 +217,37 @@ void Resume::carry_over(CheckpointHeader& header) const {
   if (options_.backend.dtype != DType::f16 || recorded(before, "fp16") != "true") progress.loss_scale = now.loss_scale;
 }
 
-void Resume::apply_request(Progress& progress, Solver& solver) const {
-  const RestartOptions& restart = options_.restart;
-  log::info("done once, as the run starts: {}", request_);
+void Resume::apply_requests(Progress& progress, Solver& solver) const {
+  if (new_requests_.empty()) return;
+  log::info("done once, as the run starts: {}", join(new_requests_, " "));
   progress.chores_pending = false;
-  if (restart.reset_optimizer) {
+  if (is_new("--reset-optimizer")) {
     solver.reset_moments();
     progress.updates = 0;
     progress.loss_scale = {first_loss_scale(options_)};
   }
-  if (restart.reset_lr_scheduler)
+  if (is_new("--reset-lr-scheduler"))
     log::info("--reset-lr-scheduler: the rate always follows from the flags and the update count alone");
-  if (restart.reset_dataloader) {
+  if (is_new("--reset-dataloader")) {
     progress.epoch = 1;
     progress.batch = 0;
   }
-  if (restart.reset_meters || restart.reset_optimizer) {
-    progress.best_score = progress.best_saved_score = std::nullopt;
-    progress.stale_validations = 0;
+  if (is_new("--reset-meters") || is_new("--reset-optimizer")) {
+    forget_scores(progress);
     progress.loss_trend = progress.norm_trend = {};
   }
-  for (int64_t skipped = 0; skipped < restart.skip_updates; ++skipped) Update::after(progress).mark_done(progress);
+  const int64_t skipped = is_new("--skip-updates") ? options_.restart.skip_updates : 0;
+  for (int64_t update = 0; update < skipped; ++update) Update::after(progress).mark_done(progress);
 }
 
 CheckpointHeader Resume::start(Solver& solver, int threads) {
   if (found_) {
     load(solver);
-    finder_.report_rejected(saves_);
+    finder_.report_rejected(folder_ != nullptr);
+    mesh_.world().together([&] {
+      if (is_new("--restore-file") && folder_ != nullptr && folder_->is_keeper())
+        folder_->abandon_later_than(found_->header.saved_at);
+    });
     solver.model().weights.master_changed();
   } else {
     start_afresh(solver);
@@ -220,14 +256,16 @@ CheckpointHeader Resume::start(Solver& solver, int threads) {
                           .program = options_.program,
                           .model = data_.model,
                           .options = options_.values,
-                          .restart = request_,
+                          .requests = requests_,
+                          .without_last = options_.save.retention.no_last_checkpoints,
+                          .tokenizer_digest = checkpoint_format::tokenizer_digest(data_.info().tokenizer),
                           .data_digest = data_.info().digest,
                           .threads = threads,
                           .progress = {.epoch_batches = data_.train.plan->size(),
                                        .batches_per_update = batches_per_update(),
                                        .loss_scale = {first_loss_scale(options_)}}};
   if (found_) carry_over(header);
-  if (request_is_new_) apply_request(header.progress, solver);
+  apply_requests(header.progress, solver);
   return header;
 }
 

@@ -24,7 +24,7 @@ class Resume {
   CheckpointHeader start(Solver& solver, int threads);
 
   // Whether the save folder already holds the state that start() gave.
-  bool is_saved() const { return found_ && !request_is_new_; }
+  bool is_saved() const { return found_ && new_requests_.empty(); }
 
  private:
   void choose();
@@ -32,17 +32,18 @@ class Resume {
   void load(Solver& solver);
   void start_afresh(Solver& solver) const;
   void carry_over(CheckpointHeader& header) const;
-  void apply_request(Progress& progress, Solver& solver) const;
+  void apply_requests(Progress& progress, Solver& solver) const;
+  bool is_new(const std::string& flag) const;
 
   const TrainOptions& options_;
   const TrainingData& data_;
   const Mesh& mesh_;
-  bool saves_;
-  std::string request_;
+  const SaveFolder* folder_;
+  Path restore_file_;
+  std::vector<std::string> requests_;
+  std::vector<std::string> new_requests_;
   CheckpointFinder finder_;
   std::optional<FoundCheckpoint> found_;
-  bool request_is_new_ = false;
-  bool restores_file_ = false;
   bool starts_new_run_ = true;  // the save folder holds nothing of this run
 };
 

@@ -21,36 +21,29 @@ int64_t microseconds_now() {
 
 Saver::Saver(const SaveOptions& options, const Mesh& mesh)
     : options_(options), mesh_(mesh), folder_(options.save_dir, mesh) {
-  mesh.world().together([&] { after_save_.emplace(folder_.is_keeper() ? options.after_save : ""); });
+  mesh.world().together([&] { after_save_.emplace(folder_.is_keeper() ? options.after_save : "", folder_.path()); });
   if (folder_.copies() > 1) {
     log::info("{} is not shared: each of its {} copies gets whole checkpoints", folder_.path().string(),
               folder_.copies());
   }
 }
 
-// Old checkpoints go only once the newest is safe, wherever --after-save takes it.
-void Saver::settle() {
-  if (!unsettled_) return;
-  copied_ = after_save_->finish();
-  if (copied_ && folder_.is_keeper()) {
-    for (const Path& file : surplus_checkpoints(options_.retention, *unsettled_, folder_.path())) {
-      if (::unlink(file.c_str()) != 0) log::alert(fmt::format("cannot remove {}: {}", file.string(), system_message()));
-      activity::tick();
-    }
+void Saver::poll() {
+  if (!after_save_->poll() || !unpruned_ || !folder_.is_keeper()) return;
+  for (const Path& file :
+       surplus_checkpoints(options_.retention, *std::exchange(unpruned_, std::nullopt), folder_.path())) {
+    if (::unlink(file.c_str()) != 0) log::alert(fmt::format("cannot remove {}: {}", file.string(), system_message()));
+    activity::tick();
   }
-  unsettled_.reset();
 }
 
-bool Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solver& solver,
-                 std::vector<std::string> kept, bool needed) {
+void Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solver& solver,
+                 std::vector<std::string> kept) {
   const activity::InPhase phase(Phase::save);
   const World& world = mesh_.world();
   const Progress& progress = header.progress;
-  const bool writes_last = !options_.retention.no_last_checkpoints;
-  if (!writes_last && kept.empty()) {
-    if (!needed) return false;
-    kept.push_back(fmt::format("checkpoint_{}_{}.h5", progress.epoch, progress.updates));
-  }
+  const bool writes_last = !header.without_last;
+  if (!writes_last && kept.empty()) kept.push_back(update_name(progress));
   // The last checkpoint comes last: once it names an update, that update's other files exist.
   std::vector<std::vector<std::string>> files;
   if (!kept.empty()) files.push_back(kept);
@@ -59,7 +52,6 @@ bool Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solve
   for (size_t i = 0; folder_.group_writes() && i < files.size(); ++i)
     temporaries.push_back(folder_.temporary(std::to_string(i)));
 
-  settle();
   const Stopwatch watch;
   header.saved_at = world.all().reduced(std::max(header.saved_at + 1, microseconds_now()), Communicator::Op::max);
   if (mesh_.layout().groups() > 1) weights_hash(solver.model(), mesh_);  // never save a replica that has drifted
@@ -70,7 +62,7 @@ bool Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solve
       for (size_t i = 0; folder_.is_keeper() && i < files.size(); ++i) folder_.publish(temporaries[i], files[i]);
     });
   } catch (const SharedError& error) {
-    folder_.remove_temporaries();
+    folder_.remove_own_temporaries();
     throw SharedError(fmt::format("update {} could not be saved: {} The earlier checkpoints are whole. Make room in {} "
                                   "or mend it, then run the same command again.",
                                   progress.updates, error.what(), folder_.path().string()),
@@ -84,16 +76,16 @@ bool Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solve
             static_cast<double>(bytes * std::ssize(files)) / seconds / 1e6);
   set_last_words(
       fmt::format("The last checkpoint is {} (update {}).", (folder_.path() / kept.back()).string(), progress.updates));
-  unsettled_ = progress;
-  after_save_->start(folder_.path() / kept.front());
-  if (options_.after_save.empty()) settle();
-  return true;
+  unpruned_ = progress;
+  after_save_->add(kept.front());
+  poll();
 }
 
 bool Saver::finish() {
   const activity::InPhase phase(Phase::save);
-  settle();
-  return !mesh_.world().all().any(!copied_);
+  const bool copied = after_save_->finish();
+  poll();
+  return !mesh_.world().all().any(!copied);
 }
 
 }  // namespace weft

@@ -14,25 +14,22 @@ class Saver {
 
   const SaveFolder& folder() const { return folder_; }
 
-  // Writes the last checkpoint, and a second file with the `kept` names, so that harm to one leaves the other. With
-  // neither to write, it does nothing unless the state is `needed`. Returns whether it wrote.
-  bool save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solver& solver, std::vector<std::string> kept,
-            bool needed);
+  // Writes a file with the `kept` names and, unless the header is `without_last`, the last checkpoint. They are two
+  // files, so that harm to one leaves the other. If that makes no name, it gets one from its update.
+  void save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solver& solver, std::vector<std::string> kept);
 
-  void poll() { after_save_->poll(); }
+  // Keeps --after-save going, and removes old checkpoints once it has succeeded on the newest.
+  void poll();
 
   // Waits for --after-save. Returns whether its latest run succeeded on every host.
   bool finish();
 
  private:
-  void settle();
-
   const SaveOptions& options_;
   const Mesh& mesh_;
   SaveFolder folder_;
   std::optional<AfterSave> after_save_;
-  std::optional<Progress> unsettled_;  // of a save whose --after-save may still be running
-  bool copied_ = true;
+  std::optional<Progress> unpruned_;  // of a save whose surplus is still there
 };
 
 }  // namespace weft

@@ -17,8 +17,9 @@ constexpr double kSlowRatio = 1.3;
 void StragglerWatch::update(int64_t local_tokens, double busy_seconds) {
   using Op = Communicator::Op;
   tokens_ += local_tokens;
+  seconds_ += busy_seconds;
   if (++updates_ % kWindowUpdates != 0 || world_.size() == 1) return;
-  const double seconds = busy_seconds - std::exchange(busy_before_, busy_seconds);
+  const double seconds = std::exchange(seconds_, 0);
   const auto tokens = static_cast<double>(std::exchange(tokens_, 0));
   const double cost = tokens > 0 ? seconds / tokens : 0;
 

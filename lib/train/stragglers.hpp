@@ -9,14 +9,14 @@ class StragglerWatch {
  public:
   explicit StragglerWatch(const World& world) : world_(world) {}
 
-  // Collective, after each update. `busy_seconds` is all the time that this rank has computed for, waits aside.
+  // Collective, after each update. `busy_seconds` is its time on this rank, less the waits for other ranks.
   void update(int64_t local_tokens, double busy_seconds);
 
  private:
   const World& world_;
   int64_t updates_ = 0;
   int64_t tokens_ = 0;  // in this window of updates
-  double busy_before_ = 0;
+  double seconds_ = 0;
   int suspect_ = -1;
   int64_t strikes_ = 0;  // windows in a row
 };

@@ -26,12 +26,6 @@ Schedule agreed_schedule(const TrainOptions& options, const World& world) {
   return *schedule;
 }
 
-// Waits for other ranks are phases of their own.
-double busy_seconds() {
-  const auto seconds = activity::seconds_by_phase();
-  return seconds[static_cast<size_t>(Phase::forward)] + seconds[static_cast<size_t>(Phase::backward)];
-}
-
 Path metrics_path(const TrainOptions& options) {
   const bool by_default = options.log.metrics_file.empty() && !options.save.no_save;
   return by_default ? options.save.save_dir / "metrics.jsonl" : options.log.metrics_file;
@@ -51,7 +45,7 @@ class Trainer {
   void warn_of_spike(const UpdateRecord& record);
   bool do_chores();
   bool validate(std::optional<double>& score);
-  void save(const std::vector<std::string>& kept, bool needed);
+  void save(const std::vector<std::string>& kept);
   Ending finish(bool stopped);
 
   const TrainOptions& options_;
@@ -71,6 +65,7 @@ class Trainer {
   CheckpointHeader run_;
   Progress& progress_ = run_.progress;
   int64_t planned_bytes_ = 0;
+  int64_t first_update_ = 0;  // the updates that were done before this launch
   bool unsaved_ = true;
   bool stop_voted_ = false;
 };
@@ -79,10 +74,17 @@ Ending Trainer::run() {
   stop_voted_ = stop_.agreed();
   if (is_finished() && !progress_.chores_pending)
     log::info("the run is already finished, at update {}", progress_.updates);
-  for (;;) {
-    if (progress_.chores_pending && !do_chores()) return finish(true);
-    if (is_finished()) return finish(false);
-    if (stop_voted_ || !update()) return finish(true);
+  try {
+    for (;;) {
+      if (progress_.chores_pending && !do_chores()) return finish(true);
+      if (is_finished()) return finish(false);
+      if (stop_voted_ || !update()) return finish(true);
+    }
+  } catch (const SharedError& error) {
+    // Bad data has not touched the weights. They are saved under a new name, so that nothing is overwritten.
+    run_.without_last = true;
+    if (error.bad_input() && unsaved_ && progress_.updates > first_update_) save({});
+    throw;
   }
 }
 
@@ -101,9 +103,17 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   allocate(resume);
   run_ = resume.start(*solver_, backend_.threads);
   unsaved_ = !resume.is_saved();
+  first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
   log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.info().tokens),
             format_count(progress_.epoch_batches), progress_.batches_per_update);
+  const int64_t most_tokens = progress_.batches_per_update * data_.train.plan->limits().tokens;
+  if (most_tokens < options.data.tokens_per_update.value_or(0)) {
+    log::warn(
+        "an update has at most {} tokens, since micro-batches are smaller than their nominal size. See "
+        "--required-batch-size-multiple.",
+        format_count(most_tokens));
+  }
 
   const Model& model = solver_->model().model;
   const double peak_flops =
@@ -143,6 +153,7 @@ bool Trainer::is_finished() const {
 // Returns false if the ranks dropped it, to stop.
 bool Trainer::update() {
   const Stopwatch watch;
+  const double waited_before = activity::seconds_waiting();
   const activity::InPhase phase(Phase::update);
   const Update next = Update::after(progress_);
   Progress after = progress_;
@@ -183,7 +194,7 @@ bool Trainer::update() {
   metrics_->update(record);
   reporter_->update(record, progress_);
   warn_of_spike(record);
-  stragglers_.update(result.local_tokens, busy_seconds());
+  stragglers_.update(result.local_tokens, record.seconds - (activity::seconds_waiting() - waited_before));
   if (saver_) saver_->poll();
   if (mesh_.layout().groups() > 1 && is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
   return true;
@@ -242,7 +253,8 @@ bool Trainer::do_chores() {
   progress_.chores_pending = false;
   if (saves || is_finished()) {
     if (score && retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
-    save(kept_names(retention, progress_, score), is_finished());
+    const std::vector<std::string> kept = kept_names(retention, progress_, score);
+    if (!run_.without_last || !kept.empty()) save(kept);
     stop_voted_ = stop_.agreed();
   }
   if (epoch_ends || is_finished()) reporter_->end_epoch(progress_);
@@ -284,14 +296,15 @@ bool Trainer::validate(std::optional<double>& score) {
   return true;
 }
 
-void Trainer::save(const std::vector<std::string>& kept, bool needed) {
-  if (saver_ && saver_->save(run_, data_.info().tokenizer, *solver_, kept, needed)) unsaved_ = false;
+void Trainer::save(const std::vector<std::string>& kept) {
+  if (saver_) saver_->save(run_, data_.info().tokenizer, *solver_, kept);
+  unsaved_ = false;
 }
 
 Ending Trainer::finish(bool stopped) {
   const activity::InPhase phase(Phase::finish);
   const std::string reason = stopped ? stop_.reason() : "";
-  if (unsaved_) save({}, true);
+  if (unsaved_) save({});
   const bool copied = !saver_ || saver_->finish();
   const uint64_t hash = weights_hash(solver_->model(), mesh_);
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
@@ -302,6 +315,8 @@ Ending Trainer::finish(bool stopped) {
             format_bytes(peak));
   if (stopped && !saver_)
     throw SharedError(fmt::format("stopped by {}. With --no-save there is no checkpoint.", reason), false);
+  if (stopped && progress_.updates == first_update_)
+    log::warn("this launch finished no update. If that repeats, give it more time.");
   if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);
   if (!stopped && !copied)
     throw SharedError("training is finished and saved, but --after-save failed on the last checkpoint.", false);

@@ -7,6 +7,10 @@ weft_add_test(app_test
   bad_input_test.cpp checkpoints_test.cpp failures_test.cpp layouts_test.cpp reference_test.cpp usage_test.cpp
   USES weft_test_program weft_checkpoint
   TIMEOUT 900)
+add_library(weft_test_faults MODULE faults.cpp)
+target_link_libraries(weft_test_faults PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(app_test weft_test_faults)
+set_target_properties(weft_test_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)

@@ -31,12 +31,12 @@ class Checkpoints : public ProgramTest {
     return final_hash("unbroken");
   }
 
-  void flip_byte_of(const std::string& checkpoint, const std::string& dataset) const {
+  void flip_byte_of(const std::string& checkpoint, const std::string& dataset, std::byte bits = std::byte{1}) const {
     const int64_t offset = hdf5::Archive::open(dir_ / checkpoint).describe(dataset).offset.value() + 40;
     const File file(dir_ / checkpoint, File::Mode::update);
     std::byte byte{};
     file.read_at(offset, std::span(&byte, 1));
-    byte ^= std::byte{1};
+    byte ^= bits;
     file.write_at(offset, std::span(&byte, 1));
   }
 
@@ -146,7 +146,8 @@ TEST_F(Checkpoints, GoingBackIsDoneOnce) {
   const std::vector<double> losses = column(metrics("run", "update"), "loss");
   const std::string back = "--restore-file run/checkpoint_1_3.h5 --lr 0.001";
   succeed(to_update(5, "run", back), "1x2");
-  EXPECT_THAT(succeed(to_update(7, "run", back)).output, HasSubstr("not done again"));
+  EXPECT_THAT(files_in("run/abandoned-1"), ElementsAre("checkpoint_1_6.h5", "checkpoint_1_9.h5", "checkpoint_last.h5"));
+  EXPECT_THAT(succeed(to_update(7, "run", back + " --weight-decay 0.1")).output, HasSubstr("not done again"));
   const std::vector<Metric> updates = metrics("run", "update");
   EXPECT_THAT(column(updates, "num_updates"), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 4, 5, 6, 7));
   EXPECT_EQ(updates[9]["loss"], losses[3]);
@@ -218,6 +219,8 @@ TEST_F(Checkpoints, ReplicasThatStartApartAreStopped) {
       run_on_hosts({"a", "b"}, to_update(2, "run", "--shard-size 1 --finetune-from-model start/checkpoint_last.h5"));
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(), ElementsAre(AllOf(HasSubstr("rank 1"), HasSubstr("drifted"))));
+  const std::string eval = "eval data --path start/checkpoint_last.h5 --shard-size 1 " + device_flags();
+  EXPECT_THAT(run_on_hosts({"a", "b"}, eval).messages(), ElementsAre(HasSubstr("same files")));
 }
 
 TEST_F(Checkpoints, ARequeuedJobThatFindsNoneWarns) {
@@ -253,15 +256,62 @@ TEST_F(Checkpoints, AfterSaveGetsEachPathAsOneWord) {
   EXPECT_THAT(files_in("a b;$(c)"), ElementsAre("checkpoint_1_6.h5", "checkpoint_last.h5", "metrics.jsonl"));
 }
 
-TEST_F(Checkpoints, AFailingAfterSaveLosesNothing) {
-  write_script("fail.sh", "exit 3");
-  const Outcome outcome = run(to_update(6, "run", "--after-save ./fail.sh --keep-interval-updates 1"), "1x2");
+TEST_F(Checkpoints, AFailingAfterSaveLosesNothingAndIsTriedAgain) {
+  write_script("copy.sh", "exit 3");
+  const std::string command = to_update(6, "run", "--after-save ./copy.sh --keep-interval-updates 1");
+  const Outcome outcome = run(command, "1x2");
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.errors, HasSubstr("failed with exit code 3"));
-  EXPECT_THAT(files_in("run"),
-              ElementsAre("checkpoint_1_3.h5", "checkpoint_1_6.h5", "checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(files_in("run"), ElementsAre("after-save.pending", "checkpoint_1_3.h5", "checkpoint_1_6.h5",
+                                           "checkpoint_last.h5", "metrics.jsonl"));
+  write_script("copy.sh", R"(echo "$1" >>copied)");
+  for (int rerun = 0; rerun < 2; ++rerun) succeed(command);
+  EXPECT_EQ(read_file(dir_ / "copied"), "run/checkpoint_1_3.h5\nrun/checkpoint_1_6.h5\n");
   succeed(to_update(9));
   EXPECT_EQ(final_hash("run"), unbroken_hash(9));
+}
+
+TEST_F(Checkpoints, AHungAfterSaveHoldsUpNoSaveAndEndsWithTheJob) {
+  write_script("hang.sh", "exec sleep 1000");
+  Process job(weft_command(to_update(1'000'000, "run", "--after-save ./hang.sh")), launch());
+  job.wait_for_output("checkpoint_1_9.h5 must wait");
+  const std::vector<pid_t> children = job.descendants();
+  ASSERT_EQ(children.size(), 1);
+  kill(job.pid(), SIGKILL);
+  expect_all_gone(children);
+}
+
+TEST_F(Checkpoints, ALaterSaveWithoutTheLastOneOutranksIt) {
+  succeed(to_update(4));
+  succeed(to_update(10, "run", "--no-last-checkpoints"));
+  EXPECT_THAT(succeed(to_update(11)).output, HasSubstr("resuming from run/checkpoint_1_10.h5"));
+}
+
+TEST_F(Checkpoints, AnotherDictionaryOfTheSameSizeIsRefused) {
+  succeed(to_update(3));
+  fs::remove_all(dir_ / "data");
+  write_file(dir_ / "other.txt", sample_text(300, 8));
+  succeed("prep --trainpref other.txt --destdir data");
+  EXPECT_THAT(run(to_update(6)).messages(), ElementsAre(HasSubstr("another dictionary")));
+}
+
+TEST_F(Checkpoints, AnotherMetricForgetsTheBestScore) {
+  succeed(training("run", "--max-update 2"));
+  const std::string log = succeed(training("run", "--max-update 9 --best-checkpoint-metric ppl")).output;
+  EXPECT_THAT(log, AllOf(HasSubstr("forgotten"), HasSubstr("saved checkpoint_best.h5")));
+}
+
+TEST_F(Checkpoints, BadValidationDataCostsNoTraining) {
+  succeed(to_update(2));
+  const std::string last = read_file(dir_ / "run" / "checkpoint_last.h5");
+  const std::string valid = read_file(dir_ / "data" / "valid.h5");
+  flip_byte_of("data/valid.h5", "/tokens", std::byte{0x80});
+  const std::string command = training("run", "--reproducible --max-update 8");
+  EXPECT_EQ(run(command, "1x2").exit_code, 2);
+  EXPECT_EQ(read_file(dir_ / "run" / "checkpoint_last.h5"), last);
+  write_file(dir_ / "data" / "valid.h5", valid);
+  EXPECT_THAT(succeed(command).output, HasSubstr("resuming from run/checkpoint_1_8.h5"));
+  EXPECT_THAT(column(metrics("run", "valid"), "num_updates"), ElementsAre(8));
 }
 
 // The disk is a small tmpfs in a mount namespace of the test's own. It has room for the first save, but not the second.

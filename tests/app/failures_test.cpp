@@ -1,7 +1,5 @@
 // Signals, kills, and ranks that stop.
 
-#include <sys/stat.h>
-
 #include <csignal>
 #include <random>
 #include <thread>
@@ -20,14 +18,6 @@ using testing::Not;
 
 constexpr const char* kRun =
     "--reproducible --batches-per-update 6 --log-interval 1 --no-epoch-checkpoints --save-interval 9999 ";
-
-// mpirun does not wait for the processes that it has killed.
-void expect_all_gone(const std::vector<pid_t>& processes) {
-  for (const Stopwatch watch; watch.seconds() < 3 && std::ranges::any_of(processes, is_alive);) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  EXPECT_THAT(processes, Not(testing::Contains(testing::Truly(is_alive))));
-}
 
 class Failures : public ProgramTest {
  protected:
@@ -140,16 +130,38 @@ TEST_P(StoppedRank, IsNamedAndTheJobEnds) {
 
 INSTANTIATE_TEST_SUITE_P(Rank, StoppedRank, testing::Values(0, 3));
 
-// Opening a pipe that has no writer blocks, as a read from a dead file server does.
-TEST_F(Failures, ARankStuckOnAFileIsNamed) {
-  fs::create_directories(dir_ / "b");
-  fs::copy(dir_ / "data", dir_ / "b" / "data");
-  ASSERT_EQ(mkfifo((dir_ / "b" / "start.safetensors").c_str(), 0600), 0);
-  const std::string command = endless("--no-save --heartbeat-timeout 3 --finetune-from-model start.safetensors");
-  const Outcome outcome = Process(weft_command({{dir_.path(), command}, {dir_ / "b", command}}), launch()).finish(30);
+// Rank 1 runs with tests/app/faults.cpp, whose faults begin when a file appears.
+class Faults : public Failures {
+ protected:
+  void SetUp() override {
+    if (!environment("ASAN_OPTIONS").empty()) GTEST_SKIP() << "AddressSanitizer must be the first library to load";
+    Failures::SetUp();
+  }
+
+  Outcome run_until(const std::string& fault, const std::string& flags) {
+    Words command = weft_command({{dir_.path(), endless(flags)}, {dir_.path(), endless(flags)}});
+    fs::copy(fs::read_symlink("/proc/self/exe").parent_path() / "libweft_test_faults.so", dir_.path());
+    command.insert(std::ranges::find(command, ":") + 5, {"env", "LD_PRELOAD=./libweft_test_faults.so"});
+    Process job(command, launch());
+    job.wait_for_output("num_updates=3,");
+    write_file(dir_ / fault, "");
+    return job.finish(60);
+  }
+};
+
+TEST_F(Faults, ARankStuckReadingDataIsNamed) {
+  const Outcome outcome = run_until("stall-reads", "--heartbeat-timeout 3");
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(),
-              ElementsAre(AllOf(HasSubstr("rank 1 ("), HasSubstr("no progress for 3 s, in start-up"))));
+              ElementsAre(AllOf(HasSubstr("rank 1 ("), HasSubstr("no progress for 3 s, in data, update "))));
+}
+
+TEST_F(Faults, ReplicasThatDriftAreStopped) {
+  const Outcome outcome = run_until("miscalculate", "--shard-size 1 --hash-interval 5");
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr("drifted")));
+  EXPECT_EQ(metrics("run", "update").size() % 5, 0);
+  EXPECT_THAT(files_in("run"), ElementsAre("metrics.jsonl"));
 }
 
 // The other rank never calls MPI_Init.
@@ -161,18 +173,36 @@ TEST_F(Failures, TheWatchdogCoversTheStartOfMpi) {
   EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr("start-up of MPI")));
 }
 
-// One rank does all the work of the update, and the other only waits. Each part outlasts the time-out.
+// Rank 0 does all the work, in one micro-batch, and rank 1 only waits. The model grows until that outlasts the
+// time-out.
 TEST_F(Failures, TheWatchdogLetsLongWorkRun) {
   write_file(dir_ / "slow.sh", "#!/bin/sh\nsleep 3\n");
   fs::permissions(dir_ / "slow.sh", fs::perms::owner_all);
-  write_file(dir_ / "long.txt", sample_text(500, 1));
-  succeed("prep --trainpref long.txt --validpref long.txt --destdir long");
-  succeed(
-      "train long --arch transformer_lm_gpt --decoder-layers 2 --tokens-per-sample 4096 --batch-size 1 "
-      "--batches-per-update 1 "
-      "--max-update 1 --threads 1 --heartbeat-timeout 2 --after-save ./slow.sh --no-last-checkpoints " +
-          device_flags(),
-      "2x1");
+  succeed("prep --trainpref train.txt --validpref train.txt --destdir long");
+  const auto job = [&](const std::string& save_dir, int layers, const std::string& more) {
+    succeed(fmt::format("train long --arch transformer_lm_gpt --decoder-layers {} --decoder-embed-dim 96 "
+                        "--decoder-ffn-embed-dim 96 "
+                        "--tokens-per-sample 4096 --batch-size 1 --batches-per-update 1 --max-update 1 --threads 1 "
+                        "--checkpoint-activations --heartbeat-timeout 2 --save-dir {} {} {}",
+                        layers, save_dir, more, device_flags()),
+            "2x1");
+    return metrics(save_dir, "update").at(0)["seconds"];
+  };
+  int layers = 4;
+  while (job(std::to_string(layers), layers, "") < 3) layers *= 2;
+  job("copied", 1, "--after-save ./slow.sh");
+}
+
+TEST_F(Failures, TheWatchdogLetsALongValidationRun) {
+  for (int lines = 20'000;; lines *= 2) {
+    const std::string name = std::to_string(lines);
+    write_file(dir_ / "long.txt", sample_text(lines, 1));
+    succeed("prep --trainpref train.txt --validpref long.txt --destdir " + name);
+    std::string command = training(name + "/run", "--max-update 1 --heartbeat-timeout 2");
+    const Stopwatch watch;
+    succeed(command.replace(command.find("data"), 4, name), "1x2");
+    if (watch.seconds() > 4.5) return;
+  }
 }
 
 // Rank 1 is held for two thirds of its time, in turns too short for the watchdog.
@@ -195,6 +225,12 @@ size_t count_of(const std::string& text, const std::string& word) {
   return count;
 }
 
+// The N of "(update N" in the last line that has the phrase; 0 if none has.
+int64_t update_in_last(const std::string& log, const std::string& phrase) {
+  const size_t at = log.find("(update ", log.rfind(phrase));
+  return at == std::string::npos ? 0 : std::stoll(log.substr(at + 8));
+}
+
 // tests/soak.sh runs this with WEFT_SOAK_KILLS=100. Every other kill waits until a save is under way.
 TEST_F(Failures, KillsAtAnyMomentLoseNothing) {
   const int kills = std::stoi(environment("WEFT_SOAK_KILLS", "8"));
@@ -209,6 +245,7 @@ TEST_F(Failures, KillsAtAnyMomentLoseNothing) {
     });
   };
   int kills_in_saves = 0;
+  int64_t saved = 0;
   for (int kill_number = 0; kill_number < kills; ++kill_number) {
     const std::string& layout = layouts[random() % layouts.size()];
     Process job(weft_command(training("run", flags), layout), launch());
@@ -222,7 +259,13 @@ TEST_F(Failures, KillsAtAnyMomentLoseNothing) {
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 15'000));
     kills_in_saves += is_saving() ? 1 : 0;
     kill(victim, SIGKILL);
-    EXPECT_THAT(job.finish(30).errors, Not(HasSubstr("damaged")));
+    const Outcome outcome = job.finish(30);
+    EXPECT_THAT(outcome.errors, Not(HasSubstr("damaged")));
+    // Any rollback would end with the same hash, so check that none goes behind a finished save.
+    if (outcome.output.find("micro-batches an epoch") != std::string::npos) {
+      EXPECT_GE(update_in_last(outcome.output, "resuming from"), saved);
+    }
+    saved = std::max(saved, update_in_last(outcome.output, "| saved "));
   }
   const std::vector<double> numbers = column(metrics("run", "update"), "num_updates");
   const std::string last = fmt::format("--max-update {}", std::ranges::max(numbers) + 3);
@@ -230,6 +273,7 @@ TEST_F(Failures, KillsAtAnyMomentLoseNothing) {
   succeed(training("unbroken", flags + last + " --save-interval-updates 0"));
   EXPECT_EQ(final_hash("run"), final_hash("unbroken"));
   EXPECT_GT(kills_in_saves, 0);
+  EXPECT_GT(saved, 0);
   EXPECT_THAT(files_in("run"), Not(testing::Contains(testing::EndsWith(".tmp"))));
   fmt::print("{} kills, {} of them inside a save; both runs end at {} with {}\n", kills, kills_in_saves, last,
              final_hash("run"));

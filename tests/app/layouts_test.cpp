@@ -158,6 +158,20 @@ TEST_F(Layouts, SavingMemoryChangesNoBit) {
   }
 }
 
+// 38 million parameters take 605 MB with their gradients and moments.
+TEST_F(Layouts, NoRankHoldsMoreThanItsShareFromStartToExit) {
+  if (!environment("ASAN_OPTIONS").empty()) GTEST_SKIP() << "AddressSanitizer takes memory of its own";
+  const std::string flags =
+      "--decoder-layers 24 --decoder-embed-dim 512 --decoder-ffn-embed-dim 512 --disable-validation --max-update ";
+  for (const char* last : {"1", "2"}) {  // starting and saving, then loading and saving
+    succeed(training("run", flags + last), "1x4");
+    const Metric start = metrics("run", "start").back();
+    const double peak = metrics("run", "end").back()["peak_bytes"];
+    EXPECT_LT(peak, 16 * start["parameters"] / 4 + 100e6);
+    EXPECT_NEAR(start["planned_peak_bytes"], peak, 0.15 * peak);
+  }
+}
+
 TEST_F(Layouts, SixteenBitTypesFollowFp32) {
   const std::string flags =
       "--batches-per-update 4 --lr 0.003 --max-update 200 --validate-interval 99 --no-epoch-checkpoints ";

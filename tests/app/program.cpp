@@ -149,6 +149,14 @@ bool is_alive(pid_t pid) {
   return state != 'X' && state != 'Z';
 }
 
+// mpirun does not wait for the processes that it has killed.
+void expect_all_gone(const std::vector<pid_t>& processes) {
+  for (const Stopwatch watch; watch.seconds() < 3 && std::ranges::any_of(processes, is_alive);) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_THAT(processes, Not(testing::Contains(testing::Truly(is_alive))));
+}
+
 LayoutArguments layout_arguments(const std::string& layout) {
   if (const Words factors = split(layout, 'x'); factors.size() == 2) {
     return {std::stoi(factors[0]) * std::stoi(factors[1]), factors[1]};

@@ -60,6 +60,7 @@ class Process {
 };
 
 bool is_alive(pid_t pid);
+void expect_all_gone(const std::vector<pid_t>& processes);
 
 // A layout such as "1", "2x2" or "1+2" says how many ranks to start and what --shard-size they get.
 struct LayoutArguments {

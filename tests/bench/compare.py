@@ -77,6 +77,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--weft", default=str(HERE.parent.parent / "build/bin/weft"), help="the program")
     parser.add_argument("--precision", choices=("bf16", "fp32"), default="bf16", help="of both trainers")
     parser.add_argument("--reproducible", action="store_true", help="time Weft with that flag too")
+    parser.add_argument("--plain-allocator", action="store_true", help="leave out PyTorch's allocator settings")
     sizes = {"ranks": 2, "layers": 12, "width": 768, "heads": 12, "length": 1024, "batch-size": 1}
     for name, default in (sizes | {"updates": 5, "rounds": 3}).items():
         parser.add_argument(f"--{name}", type=int, default=default, help=" ")
@@ -91,8 +92,9 @@ def main() -> None:
     contenders: dict[str, Callable[[], Timing]] = {"Weft": lambda: time_weft(options, [])}
     if options.reproducible:
         contenders["Weft --reproducible"] = lambda: time_weft(options, ["--reproducible"])
+    allocator = {} if options.plain_allocator else FAST_ALLOCATOR
     if options.python:
-        contenders["PyTorch FSDP2"] = lambda: time_pytorch(options, options.updates, FAST_ALLOCATOR)
+        contenders["PyTorch FSDP2"] = lambda: time_pytorch(options, options.updates, allocator)
 
     tokens = options.ranks * options.batch_size * options.length
     rates: dict[str, list[float]] = {name: [] for name in contenders}
@@ -103,7 +105,7 @@ def main() -> None:
             rates[name] += [tokens / seconds for seconds in timing.seconds[1:]]
             peaks[name] = timing.peak_bytes
             print(f"{name}: {', '.join(f'{seconds:.2f}' for seconds in timing.seconds)} s", file=sys.stderr)
-    if options.python:
+    if options.python and allocator:
         peaks["PyTorch FSDP2"] = time_pytorch(options, 2, {}).peak_bytes
 
     print(f"{'':22}{'tokens/s':>10}{'least':>9}{'most':>9}{'Weft is':>9}{'GB a rank':>11}{'Weft has':>10}")

@@ -60,11 +60,11 @@ TEST(Slicing, EveryElementHasOneOwnerInEachGroup) {
   }
 }
 
-TEST(Retention, LeavesOtherFilesAndThoseOfAnAbandonedFuture) {
+TEST(Retention, LeavesOtherFilesAndThoseFromBeforeAReset) {
   const test::TempDir dir;
   for (const char* name :
        {"checkpoint_1_5.h5", "checkpoint_1_10.h5", "checkpoint_1_15.h5", "checkpoint_2_20.h5", "checkpoint_9_90.h5",
-        "checkpoint_1_2_mine.h5", "checkpoint_last.h5", "checkpoint_1_3.pt", "checkpoint1.h5"}) {
+        "checkpoint_3_20.h5", "checkpoint_1_2_mine.h5", "checkpoint_last.h5", "checkpoint_1_3.pt", "checkpoint1.h5"}) {
     test::write_file(dir / name, "");
   }
   EXPECT_THAT(surplus_checkpoints({.keep_interval_updates = 1, .keep_interval_updates_pattern = 15},

@@ -1,0 +1,32 @@
+// Preloaded into one rank, to give it faults that begin when a file of that name appears in its working directory.
+
+#include <dlfcn.h>
+#include <sys/types.h>
+
+// Not from the C library's headers, which would declare the two replaced functions in their own way.
+extern "C" int access(const char* path, int mode);
+extern "C" int pause();
+
+namespace {
+
+bool has_begun(const char* fault) {
+  return access(fault, 0) == 0;
+}
+
+template <class Function>
+Function* original(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+// A file server that has stopped answering.
+extern "C" ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
+  while (has_begun("stall-reads")) pause();
+  return original<decltype(pread)>("pread")(file, bytes, count, offset);
+}
+
+// A processor that computes wrongly: Adam's bias correction comes from pow.
+extern "C" double pow(double base, double exponent) {
+  return original<double(double, double)>("pow")(base, exponent) * (has_begun("miscalculate") ? 0.5 : 1);
+}
