@@ -1,8 +1,8 @@
 """Times Weft beside PyTorch's FSDP2 on the same cores, in turn, and prints their speed, memory and ratios.
 
 Both train GPT-2 on the tokens of DATA, sharded over ranks of one thread each, with Adam and clipping. The first update
-of each run is not counted. PyTorch is timed with the allocator settings that make it fastest; they raise its memory, so
-that is measured in a run without them.
+of each run is not counted, unless it is the only one. PyTorch is timed with the allocator settings that make it
+fastest; they raise its memory, so that is measured in a run without them.
 """
 
 import argparse
@@ -81,10 +81,7 @@ def parse_options() -> argparse.Namespace:
     sizes = {"ranks": 2, "layers": 12, "width": 768, "heads": 12, "length": 1024, "batch-size": 1}
     for name, default in (sizes | {"updates": 5, "rounds": 3}).items():
         parser.add_argument(f"--{name}", type=int, default=default, help=" ")
-    options = parser.parse_args()
-    if options.updates < 2:
-        parser.error("--updates must be 2 or more, since the first is not counted")
-    return options
+    return parser.parse_args()
 
 
 def main() -> None:
@@ -102,7 +99,7 @@ def main() -> None:
     for _ in range(options.rounds):
         for name, contender in contenders.items():
             timing = contender()
-            rates[name] += [tokens / seconds for seconds in timing.seconds[1:]]
+            rates[name] += [tokens / seconds for seconds in timing.seconds[1:] or timing.seconds]
             peaks[name] = timing.peak_bytes
             print(f"{name}: {', '.join(f'{seconds:.2f}' for seconds in timing.seconds)} s", file=sys.stderr)
     if options.python and allocator:
