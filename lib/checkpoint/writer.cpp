@@ -32,11 +32,14 @@ class Output {
     }
   }
 
-  // Also drops the file from the page cache. An NFS client writes back the whole of a page that it has cached, which
-  // would undo another host's writes to that page.
-  void sync() const {
-    file_.sync();
-    posix_fadvise(file_.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  void sync() const { file_.sync(); }
+
+  // Drops the pages round these bytes from the cache. An NFS client writes back the whole of a page that it has
+  // cached, which would undo another host's writes to that page.
+  void forget(Range bytes) const {
+    constexpr int64_t margin = 4 << 20;  // more than any page
+    const int64_t first = std::max<int64_t>(bytes.begin - margin, 0);
+    posix_fadvise(file_.descriptor(), first, bytes.end + margin - first, POSIX_FADV_DONTNEED);
   }
 
   // Finds a full disk before anything is written, where the file system can.
@@ -99,6 +102,7 @@ int64_t write_checkpoint(const std::vector<Path>& paths, const CheckpointContent
       const Output output(path);
       file_bytes = output.reserve();
       output.sync();
+      output.forget({0, file_bytes});
     }
   });
   mesh.shard().broadcast(std::as_writable_bytes(std::span(offsets)), 0);
@@ -122,6 +126,7 @@ int64_t write_checkpoint(const std::vector<Path>& paths, const CheckpointContent
   world.together([&] {
     if (!leads) return;
     for (Output& output : outputs) {
+      output.forget({offsets.back(), offsets.back()});
       output.write(offsets.back(), std::as_bytes(std::span(checksums)));
       output.sync();
     }

@@ -15,7 +15,7 @@ void expect_rates(const ScheduleOptions& options, const std::vector<std::pair<in
     EXPECT_NEAR(schedule.rate(completed, 1), rate, 1e-9) << "after " << completed;
 }
 
-// The rates of this file are those of fairseq 0.12.3's own schedulers.
+// The rates in this file follow from fairseq's formulas.
 TEST(Schedule, PolynomialDecay) {
   expect_rates({.kind = ScheduleKind::polynomial_decay, .lr = {1e-4}, .warmup_updates = 5, .total_num_update = 10},
                {{0, 0}, {1, 2e-5}, {5, 1e-4}, {6, 8e-5}, {9, 2e-5}, {10, 0}, {11, 0}});
