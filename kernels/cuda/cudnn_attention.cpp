@@ -56,9 +56,12 @@ class CudnnGraph final : public FusedGraph {
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
+  // The map is new each time: some versions of the front end add to it the addresses of their temporaries and of parts
+  // of the workspace, and never replace an entry.
   void run(const ByPort<void*>& tensors, void* workspace) override {
-    for (int port = 0; port < ports_; ++port) pointers_[uid_of(static_cast<Port>(port))] = tensors.values[port];
-    check_frontend(graph_.execute(handle_, pointers_, workspace), "cuDNN's attention");
+    std::unordered_map<int64_t, void*> pointers;
+    for (int port = 0; port < ports_; ++port) pointers[uid_of(static_cast<Port>(port))] = tensors.values[port];
+    check_frontend(graph_.execute(handle_, pointers, workspace), "cuDNN's attention");
   }
 
  private:
@@ -98,7 +101,6 @@ class CudnnGraph final : public FusedGraph {
   int ports_;
   fe::graph::Graph graph_;
   int64_t workspace_bytes_ = 0;
-  std::unordered_map<int64_t, void*> pointers_;
 };
 
 class Cudnn final : public FusedAttention {
