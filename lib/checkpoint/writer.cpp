@@ -14,8 +14,8 @@ namespace {
 
 namespace format = checkpoint_format;
 
-// Sends bytes to the disk as they are written. That overlaps the disk with the checksums, and keeps the last sync short
-// enough for the watchdog.
+// Sends bytes to the disk as they are written. That overlaps the disk with the checksums, keeps the last sync short
+// enough for the watchdog, and takes little of the page cache.
 class Output {
  public:
   explicit Output(const Path& path) : file_(path, File::Mode::update) {}
@@ -28,6 +28,7 @@ class Output {
     for (; unsettled_ > kMaxUnsettledBytes; ++settled_) {
       const Range oldest = recent_[settled_];
       write_back(oldest.begin, oldest.size(), SYNC_FILE_RANGE_WAIT_BEFORE);
+      posix_fadvise(file_.descriptor(), oldest.begin, oldest.size(), POSIX_FADV_DONTNEED);
       unsettled_ -= oldest.size();
     }
   }
@@ -49,7 +50,7 @@ class Output {
   }
 
  private:
-  static constexpr int64_t kMaxUnsettledBytes = 512 << 20;
+  static constexpr int64_t kMaxUnsettledBytes = 128 << 20;
 
   void write_back(int64_t offset, int64_t bytes, unsigned how) const {
     if (sync_file_range(file_.descriptor(), offset, bytes, how) != 0) fail_if_serious();
