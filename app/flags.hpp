@@ -58,7 +58,8 @@ class Flags {
     const auto set = [&target, choices](const std::string& text) {
       const std::optional<T> found = choices.find(text);
       if (!found) throw InputError("is not supported. Choose from {}.", choices.list());
-      target = *found;
+      const T& value = *found;
+      target = value;
     };
     const auto show = [&target, choices] {
       const std::optional<T> value = target;

@@ -20,7 +20,7 @@ struct Names {
     return std::nullopt;
   }
 
-  std::string of(T wanted) const {
+  std::string of(const T& wanted) const {
     for (const auto& [spelling, value] : spellings) {
       if (value == wanted) return spelling;
     }
