@@ -27,7 +27,8 @@ build_and_test() {
 }
 
 build_and_test release "$@"
-if grep -q '^CMAKE_CUDA_COMPILER:[A-Z]*=/' build/CMakeCache.txt; then
+# This test is built exactly when the toolkit was found.
+if [[ -e build/tests/bin/cuda_ops_test ]]; then
   build_and_test emulated "$@"
 else
   echo "The emulator's tests are left out: they need the CUDA toolkit's headers."

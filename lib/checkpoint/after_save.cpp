@@ -44,7 +44,7 @@ std::vector<char*> child_environment() {
 // The child ends with the job, but ignores the signals that only ask the job to save and stop. posix_spawn can arrange
 // neither, and fork would copy the page tables of the whole model.
 pid_t spawn(char* const* arguments, char* const* environment) {
-  const pid_t child = vfork();
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions): the child only sets itself up and execs
   if (child != 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGUSR1, SIG_IGN);
