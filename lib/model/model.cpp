@@ -1,6 +1,7 @@
 #include "model/model.hpp"
 
 #include <array>
+#include <ranges>
 
 #include "core/activity.hpp"
 
@@ -113,8 +114,8 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
     const Pass pass{device_, batch_, enter(*block, block->unit - 1, weights), gradients.open(block->unit)};
     if (has_work) {
       if (use_.recompute && block != blocks_.rbegin()) run_forward(*block, pass);
-      for (auto step = block->steps.rbegin(); step != block->steps.rend(); ++step) {
-        step->sublayer.backward(pass, gradient, pass.rows(step->input), step->saved, scratch_);
+      for (const Step& step : std::views::reverse(block->steps)) {
+        step.sublayer.backward(pass, gradient, pass.rows(step.input), step.saved, scratch_);
       }
     }
     gradients.submit(block->unit);
