@@ -82,6 +82,13 @@ struct AttentionInputs {
 };
 inline constexpr int64_t kMaxHeadDim = 256;
 
+// Turns each pair (i, i + head_dim / 2) of each head by an angle that depends on the row's position.
+struct Rotation {
+  ConstTensor table;      // fp32 [Positions, head_dim]: the cosines of a position's angles, then their sines
+  ConstTensor positions;  // i32[1, N]
+  bool inverse = false;   // which is the backward pass
+};
+
 struct AttentionGradients {
   Tensor q;
   Tensor k;
@@ -93,6 +100,12 @@ struct CrossEntropy {
   float label_smoothing = 0;  // e: the target weighs 1 - e, and every other entry e / (V - 1)
   bool want_gradient = false;
   float gradient_scale = 1;
+};
+
+// The likeliest entries of each row, the likeliest first and ties by the lower id. Both are contiguous, and K <= V.
+struct TopTokens {
+  Tensor ids;                // i32[N, K]
+  Tensor log_probabilities;  // fp32[N, K + 1]; the last column is that of one given id, whatever its rank
 };
 
 // With g = gradient * gradient_scale:  m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2;
@@ -148,6 +161,20 @@ class Ops {
   virtual void layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
                                    ConstTensor gain, ConstTensor residual) = 0;
 
+  // The same two with the mean taken as zero, and no bias.
+  virtual void rms_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) = 0;
+  virtual void rms_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
+                                 ConstTensor gain, ConstTensor residual) = 0;
+
+  // In place, on x[N, heads * head_dim].
+  virtual void rotate(Tensor x, const Rotation& rotation) = 0;
+
+  // y[N, F] = silu(gate) * up, where x[N, 2 F] is the gate and then up.
+  virtual void swiglu(Tensor y, ConstTensor x) = 0;
+
+  // dx[N, 2 F] = the gradient at x, given dy[N, F].
+  virtual void swiglu_backward(Tensor dx, ConstTensor dy, ConstTensor x) = 0;
+
   // y[N, D] = dropout(tokens + positions). The positions' table may be absent.
   virtual void embed(Tensor y, const Lookup& tokens, const Lookup& positions, const Dropout& dropout) = 0;
 
@@ -166,6 +193,9 @@ class Ops {
   // replaces logits[N, V] by gradient_scale times the smoothed loss's gradient.
   virtual void cross_entropy(Tensor sums, Tensor logits, const CrossEntropy& loss) = 0;
 
+  // Of log(softmax(logits[N, V] / temperature)).
+  virtual void top_tokens(TopTokens top, ConstTensor logits, float temperature, int32_t given_id) = 0;
+
   // Adds the squares of flat fp32 x, whose size is a multiple of kSumBlock, to the ExactSum in sum[1, kLimbs]. Each
   // block is summed in one fixed order, so cutting x between blocks does not change the total.
   virtual void sum_of_squares(Tensor sum, ConstTensor x) = 0;
@@ -175,6 +205,9 @@ class Ops {
 
   // Flat fp32 sum += x.
   virtual void add(Tensor sum, ConstTensor x) = 0;
+
+  // Flat fp32 y = a * y + b * x. An element's result does not depend on its offset.
+  virtual void scale_add(Tensor y, float a, ConstTensor x, float b) = 0;
 
   // i64 sum[1, M] += round(scale * terms[k, M]) for each k, ties to even. A term that is not finite or passes the limit
   // adds nothing, and makes i64 faults[1, 1] grow.

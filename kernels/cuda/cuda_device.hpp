@@ -25,15 +25,23 @@ class CudaDevice : public CudaRuntime {
   void layer_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) override;
   void layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
                            ConstTensor gain, ConstTensor residual) override;
+  void rms_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) override;
+  void rms_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
+                         ConstTensor gain, ConstTensor residual) override;
+  void rotate(Tensor x, const Rotation& rotation) override;
+  void swiglu(Tensor y, ConstTensor x) override;
+  void swiglu_backward(Tensor dx, ConstTensor dy, ConstTensor x) override;
   void embed(Tensor y, const Lookup& tokens, const Lookup& positions, const Dropout& dropout) override;
   void embed_backward(Tensor gradient, ConstTensor dy, const Scatter& scatter) override;
   void attention(Tensor y, Tensor stats, const AttentionInputs& inputs) override;
   void attention_backward(AttentionGradients gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
                           const AttentionInputs& inputs) override;
   void cross_entropy(Tensor sums, Tensor logits, const CrossEntropy& loss) override;
+  void top_tokens(TopTokens top, ConstTensor logits, float temperature, int32_t given_id) override;
   void sum_of_squares(Tensor sum, ConstTensor x) override;
   void adam(const AdamState& state, ConstTensor gradient, const AdamStep& step) override;
   void add(Tensor sum, ConstTensor x) override;
+  void scale_add(Tensor y, float a, ConstTensor x, float b) override;
   void add_fixed_point(Tensor sum, Tensor faults, ConstTensor terms, FixedPoint format) override;
   void from_fixed_point(Tensor y, ConstTensor x, float scale) override;
   void copy(Tensor y, ConstTensor x) override;

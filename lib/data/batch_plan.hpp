@@ -19,6 +19,7 @@ struct BatchOptions {
   int64_t required_batch_size_multiple = 8;
   int64_t max_positions = 1024;    // a longer sample, or one longer than max_tokens, is an InputError...
   bool skip_invalid_size = false;  // ...unless this is set
+  int64_t max_source_positions = 1024;
   bool shuffle = true;
   uint64_t seed = 1;
 };

@@ -13,11 +13,16 @@ struct MicroBatch {
   std::vector<int32_t> offsets{0};     // sequence s is tokens [offsets[s], offsets[s + 1])
   std::vector<uint32_t> dropout_keys;  // for each token: a function of the seed, the epoch and its place in the corpus
 
+  // Only in translation: the source of each sequence, packed in the same way.
+  std::vector<int32_t> source;
+  std::vector<int32_t> source_offsets{0};
+  std::vector<uint32_t> source_dropout_keys;
+
   int64_t tokens() const { return std::ssize(inputs); }
   int64_t sequences() const { return std::ssize(offsets) - 1; }
 };
 
-// Bounds on every micro-batch of a plan, from which buffers are sized.
+// Bounds on every micro-batch of a plan, from which buffers are sized. In translation they hold for either side.
 struct BatchLimits {
   int64_t tokens = 0;
   int64_t sequences = 0;
