@@ -15,6 +15,7 @@ weft_add_layer(app
   loaded_model.cpp
   prep.cpp
   train.cpp
+  train_flags.cpp
   ${version_file}
   USES train infer
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json weft_cuda)

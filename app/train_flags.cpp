@@ -1,0 +1,229 @@
+#include "app/train_flags.hpp"
+
+#include "app/common_flags.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+using Scope = Flags::Scope;
+
+std::string show_reals(const std::vector<double>& values) {
+  std::vector<std::string> texts(values.size());
+  std::ranges::transform(values, texts.begin(), [](double value) { return fmt::format("{}", value); });
+  return join(texts, ",");
+}
+
+void declare_files(Flags& flags, TrainOptions& options) {
+  flags.section("Files", Scope::host);
+  flags.add("data", options.data.data, "DATA: the folder of token files.");
+  flags.add("save-dir", options.save.save_dir, "Where checkpoints go, and where the run resumes from.");
+  flags.add("finetune-from-model", options.finetune_from_model, "Start weights: a checkpoint or a .safetensors file.");
+  flags.add("restore-file", options.restart.restore_file, "Go back to this checkpoint, once.");
+  flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
+  flags.add("after-save", options.save.after_save, "A program to run on each new checkpoint, with no shell.");
+}
+
+void declare_optimizer(Flags& flags, SolverOptions& solver) {
+  AdamOptions& adam = solver.adam;
+  flags.section("Optimizer", Scope::job);
+  flags.add_choice(
+      "optimizer", adam.kind,
+      Names<AdamOptions::Kind>{{{"adam", AdamOptions::Kind::adam}, {"cpu_adam", AdamOptions::Kind::cpu_adam}}},
+      "They differ in where epsilon stands.");
+  const auto set_betas = [&adam](const std::string& text) {
+    const std::vector<double> betas = parse_reals(text, {0, 1 - 1e-9});
+    if (betas.size() != 2) throw InputError("is not a pair. Write it like '(0.9,0.98)'.");
+    adam.beta1 = betas[0];
+    adam.beta2 = betas[1];
+  };
+  flags.add_custom(
+      "adam-betas", set_betas, [&adam] { return show_reals({adam.beta1, adam.beta2}); }, "Adam's two decay rates.");
+  flags.add("adam-eps", adam.epsilon, "Adam's epsilon.", {1e-30, 1});
+  flags.add("weight-decay,wd", adam.weight_decay, "Decoupled, on every parameter.");
+  flags.add("clip-norm", solver.clip_norm, "The largest gradient norm; 0 is no limit.");
+}
+
+void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
+  flags.section("Learning rate", Scope::job);
+  flags.add_custom(
+      "lr", [&schedule](const std::string& text) { schedule.lr = parse_reals(text, {0, 1e30}); },
+      [&schedule] { return show_reals(schedule.lr); }, "The peak rate. Under `fixed`, a list gives one per epoch.");
+  flags.add_choice("lr-scheduler", schedule.kind,
+                   Names<ScheduleKind>{{{"fixed", ScheduleKind::fixed},
+                                        {"polynomial_decay", ScheduleKind::polynomial_decay},
+                                        {"inverse_sqrt", ScheduleKind::inverse_sqrt},
+                                        {"cosine", ScheduleKind::cosine}}},
+                   "The schedule.");
+  flags.add("warmup-updates", schedule.warmup_updates, "By default 4000 for inverse_sqrt, or else 0.");
+  flags.add("warmup-init-lr", schedule.warmup_init_lr, "inverse_sqrt, cosine: where the warm-up starts.", {-1});
+  flags.add("total-num-update", schedule.total_num_update, "polynomial_decay: its end. By default --max-update.",
+            kPositive);
+  flags.add("end-learning-rate", schedule.end_learning_rate, "polynomial_decay: the last rate.");
+  flags.add("power", schedule.power, "polynomial_decay: the exponent.");
+  flags.add("min-lr", schedule.min_lr, "cosine: the floor.");
+  flags.add("lr-period-updates", schedule.lr_period_updates, "cosine: the first period. By default up to --max-update.",
+            kPositive);
+  flags.add("t-mult", schedule.t_mult, "cosine: how much longer each period is.", kPositive);
+  flags.add("lr-shrink", schedule.lr_shrink, "cosine: how much lower each period is.");
+}
+
+void declare_numerics(Flags& flags, TrainOptions& options) {
+  LossScaleOptions& scale = options.solver.loss_scale;
+  flags.section("Precision", Scope::job);
+  declare_precision(flags, options.backend);
+  flags.add("fp16-init-scale", scale.initial, "The first loss scale.", {1e-9});
+  flags.add("fp16-scale-window", scale.window,
+            "Clean updates before it doubles. By default 16384 / batches per update.", kPositive);
+  flags.add("fp16-scale-tolerance", scale.tolerance, "The share of updates that may overflow before it halves.",
+            {0, 1});
+  flags.add("min-loss-scale", scale.minimum, "Stop if it falls this low.", {1e-12});
+  flags.add("threshold-loss-scale", scale.threshold, "Never let it fall below this.");
+  flags.add("reproducible", options.solver.reproducible, "The same bits on any layout of ranks.");
+  flags.add("seed", options.seed, "Decides the start weights, the order of data and dropout.");
+}
+
+void declare_job(Flags& flags, TrainOptions& options) {
+  flags.section("Ranks and memory", Scope::job);
+  declare_placement(flags, options.backend, options.shard_size);
+  flags.add("update-freq", options.data.update_freq, "Micro-batches per rank and update, when the run first starts.",
+            {1, 1e9});
+  flags.add("checkpoint-activations", options.solver.checkpoint_activations,
+            "Recompute each block in the backward pass.");
+  flags.add("no-reshard-after-forward", options.solver.no_reshard_after_forward,
+            "Keep all weights gathered through an update.");
+  flags.add("hash-interval", options.hash_interval,
+            "Updates between comparisons of the replicas' weights, if there are several.");
+
+  flags.section("When to stop", Scope::job);
+  flags.add("max-update", options.schedule.max_update, "0 is no limit.");
+  flags.add("max-epoch", options.max_epoch, "0 is no limit.");
+  flags.add("stop-min-lr", options.stop_min_lr, "Stop after an epoch that ends at or below this rate.", kAnyNumber);
+  flags.add("stop-time-hours", options.stop_time_hours, "Save and exit 75 this long after this launch; 0 is no limit.");
+  flags.add("patience", options.validation.patience, "Stop after this many validations that were no better.", {-1});
+
+  flags.section("Validation", Scope::job);
+  flags.add("valid-subset", options.data.valid_subset,
+            "Splits, between commas; the first gives the score. By default valid.");
+  flags.add("disable-validation", options.validation.disable_validation, "Never validate.");
+  flags.add("validate-interval", options.validation.validate_interval, "In epochs. Saves within an epoch validate too.",
+            kPositive);
+  flags.add("validate-interval-updates", options.validation.validate_interval_updates, "In updates; 0 is never.");
+  flags.add("validate-after-updates", options.validation.validate_after_updates,
+            "No validation, or save by updates, before this.");
+  flags.add("batch-size-valid,max-sentences-valid", options.data.batch_size_valid, "By default --batch-size.",
+            {1, 1 << 30});
+  flags.add("max-tokens-valid", options.data.max_tokens_valid, "By default --max-tokens.", {1, 1 << 30});
+  flags.add("skip-invalid-size-inputs-valid-test", options.data.skip_invalid_size_inputs_valid_test,
+            "Skip samples that are too long.");
+
+  flags.section("Log", Scope::job);
+  flags.add_choice("log-format", options.log.log_format,
+                   Names<LogFormat>{{{"simple", LogFormat::simple},
+                                     {"json", LogFormat::json},
+                                     {"tqdm", LogFormat::bar},
+                                     {"none", LogFormat::none}}},
+                   "By default simple, with a progress bar on a terminal.");
+  flags.add("log-interval", options.log.log_interval, "Updates per line.", kPositive);
+  flags.add("no-progress-bar", options.log.no_progress_bar, "No bar, even on a terminal.");
+}
+
+void declare_checkpoints(Flags& flags, TrainOptions& options) {
+  RetentionOptions& keep = options.save.retention;
+  flags.section("Checkpoints", Scope::job);
+  flags.add("no-save", options.save.no_save, "Write none.");
+  flags.add("save-interval", keep.save_interval, "In epochs.", kPositive);
+  flags.add("save-interval-updates", keep.save_interval_updates, "In updates; 0 is never.");
+  flags.add("keep-interval-updates", keep.keep_interval_updates, "How many of those to keep; -1 is all.", {-1});
+  flags.add("keep-interval-updates-pattern", keep.keep_interval_updates_pattern,
+            "Keep also those at multiples of this.", {-1});
+  flags.add("keep-last-epochs", keep.keep_last_epochs, "How many epochs' checkpoints to keep; -1 is all.", {-1});
+  flags.add("keep-best-checkpoints", keep.keep_best_checkpoints, "Keep this many of the best, named by score.", {-1});
+  flags.add("no-epoch-checkpoints", keep.no_epoch_checkpoints, "No file for each epoch.");
+  flags.add("no-last-checkpoints", keep.no_last_checkpoints, "No checkpoint_last.h5.");
+  flags.add_one_of("best-checkpoint-metric", keep.best_checkpoint_metric, {"loss", "nll_loss", "ppl"}, "The score.");
+  flags.add("maximize-best-checkpoint-metric", keep.maximize_best_checkpoint_metric, "A higher score is better.");
+
+  RestartOptions& restart = options.restart;
+  flags.section("Done once, as the run starts again", Scope::job);
+  flags.add("skip-updates", restart.skip_updates, "Pass over the data of this many updates.", {0, 1e9});
+  flags.add("reset-optimizer", restart.reset_optimizer, "Zero Adam's moments and the update count.");
+  flags.add("reset-lr-scheduler", restart.reset_lr_scheduler,
+            "Needless: the rate follows from the flags and the update count.");
+  flags.add("reset-dataloader", restart.reset_dataloader, "Go to the start of epoch 1.");
+  flags.add("reset-meters", restart.reset_meters, "Forget the best score and the patience used.");
+}
+
+void note_unused_flags(Flags& flags, const TrainOptions& options) {
+  const ScheduleKind kind = options.schedule.kind;
+  const std::string schedule = "with this --lr-scheduler";
+  flags.note_unless(kind == ScheduleKind::inverse_sqrt || kind == ScheduleKind::cosine, {"warmup-init-lr"}, schedule);
+  flags.note_unless(kind == ScheduleKind::polynomial_decay, {"total-num-update", "end-learning-rate", "power"},
+                    schedule);
+  flags.note_unless(kind == ScheduleKind::cosine, {"min-lr", "lr-period-updates", "t-mult", "lr-shrink"}, schedule);
+  flags.note_unless(
+      options.backend.dtype == DType::f16,
+      {"fp16-init-scale", "fp16-scale-window", "fp16-scale-tolerance", "min-loss-scale", "threshold-loss-scale"},
+      "without --fp16");
+  flags.note_unless(!options.data.batches_per_update && !options.data.tokens_per_update, {"update-freq"},
+                    "beside --batches-per-update or --tokens-per-update");
+  flags.note_unless(!options.save.no_save,
+                    {"after-save", "keep-interval-updates", "keep-interval-updates-pattern", "keep-last-epochs",
+                     "keep-best-checkpoints"},
+                    "with --no-save");
+  flags.note_unless(options.save.retention.save_interval_updates > 0,
+                    {"keep-interval-updates", "keep-interval-updates-pattern"}, "without --save-interval-updates");
+  flags.note_unless(!options.validation.disable_validation,
+                    {"valid-subset", "validate-interval", "validate-interval-updates", "batch-size-valid",
+                     "max-tokens-valid", "patience", "keep-best-checkpoints", "best-checkpoint-metric",
+                     "maximize-best-checkpoint-metric", "skip-invalid-size-inputs-valid-test"},
+                    "with --disable-validation");
+  flags.note_unless(!options.save.retention.no_epoch_checkpoints, {"keep-last-epochs"}, "with --no-epoch-checkpoints");
+  flags.note_unless(!options.model.no_positions, {"decoder-learned-pos"}, "with --no-token-positional-embeddings");
+}
+
+}  // namespace
+
+void TrainFlags::declare(Flags& flags) {
+  declare_files(flags, options);
+  flags.section("Model", Scope::job);
+  declare_task(flags, task);
+  declare_arch(flags, options.model);
+  flags.add("dropout", options.model.dropout, "After the embeddings and each sublayer.", kFraction);
+  flags.add("attention-dropout", options.model.attention_dropout, "On attention's probabilities.", kFraction);
+  flags.add("activation-dropout,relu-dropout", options.model.activation_dropout, "After the activation.", kFraction);
+  flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
+  flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
+
+  flags.section("Batches", Scope::job);
+  flags.add("train-subset", options.data.train_subset, "The split to train on.");
+  declare_batches(flags, options.data.batches);
+  flags.add("batches-per-update", options.data.batches_per_update,
+            "Micro-batches per update, over the whole job. By default ranks x --update-freq.", {1, 1e9});
+  flags.add("tokens-per-update", options.data.tokens_per_update, "The same, in nominal tokens.", {1, 1e12});
+
+  declare_optimizer(flags, options.solver);
+  declare_schedule(flags, options.schedule);
+  declare_numerics(flags, options);
+  declare_job(flags, options);
+  declare_checkpoints(flags, options);
+}
+
+void TrainFlags::check(Flags& flags) {
+  flags.require("data", "the folder that `weft prep` wrote");
+  flags.require("arch", "one of " + join(arch_names(), ", "));
+  if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
+  if (options.data.batches_per_update && options.data.tokens_per_update) {
+    throw InputError("--batches-per-update and --tokens-per-update say the same thing. Give only one.");
+  }
+  if (options.solver.label_smoothing > 0 && criterion == "cross_entropy") {
+    throw InputError("--label-smoothing needs --criterion label_smoothed_cross_entropy.");
+  }
+  if (flags.given("restore-file") && flags.given("finetune-from-model")) {
+    throw InputError("--restore-file and --finetune-from-model both say where to start. Give only one.");
+  }
+  if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
+  note_unused_flags(flags, options);
+}
+
+}  // namespace weft
