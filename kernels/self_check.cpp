@@ -79,6 +79,38 @@ class Trial {
     return read({y, stats, dx, gradients.gain, gradients.bias});
   }
 
+  Results rms_norm() {
+    const Tensor x = random(67, 576, 3), y = samples_.like(x), stats = floats(x.rows, 2);
+    const Tensor dx = random(x.rows, x.cols), gain = random(1, x.cols), gain_gradient = floats(1, x.cols);
+    device_.rms_norm(y, stats, x, {gain});
+    device_.rms_norm_backward(dx, {gain_gradient}, dx, x, stats, gain, {});
+    return read({y, stats, dx, gain_gradient});
+  }
+
+  Results rotate() {
+    const Tensor x = random(kTokens, kWidth), table = floats(kLength, kWidth / 2);
+    device_.rotate(x, {table, samples_.integers(samples_.random_ids(kTokens, kLength))});
+    return read({x});
+  }
+
+  Results swiglu() {
+    const Tensor x = random(kLength, 2 * kWidth, 6), dx = samples_.like(x), y = random(kLength, kWidth);
+    device_.swiglu_backward(dx, y, x);
+    device_.swiglu(y, x);
+    return read({y, dx});
+  }
+
+  Results top_tokens() {
+    constexpr int64_t kRows = 3;
+    constexpr int64_t kBest = 13;
+    const TopTokens top{samples_.zeros(DType::i32, kRows, kBest), floats(kRows, kBest + 1)};
+    device_.top_tokens(top, padded(kRows, 8 * kVocabulary, 12), 0.7F, 2);
+    std::vector<int32_t> ids(kRows * kBest);
+    device_.download(ids.data(), top.ids);
+    device_.synchronize();
+    return {{ids.begin(), ids.end()}, samples_.read(top.log_probabilities)};
+  }
+
   Results embed() {
     constexpr int64_t kRows = 20;
     const Scatter scatter = samples_.scatter(samples_.random_ids(kTokens, kRows));
@@ -140,6 +172,7 @@ class Trial {
   Results add() {
     const Tensor sum = floats(1, kFlat);
     device_.add(sum, floats(1, kFlat));
+    device_.scale_add(sum, 0.9F, floats(1, kFlat), -0.3F);
     return read({sum});
   }
 
@@ -228,6 +261,10 @@ constexpr Case kCases[] = {
     {"dropout", [](Trial& t) { return t.dropout(); }, Precision::exact},
     {"layer norm", [](Trial& t) { return t.layer_norm(67, 768); }},
     {"layer norm, wide", [](Trial& t) { return t.layer_norm(3, 8197); }},
+    {"RMS norm", [](Trial& t) { return t.rms_norm(); }},
+    {"rotation", [](Trial& t) { return t.rotate(); }},
+    {"SwiGLU", [](Trial& t) { return t.swiglu(); }},
+    {"top tokens", [](Trial& t) { return t.top_tokens(); }, Precision::fp32},
     {"embedding", [](Trial& t) { return t.embed(); }},
     {"attention, full length", [](Trial& t) { return t.attention_at_full_length(); }},
     {"attention, heads of 20", [](Trial& t) { return t.attention(20, false); }},

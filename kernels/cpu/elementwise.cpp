@@ -38,6 +38,14 @@ void add_range(Tensor sum, ConstTensor x) {
   for_each_vector(sum.size(), [=](Span at) WEFT_INLINE { store(load(to, at) + load(from, at), to, at); });
 }
 
+// Not fused, so that unlike processors agree to the bit.
+void scale_add_range(Tensor y, float a, ConstTensor x, float b) {
+  const Row to = row_of(y.as<float>());
+  const Row<const std::byte> from{x.data, DType::f32};
+  for_each_vector(y.size(),
+                  [=](Span at) WEFT_INLINE { store(splat(a) * load(to, at) + splat(b) * load(from, at), to, at); });
+}
+
 }  // namespace
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -48,6 +56,7 @@ namespace weft::cpu {
 HWY_EXPORT(convert_block);
 HWY_EXPORT(dropout_rows);
 HWY_EXPORT(add_range);
+HWY_EXPORT(scale_add_range);
 
 void convert(Tensor y, ConstTensor x) {
   HWY_DYNAMIC_DISPATCH(convert_block)(y, x);
@@ -61,6 +70,13 @@ void CpuDevice::add(Tensor sum, ConstTensor x) {
   team_.run(sum.size(), [&](Worker worker) {
     const Range mine = worker.share(sum.size(), kLineGrain);
     HWY_DYNAMIC_DISPATCH(add_range)(sum.flat(mine), x.flat(mine));
+  });
+}
+
+void CpuDevice::scale_add(Tensor y, float a, ConstTensor x, float b) {
+  team_.run(y.size(), [&](Worker worker) {
+    const Range mine = worker.share(y.size(), kLineGrain);
+    HWY_DYNAMIC_DISPATCH(scale_add_range)(y.flat(mine), a, x.flat(mine), b);
   });
 }
 

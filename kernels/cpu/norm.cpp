@@ -13,7 +13,8 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights, Range rows) {
+// Layer norm is centred, and RMS norm is not.
+void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights, bool centred, Range rows) {
   const auto width = static_cast<float>(x.cols);
   const Row gain = row_of(weights.gain, 0);
   const Row bias = row_of(weights.bias, 0);
@@ -21,16 +22,17 @@ void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights
     const Row from = row_of(x, row);
     const Row to = row_of(y, row);
     Floats sum = splat(0);
-    for_each_vector(x.cols, [&](Span at) WEFT_INLINE { sum = sum + load(from, at); });
+    if (centred) for_each_vector(x.cols, [&](Span at) WEFT_INLINE { sum = sum + load(from, at); });
     const float mean = sum_of(sum) / width;
     Floats squares = splat(0);
     for_each_vector(x.cols, [&](Span at) WEFT_INLINE {
-      const Floats centred = padded(load(from, at) - splat(mean), at, 0);
-      squares = squares + centred * centred;
+      const Floats deviation = padded(load(from, at) - splat(mean), at, 0);
+      squares = squares + deviation * deviation;
     });
     const float scale = 1 / std::sqrt(sum_of(squares) / width + weights.epsilon);
     for_each_vector(x.cols, [=](Span at) WEFT_INLINE {
-      store(hn::MulAdd((load(from, at) - splat(mean)) * splat(scale), load(gain, at), load(bias, at)), to, at);
+      const Floats unit = (load(from, at) - splat(mean)) * splat(scale);
+      store(hn::MulAdd(unit, load(gain, at), centred ? load(bias, at) : splat(0)), to, at);
     });
     stats.as<float>()[row * stats.stride] = mean;
     stats.as<float>()[row * stats.stride + 1] = scale;
@@ -39,7 +41,7 @@ void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights
 
 // Leaves this worker's sums for the gain, then for the bias, in the first two of four rows of scratch memory.
 void norm_backward_rows(Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor stats, ConstTensor gains,
-                        ConstTensor residuals, Worker worker) {
+                        ConstTensor residuals, bool centred, Worker worker) {
   const auto width = static_cast<float>(x.cols);
   const int64_t stride = round_up(x.cols, kLineGrain);
   float* gain_sums = worker.scratch;
@@ -67,7 +69,7 @@ void norm_backward_rows(Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor st
       store(unit, normalised + at.first);
       store(gradient, gradients + at.first);
     });
-    const Floats mean_gradient = splat(sum_of(sum) / width);
+    const Floats mean_gradient = splat(centred ? sum_of(sum) / width : 0);
     const Floats mean_projection = splat(sum_of(projection) / width);
     const Row residual = row_of(residuals, row);
     const Row result = row_of(dx, row);
@@ -89,27 +91,51 @@ namespace weft::cpu {
 HWY_EXPORT(norm_rows);
 HWY_EXPORT(norm_backward_rows);
 
+namespace {
+
+void normalise(Team& team, bool centred, Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights) {
+  team.run(2 * x.size(), [&](Worker worker) {
+    HWY_DYNAMIC_DISPATCH(norm_rows)(y, stats, x, weights, centred, worker.share(x.rows));
+  });
+}
+
+void normalise_backward(Team& team, bool centred, Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
+                        ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+  const int workers = team.run(4 * x.size(), [&](Worker worker) {
+    HWY_DYNAMIC_DISPATCH(norm_backward_rows)(dx, dy, x, stats, gain, residual, centred, worker);
+  });
+  for (int index = 0; index < workers; ++index) {
+    const ConstTensor sums{reinterpret_cast<const std::byte*>(team.scratch(index)), DType::f32, 2, x.cols,
+                           round_up(x.cols, kLineGrain)};
+    add_column_sums(gradients.gain, sums.row_range(0, 1));
+    if (centred) add_column_sums(gradients.bias, sums.row_range(1, 1));
+  }
+}
+
+}  // namespace
+
 int64_t CpuDevice::norm_scratch(int64_t width) {
   return 4 * round_up(width, kLineGrain);
 }
 
 void CpuDevice::layer_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
-  team_.run(2 * x.size(),
-            [&](Worker worker) { HWY_DYNAMIC_DISPATCH(norm_rows)(y, stats, x, weights, worker.share(x.rows)); });
+  normalise(team_, /*centred=*/true, y, stats, x, weights);
+}
+
+void CpuDevice::rms_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
+  normalise(team_, /*centred=*/false, y, stats, x, weights);
 }
 
 void CpuDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
                                     ConstTensor stats, ConstTensor gain, ConstTensor residual) {
   team_.reserve(norm_scratch(x.cols));
-  const int workers = team_.run(4 * x.size(), [&](Worker worker) {
-    HWY_DYNAMIC_DISPATCH(norm_backward_rows)(dx, dy, x, stats, gain, residual, worker);
-  });
-  for (int index = 0; index < workers; ++index) {
-    const ConstTensor sums{reinterpret_cast<const std::byte*>(team_.scratch(index)), DType::f32, 2, x.cols,
-                           round_up(x.cols, kLineGrain)};
-    add_column_sums(gradients.gain, sums.row_range(0, 1));
-    add_column_sums(gradients.bias, sums.row_range(1, 1));
-  }
+  normalise_backward(team_, /*centred=*/true, dx, gradients, dy, x, stats, gain, residual);
+}
+
+void CpuDevice::rms_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
+                                  ConstTensor gain, ConstTensor residual) {
+  team_.reserve(norm_scratch(x.cols));
+  normalise_backward(team_, /*centred=*/false, dx, gradients, dy, x, stats, gain, residual);
 }
 
 }  // namespace weft::cpu

@@ -9,9 +9,9 @@ endif()
 target_sources(weft_cuda PRIVATE check.cpp launch_shape.cpp peak.cpp probe.cpp runtime.cpp timeline.cpp)
 weft_add_kernels(weft_cuda canary.cu)
 
-target_sources(weft_cuda PRIVATE attention.cpp attention_router.cpp device.cpp linear.cpp matmul.cpp pending.cpp sizes.cpp)
+target_sources(weft_cuda PRIVATE attention.cpp attention_router.cpp device.cpp linear.cpp matmul.cpp sizes.cpp)
 weft_add_kernels(weft_cuda adam.cu attention_backward.cu attention_forward.cu elementwise.cu embedding.cu epilogue.cu
-  loss.cu norm.cu plain_product.cu reduce.cu)
+  loss.cu norm.cu plain_product.cu reduce.cu rotate.cu swiglu.cu top_tokens.cu)
 target_link_libraries(weft_cuda PRIVATE weft::cublaslt)
 if(WEFT_CUDA_MODE STREQUAL "ON")
   add_subdirectory(lazy)

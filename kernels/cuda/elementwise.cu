@@ -17,6 +17,17 @@ __global__ void add_floats(float* sum, const float* x, int64_t size) {
   });
 }
 
+// The _rn forms are never fused, so that the bits are the CPU's.
+__global__ void mix_floats(float* y, float a, const float* x, float b, int64_t size) {
+  for_each_pack<kFloats>(1, size, [&](int64_t, int64_t first, int count) {
+    Floats<kFloats> mixed = load<kFloats>(y + first, count);
+    const Floats<kFloats> others = load<kFloats>(x + first, count);
+#pragma unroll
+    for (int i = 0; i < kFloats; ++i) mixed[i] = __fadd_rn(__fmul_rn(a, mixed[i]), __fmul_rn(b, others[i]));
+    store(y + first, count, mixed);
+  });
+}
+
 // Four 64-bit integers, moved as two packs of words.
 struct Integers {
   __device__ __forceinline__ Integers(const int64_t* from, int count) {
@@ -104,6 +115,11 @@ TensorView<Byte> as_halfwords(TensorView<Byte> view) {
 void CudaDevice::add(Tensor sum, ConstTensor x) {
   if (x.empty()) return;
   launch(add_floats, pack_grid(1, x.size(), kFloats), stream(), sum.as<float>(), x.as<float>(), x.size());
+}
+
+void CudaDevice::scale_add(Tensor y, float a, ConstTensor x, float b) {
+  if (x.empty()) return;
+  launch(mix_floats, pack_grid(1, x.size(), kFloats), stream(), y.as<float>(), a, x.as<float>(), b, x.size());
 }
 
 void CudaDevice::add_fixed_point(Tensor sum, Tensor faults, ConstTensor terms, FixedPoint format) {

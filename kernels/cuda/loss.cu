@@ -1,8 +1,5 @@
-#include <cfloat>
-
 #include "kernels/cuda/cuda_device.hpp"
-#include "kernels/cuda/tensor_cores.cuh"
-#include "kernels/cuda/threads.cuh"
+#include "kernels/cuda/row_summary.cuh"
 #include "kernels/exact_sum.hpp"
 
 // A block takes a row of logits. One pass finds the softmax's normaliser; a second, which runs backwards so as to
@@ -19,34 +16,6 @@ struct LossTerms {
   float other_weight;
   float gradient_scale;
   bool want_gradient;
-};
-
-// What a thread has seen of its row.
-struct RowSummary {
-  template <int N>
-  __device__ __forceinline__ void add(Floats<N> logits, int count) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) total += logits[i];
-    if (count < N) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) logits[i] = i < count ? logits[i] : -INFINITY;
-    }
-    float largest = max;
-#pragma unroll
-    for (int i = 0; i < N; ++i) largest = fmaxf(largest, logits[i]);
-    rebase(largest);
-#pragma unroll
-    for (int i = 0; i < N; ++i) exponentials += fast_exp2((logits[i] - max) * kLog2E);
-  }
-
-  __device__ __forceinline__ void rebase(float new_max) {
-    exponentials *= fast_exp2((max - new_max) * kLog2E);
-    max = new_max;
-  }
-
-  float max = -FLT_MAX;
-  float exponentials = 0;  // the sum of exp(logit - max)
-  float total = 0;
 };
 
 __device__ void add_exactly(int64_t* limbs, float value) {

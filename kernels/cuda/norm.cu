@@ -1,7 +1,7 @@
 #include "kernels/cuda/cuda_device.hpp"
 #include "kernels/cuda/threads.cuh"
 
-// A team of threads takes a row, reads it once and keeps it in registers.
+// A team of threads takes a row, reads it once and keeps it in registers. Layer norm is centred, and RMS norm is not.
 namespace weft::cuda {
 namespace {
 
@@ -10,7 +10,7 @@ constexpr int kKeptPacks = 4;  // by each thread in the forward pass; it reads t
 constexpr int kBackwardThreads = 384;
 constexpr int kWidestTeam = 768;  // as many threads as a multiprocessor has registers for
 
-template <class T>
+template <class T, bool kCentred>
 __global__ void __launch_bounds__(kForwardThreads)
     normalise(Matrix<T> y, Matrix<float> stats, Matrix<const T> x, const T* gain, const T* bias, float epsilon,
               int64_t rows, int cols) {
@@ -35,12 +35,15 @@ __global__ void __launch_bounds__(kForwardThreads)
     for (int col = first + kKeptPacks * step; col < end; col += step) visit(load<N>(x.at(row, col), end - col), col);
   };
 
-  Floats<1> sum{};
-  over_row([&](const Floats<N>& values, int) {
+  float mean = 0;
+  if constexpr (kCentred) {
+    Floats<1> sum{};
+    over_row([&](const Floats<N>& values, int) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) sum[0] += values[i];
-  });
-  const float mean = reduce_team(sum, Add{})[0] / static_cast<float>(cols);
+      for (int i = 0; i < N; ++i) sum[0] += values[i];
+    });
+    mean = reduce_team(sum, Add{})[0] / static_cast<float>(cols);
+  }
 
   Floats<1> squares{};
   over_row([&](const Floats<N>& values, int col) {
@@ -54,7 +57,7 @@ __global__ void __launch_bounds__(kForwardThreads)
 
   over_row([&](Floats<N> values, int col) {
     const Floats<N> gains = load<N>(gain + col, end - col);
-    const Floats<N> biases = load<N>(bias + col, end - col);
+    const Floats<N> biases = kCentred ? load<N>(bias + col, end - col) : Floats<N>{};
 #pragma unroll
     for (int i = 0; i < N; ++i) values[i] = fmaf((values[i] - mean) * inverse_deviation, gains[i], biases[i]);
     store(y.at(row, col), end - col, values);
@@ -112,7 +115,7 @@ __global__ void __launch_bounds__(kForwardThreads) sum_wide_rows(NormBackward<T>
 }
 
 // A thread keeps to one pack of columns, so the parameters' gradients add up in its registers.
-template <class T>
+template <class T, bool kCentred>
 __global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T> p) {
   constexpr int N = kPackSize<T>;
   const int col = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * N;
@@ -145,7 +148,7 @@ __global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T
     Floats<N> dx = widen(residual);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const float projection = fmaf(normalised[i], sums[1], sums[0]) * per_column;
+      const float projection = fmaf(normalised[i], sums[1], kCentred ? sums[0] : 0.0F) * per_column;
       dx[i] = fmaf(fmaf(dys[i], gains[i], -projection), inverse_deviation, dx[i]);
       gain_gradient[i] = fmaf(dys[i], normalised[i], gain_gradient[i]);
       bias_gradient[i] += dys[i];
@@ -154,48 +157,71 @@ __global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T
   }
 
   gain_gradient = sum_over_teams(gain_gradient);
-  bias_gradient = sum_over_teams(bias_gradient);
+  if constexpr (kCentred) bias_gradient = sum_over_teams(bias_gradient);
   if (threadIdx.y != 0) return;
   store(p.partial_sums.at(blockIdx.x, col), p.cols - col, gain_gradient);
-  store(p.partial_sums.at(blockIdx.x, p.cols + col), p.cols - col, bias_gradient);
+  if constexpr (kCentred) store(p.partial_sums.at(blockIdx.x, p.cols + col), p.cols - col, bias_gradient);
 }
 
 int64_t team_for(int64_t packs, int64_t limit) {
   return std::min(round_up(packs, kWarpSize), limit);
 }
 
-}  // namespace
-
-void CudaDevice::layer_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
+template <bool kCentred>
+void launch_forward(cudaStream_t stream, Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights) {
   with_float_type(x.dtype, [&]<class T>(T) {
     const int64_t team = team_for(ceil_div(x.cols, int64_t{kKeptPacks} * kPackSize<T>), kForwardThreads);
     const int64_t teams = std::min(kForwardThreads / team, x.rows);
-    launch(normalise<T>, {extent(ceil_div(x.rows, teams)), extent(team, teams)}, stream(), Matrix<T>(y),
+    launch(normalise<T, kCentred>, {extent(ceil_div(x.rows, teams)), extent(team, teams)}, stream, Matrix<T>(y),
            Matrix<float>(stats), Matrix<const T>(x), weights.gain.as<T>(), weights.bias.as<T>(), weights.epsilon,
            x.rows, to_int(x.cols));
   });
 }
 
-void CudaDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
-                                     ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+// `memory` is fp32 [2, most blocks * D + N]. Returns the partial sums, which lie in it.
+template <bool kCentred>
+Tensor launch_backward(cudaStream_t stream, Tensor memory, Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor stats,
+                       ConstTensor gain, ConstTensor residual) {
+  Tensor partial_sums;
   with_float_type(x.dtype, [&]<class T>(T) {
     const int64_t packs = ceil_div(x.cols, kPackSize<T>);
     const int64_t team = team_for(packs, kWidestTeam);
     const int64_t teams = std::clamp<int64_t>(kBackwardThreads / team, 1, x.rows);
-    const int64_t blocks = std::min(ceil_div(x.rows, teams), max_partial_sums());
+    const int64_t blocks = std::min(ceil_div(x.rows, teams), (memory.cols - x.rows) / x.cols);
     const int64_t tiles = ceil_div(packs, team);
 
-    const int64_t partial_count = blocks * 2 * x.cols;
-    const Tensor memory = scratch(DType::f32, 1, partial_count + 2 * x.rows);
-    const Tensor partial_sums = memory.matrix(0, blocks, 2 * x.cols);
-    const Tensor row_sums = tiles > 1 ? memory.matrix(partial_count, x.rows, 2) : Tensor{};
+    partial_sums = memory.matrix(0, blocks, 2 * x.cols);
+    const Tensor row_sums = tiles > 1 ? memory.matrix(partial_sums.size(), x.rows, 2) : Tensor{};
     const NormBackward<T> problem{dx,           dy,           x,        residual, stats,
                                   gain.as<T>(), partial_sums, row_sums, x.rows,   to_int(x.cols)};
 
-    if (tiles > 1) launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)}, stream(), problem);
-    launch(normalise_backward<T>, {extent(blocks, tiles), extent(team, teams)}, stream(), problem);
-    add_partial_sums(gradients.gain, gradients.bias, partial_sums);
+    if (tiles > 1) launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)}, stream, problem);
+    launch(normalise_backward<T, kCentred>, {extent(blocks, tiles), extent(team, teams)}, stream, problem);
   });
+  return partial_sums;
+}
+
+}  // namespace
+
+void CudaDevice::layer_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
+  launch_forward<true>(stream(), y, stats, x, weights);
+}
+
+void CudaDevice::rms_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights weights) {
+  launch_forward<false>(stream(), y, stats, x, weights);
+}
+
+void CudaDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
+                                     ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+  const Tensor memory = scratch(DType::f32, 2, max_partial_sums() * x.cols + x.rows);
+  const Tensor partial_sums = launch_backward<true>(stream(), memory, dx, dy, x, stats, gain, residual);
+  add_partial_sums(gradients.gain, gradients.bias, partial_sums);
+}
+
+void CudaDevice::rms_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
+                                   ConstTensor gain, ConstTensor residual) {
+  const Tensor memory = scratch(DType::f32, 2, max_partial_sums() * x.cols + x.rows);
+  add_partial_sums(gradients.gain, {}, launch_backward<false>(stream(), memory, dx, dy, x, stats, gain, residual));
 }
 
 }  // namespace weft::cuda

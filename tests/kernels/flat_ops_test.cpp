@@ -105,6 +105,22 @@ TEST_F(FlatOps, Add) {
   }
 }
 
+TEST_F(FlatOps, ScaleAddRoundsEachProduct) {
+  constexpr float kA = 0.9F;
+  constexpr float kB = -0.37F;
+  const auto rounded = [](double value) { return round_to(DType::f32, value); };
+  for (const int64_t size : kSizes) {
+    for (const Placement placement : kFlatPlacements) {
+      Matrix expected = random(DType::f32, 1, size);
+      const Matrix x = random(DType::f32, 1, size);
+      const DeviceMatrix y = put(expected, DType::f32, placement), others = put(x, DType::f32);
+      device().scale_add(y, kA, others, kB);
+      for (int64_t i = 0; i < size; ++i) expected(0, i) = rounded(rounded(kA * expected(0, i)) + rounded(kB * x(0, i)));
+      EXPECT_TRUE(y.read().values == expected.values) << size;
+    }
+  }
+}
+
 TEST_F(FlatOps, AddFixedPointRoundsTiesToEven) {
   constexpr FixedPoint kFormat{0x1p30F, 0x1p61F};
   for (const int64_t size : kSizes) {
