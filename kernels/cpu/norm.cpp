@@ -13,6 +13,22 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
+// Summed in chunks, so that the error does not grow with the width.
+HWY_INLINE float squared_deviations(Row<const std::byte> row, int64_t size, float mean) {
+  constexpr int64_t kChunk = 128 * kLanes;
+  double total = 0;
+  for (int64_t first = 0; first < size; first += kChunk) {
+    Floats squares = splat(0);
+    for_each_vector(std::min(kChunk, size - first), [&](Span at) WEFT_INLINE {
+      at.first += first;
+      const Floats deviation = padded(load(row, at) - splat(mean), at, 0);
+      squares = squares + deviation * deviation;
+    });
+    total += sum_of(squares);
+  }
+  return static_cast<float>(total);
+}
+
 // Layer norm is centred, and RMS norm is not.
 void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights, bool centred, Range rows) {
   const auto width = static_cast<float>(x.cols);
@@ -24,12 +40,7 @@ void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights
     Floats sum = splat(0);
     if (centred) for_each_vector(x.cols, [&](Span at) WEFT_INLINE { sum = sum + load(from, at); });
     const float mean = sum_of(sum) / width;
-    Floats squares = splat(0);
-    for_each_vector(x.cols, [&](Span at) WEFT_INLINE {
-      const Floats deviation = padded(load(from, at) - splat(mean), at, 0);
-      squares = squares + deviation * deviation;
-    });
-    const float scale = 1 / std::sqrt(sum_of(squares) / width + weights.epsilon);
+    const float scale = 1 / std::sqrt(squared_deviations(from, x.cols, mean) / width + weights.epsilon);
     for_each_vector(x.cols, [=](Span at) WEFT_INLINE {
       const Floats unit = (load(from, at) - splat(mean)) * splat(scale);
       store(hn::MulAdd(unit, load(gain, at), centred ? load(bias, at) : splat(0)), to, at);

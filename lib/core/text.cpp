@@ -10,7 +10,7 @@ namespace weft {
 std::string format_count(std::int64_t count) {
   std::string digits = std::to_string(count);
   const size_t sign = count < 0 ? 1 : 0;
-  for (size_t end = digits.size(); end > sign + 3; end -= 3) digits.insert(end - 3, ",");
+  for (size_t end = digits.size(); end > sign + 3; end -= 3) digits.insert(end - 3, 1, ',');
   return digits;
 }
 
