@@ -13,6 +13,7 @@ weft_add_layer(app
   flags.cpp
   generate.cpp
   loaded_model.cpp
+  memory_flags.cpp
   prep.cpp
   train.cpp
   train_flags.cpp

@@ -83,7 +83,7 @@ void declare_numerics(Flags& flags, TrainOptions& options) {
   flags.add("seed", options.seed, "Decides the start weights, the order of data and dropout.");
 }
 
-void declare_job(Flags& flags, TrainOptions& options) {
+void declare_job(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   flags.section("Ranks and memory", Scope::job);
   declare_placement(flags, options.backend, options.shard_size);
   flags.add("update-freq", options.data.update_freq, "Micro-batches per rank and update, when the run first starts.",
@@ -92,6 +92,7 @@ void declare_job(Flags& flags, TrainOptions& options) {
             "Recompute each block in the backward pass.");
   flags.add("no-reshard-after-forward", options.solver.no_reshard_after_forward,
             "Keep all weights gathered through an update.");
+  memory.declare(flags, options);
   flags.add("hash-interval", options.hash_interval,
             "Updates between comparisons of the replicas' weights, if there are several.");
 
@@ -205,7 +206,7 @@ void TrainFlags::declare(Flags& flags) {
   declare_optimizer(flags, options.solver);
   declare_schedule(flags, options.schedule);
   declare_numerics(flags, options);
-  declare_job(flags, options);
+  declare_job(flags, options, memory);
   declare_checkpoints(flags, options);
 }
 
@@ -223,6 +224,7 @@ void TrainFlags::check(Flags& flags) {
     throw InputError("--restore-file and --finetune-from-model both say where to start. Give only one.");
   }
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
+  memory.check(flags);
   note_unused_flags(flags, options);
 }
 

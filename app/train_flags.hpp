@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/flags.hpp"
+#include "app/memory_flags.hpp"
 #include "train/options.hpp"
 
 namespace weft {
@@ -10,6 +11,7 @@ struct TrainFlags {
   TrainOptions options;
   std::string task = "language_modeling";
   std::string criterion = "cross_entropy";
+  MemoryFlags memory;
 
   void declare(Flags& flags);
 

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "kernels/cpu/memory.hpp"
+
 namespace weft {
 
 const char* name_of(Use use) {
@@ -15,11 +17,24 @@ Tensor Arena::take(Use use, DType dtype, int64_t rows, int64_t cols, Memory memo
   const int64_t size = round_up(tensor.bytes(), kBufferAlignment);
   if (memory == Memory::pinned) {
     pinned_bytes_ += size;
+    host_bytes_.at(static_cast<size_t>(use)) += size;
   } else {
     count(use, size);
   }
   if (device_ != nullptr && size > 0) tensor.data = buffers_.emplace_back(device_->allocate(size, memory)).get();
   return tensor;
+}
+
+Tensor Arena::take_on_host(Use use, DType dtype, int64_t size) {
+  Tensor tensor{nullptr, dtype, 1, size, size};
+  const int64_t bytes = round_up(tensor.bytes(), kBufferAlignment);
+  host_bytes_.at(static_cast<size_t>(use)) += bytes;
+  if (device_ != nullptr && bytes > 0) tensor.data = buffers_.emplace_back(cpu::allocate_host(bytes)).get();
+  return tensor;
+}
+
+int64_t Arena::host_bytes() const {
+  return std::accumulate(host_bytes_.begin(), host_bytes_.end(), int64_t{0});
 }
 
 int64_t Arena::device_bytes() const {

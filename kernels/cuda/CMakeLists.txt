@@ -6,7 +6,7 @@ if(WEFT_CUDA_MODE STREQUAL "OFF")
   return()
 endif()
 
-target_sources(weft_cuda PRIVATE check.cpp launch_shape.cpp peak.cpp probe.cpp runtime.cpp timeline.cpp)
+target_sources(weft_cuda PRIVATE check.cpp copy_stream.cpp launch_shape.cpp peak.cpp probe.cpp runtime.cpp timeline.cpp)
 weft_add_kernels(weft_cuda canary.cu)
 
 target_sources(weft_cuda PRIVATE attention.cpp attention_router.cpp device.cpp linear.cpp matmul.cpp sizes.cpp)

@@ -1,3 +1,4 @@
+#include "kernels/copy_lane.hpp"
 #include "kernels/gpu.hpp"
 
 namespace weft {
@@ -8,6 +9,10 @@ GpuProbe probe_gpus() {
 }
 
 std::unique_ptr<Device> open_cuda_device(const CudaOptions& /*options*/) {
+  throw InputError("{}", probe_gpus().why_none);
+}
+
+std::unique_ptr<CopyLane> open_copy_lane(Device& /*gpu*/) {
   throw InputError("{}", probe_gpus().why_none);
 }
 

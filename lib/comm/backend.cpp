@@ -3,6 +3,7 @@
 #include "comm/cores.hpp"
 #include "comm/gpu_choice.hpp"
 #include "comm/nccl_collectives.hpp"
+#include "core/log.hpp"
 
 namespace weft {
 namespace {
@@ -33,6 +34,13 @@ Backend open_backend(const Mesh& mesh, const BackendOptions& options) {
   mesh.world().together([&] { backend.device = gpu ? open_gpu(*gpu, options) : open_cpu_device(backend.threads); });
   backend.device->set_veto([&world = mesh.world()](const std::string& mine) { return first_objection(world, mine); });
   backend.collectives = gpu ? open_nccl_collectives(mesh, *backend.device) : open_mpi_collectives(mesh);
+  if (options.cpu_offload && !gpu) log::info("--cpu-offload has no effect on CPUs: all is in host memory already");
+  mesh.world().together([&] {
+    if (!options.cpu_offload || !gpu) return;
+    backend.host = open_cpu_device(backend.threads);
+    backend.weight_copies = open_copy_lane(*backend.device);
+    backend.gradient_copies = open_copy_lane(*backend.device);
+  });
   return backend;
 }
 

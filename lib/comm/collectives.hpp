@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "comm/mesh.hpp"
-#include "kernels/device.hpp"
+#include "kernels/copy_lane.hpp"
 
 namespace weft {
 
@@ -31,6 +31,9 @@ class Collectives {
 
   // Slice i of `received` = this rank's slice of rank i's `whole`.
   virtual Ticket all_to_all(Tensor received, ConstTensor whole) = 0;
+
+  // The shard lane's next collective follows that copy too, without holding up the device. Only GPUs have copies.
+  virtual void follow(const CopyLane& /*copies*/, int64_t /*copy*/) {}
 
   // The replica lane. In place, on fp32 or i64: the sum over the owners of Mesh::segments()[segment]. All of them get
   // the same bits.

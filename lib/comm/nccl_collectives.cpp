@@ -6,7 +6,7 @@
 
 #include "comm/nccl_communicator.hpp"
 #include "core/log.hpp"
-#include "kernels/cuda/runtime.hpp"
+#include "kernels/cuda/copy_stream.hpp"
 
 namespace weft {
 namespace {
@@ -108,6 +108,10 @@ class NcclCollectives final : public Collectives, PeerTraffic {
       }
       return ncclGroupEnd();
     });
+  }
+
+  void follow(const CopyLane& copies, int64_t copy) override {
+    lane(Ticket::Lane::shard).timeline.follow(dynamic_cast<const CopyStream&>(copies).timeline(), copy);
   }
 
   Ticket all_reduce(int segment, Tensor values) override {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/arena.hpp"
+#include "kernels/ops.hpp"
 
 namespace weft {
 
@@ -23,10 +23,6 @@ double clip_factor(double norm, double limit);
 
 // Adam's state for a flat array of weights.
 struct AdamMoments {
-  AdamMoments(int64_t size, Arena& arena)
-      : first(arena.take(Use::optimizer, DType::f32, 1, size)),
-        second(arena.take(Use::optimizer, DType::f32, 1, size)) {}
-
   Tensor first;
   Tensor second;
 };

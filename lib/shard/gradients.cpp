@@ -5,9 +5,7 @@
 namespace weft {
 
 ShardedGradients::ShardedGradients(const Slicing& slicing, bool fixed_point, const Backend& backend, Arena& arena)
-    : slicing_(slicing),
-      backend_(backend),
-      sum_(arena.take(Use::gradients, fixed_point ? DType::i64 : DType::f32, 1, slicing.local_size())) {
+    : slicing_(slicing), backend_(backend), sum_(slicing, fixed_point ? DType::i64 : DType::f32, backend, arena) {
   const bool shared = slicing.group_size() > 1;
   for (size_t place = 0; place < buffers_.size(); ++place) {
     const int64_t size = place == 0 ? slicing.padded_size(kRootUnit) : slicing.largest_block();
@@ -20,16 +18,21 @@ Tensor ShardedGradients::whole(const std::array<Tensor, 3>& buffers, int unit) c
   return buffers[place_of(unit)].flat({0, slicing_.padded_size(unit)});
 }
 
-void ShardedGradients::begin_update(int64_t rounds, FixedPoint format, Tensor faults) {
+void ShardedGradients::begin_update(int64_t rounds, FixedPoint format, Tensor faults, Tensor squared_norm) {
   rounds_ = rounds;
   round_ = 0;
   format_ = format;
   faults_ = faults;
+  sum_.begin_update(format, squared_norm);
 }
 
 Tensor ShardedGradients::open(int unit) {
   if (in_flight_ && place_of(in_flight_->unit) == place_of(unit)) settle();
-  const Tensor buffer = sums_in_place() ? sum_.flat(slicing_.local(unit)) : whole(buffers_, unit);
+  if (round_ > 0) {
+    sum_.prefetch(unit);
+    if (sums_in_place()) sum_.prefetch(unit == kRootUnit ? slicing_.units() - 1 : unit - 1);
+  }
+  const Tensor buffer = sums_in_place() ? sum_.acquire(unit) : whole(buffers_, unit);
   if (!sums_in_place() || round_ == 0) backend_.device->zero(buffer);
   return buffer;
 }
@@ -56,7 +59,7 @@ void ShardedGradients::settle() {
   const auto [unit, round, ticket] = *std::exchange(in_flight_, std::nullopt);
   Device& device = *backend_.device;
   backend_.collectives->wait(ticket);
-  const Tensor sum = sum_.flat(slicing_.local(unit));
+  const Tensor sum = sum_.acquire(unit);
   if (fixed_point()) {
     const Tensor terms = whole(slicing_.group_size() > 1 ? received_ : buffers_, unit);
     if (round == 0) device.zero(sum);
@@ -69,28 +72,24 @@ void ShardedGradients::settle() {
       device.add(sum, reduced);
     }
   }
-  if (round + 1 < rounds_ || slicing_.replica_elements() == 0) return;
-  for (int segment = 0; segment < slicing_.segments(); ++segment) {
-    last_all_reduce_ = backend_.collectives->all_reduce(segment, sum_.flat(slicing_.local_segment(unit, segment)));
+  if (round + 1 < rounds_) return sum_.release(unit);
+  sum_.release_finished(unit, start_all_reduce(unit, sum));
+}
+
+// `sum` is this rank's slice of the unit. Returns the last ticket.
+Ticket ShardedGradients::start_all_reduce(int unit, Tensor sum) {
+  Ticket ticket;
+  for (int segment = 0; slicing_.replica_elements() > 0 && segment < slicing_.segments(); ++segment) {
+    const Range local = slicing_.local_segment(unit, segment);
+    const Tensor values = sum.matrix(local.begin - slicing_.local(unit).begin, 1, local.size());
+    ticket = backend_.collectives->all_reduce(segment, values);
   }
+  return ticket;
 }
 
 void ShardedGradients::all_reduce_across_replicas() {
   settle();
-  const activity::InPhase phase(Phase::all_reduce);
-  backend_.collectives->wait(std::exchange(last_all_reduce_, {}));
-}
-
-void ShardedGradients::for_each_range(const std::function<void(Range, ConstTensor)>& visit) const {
-  if (!fixed_point()) return visit({0, sum_.size()}, sum_);
-  // The root's buffer is free now. Ranges fit a CPU's cache, or are large enough to keep a GPU busy.
-  const int64_t step = std::min<int64_t>(buffers_[0].size(), backend_.device->info().is_host ? 1 << 18 : 1 << 24);
-  for (int64_t first = 0; first < sum_.size(); first += step) {
-    const Range range{first, std::min(first + step, sum_.size())};
-    const Tensor values = buffers_[0].flat({0, range.size()});
-    backend_.device->from_fixed_point(values, sum_.flat(range), 1 / format_.scale);
-    visit(range, values);
-  }
+  sum_.end_update();
 }
 
 }  // namespace weft

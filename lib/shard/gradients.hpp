@@ -1,12 +1,9 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <optional>
 
-#include "comm/backend.hpp"
-#include "kernels/arena.hpp"
-#include "shard/slicing.hpp"
+#include "shard/gradient_sum.hpp"
 
 namespace weft {
 
@@ -20,8 +17,9 @@ class ShardedGradients final : public GradientSink {
  public:
   ShardedGradients(const Slicing& slicing, bool fixed_point, const Backend& backend, Arena& arena);
 
-  // The group will run `rounds` backward passes. The other two serve fixed point, as in Ops::add_fixed_point.
-  void begin_update(int64_t rounds, FixedPoint format, Tensor faults);
+  // The group will run `rounds` backward passes. The next two serve fixed point, as in Ops::add_fixed_point. The
+  // squares of this rank's slices of the finished sum are added to `squared_norm`, unless that is absent.
+  void begin_update(int64_t rounds, FixedPoint format, Tensor faults, Tensor squared_norm);
 
   Tensor open(int unit) override;
   void submit(int unit) override;
@@ -32,11 +30,11 @@ class ShardedGradients final : public GradientSink {
   // Ends an update of which no group has begun the last round.
   void abandon_update() { settle(); }
 
-  // Shows the sum as fp32, one local range at a time.
-  void for_each_range(const std::function<void(Range, ConstTensor)>& visit) const;
+  // Shows the sum as fp32, one local range at a time, on Backend::state_device(). Synchronise the device first.
+  void for_each_range(const GradientSum::Visit& visit) const { sum_.for_each_range(visit); }
 
   // Sent between groups in an update, by all ranks.
-  int64_t replica_bytes() const { return slicing_.replica_elements() * size_of(sum_.dtype); }
+  int64_t replica_bytes() const { return slicing_.replica_elements() * size_of(sum_.dtype()); }
 
  private:
   struct InFlight {
@@ -45,15 +43,16 @@ class ShardedGradients final : public GradientSink {
     Ticket ticket;
   };
 
-  bool fixed_point() const { return sum_.dtype == DType::i64; }
+  bool fixed_point() const { return sum_.dtype() == DType::i64; }
   bool sums_in_place() const { return buffers_[0].empty(); }
   static size_t place_of(int unit) { return unit == kRootUnit ? 0 : 1 + unit % 2; }
   Tensor whole(const std::array<Tensor, 3>& buffers, int unit) const;
   void settle();
+  Ticket start_all_reduce(int unit, Tensor sum);
 
   const Slicing& slicing_;
   const Backend& backend_;
-  Tensor sum_;
+  GradientSum sum_;
   std::array<Tensor, 3> buffers_;   // whole units: the root's, and two that the blocks take in turn
   std::array<Tensor, 3> received_;  // the same, for fixed point
   FixedPoint format_;
@@ -61,7 +60,6 @@ class ShardedGradients final : public GradientSink {
   int64_t rounds_ = 0;
   int64_t round_ = 0;
   std::optional<InFlight> in_flight_;
-  Ticket last_all_reduce_;
 };
 
 }  // namespace weft

@@ -14,7 +14,7 @@ struct ShardedModel {
       : model(config, use, *backend.device, arena),
         slicing(model.layout(), layout, seat),
         weights(slicing, use.dtype, keep_gathered, backend, arena),
-        host(slicing, *backend.device, arena) {
+        host(slicing, backend.state_device(), arena) {
     arena.count(Use::scratch, backend.device->scratch_bytes(model.workload()));
   }
 

@@ -1,13 +1,16 @@
 #include "shard/weights.hpp"
 
 #include "core/activity.hpp"
+#include "shard/offload.hpp"
 
 namespace weft {
 
 ShardedWeights::ShardedWeights(const Slicing& slicing, DType dtype, bool keep_all, const Backend& backend, Arena& arena)
-    : slicing_(slicing), backend_(backend), master_(arena.take(Use::weights, DType::f32, 1, slicing.local_size())) {
-  if (dtype != DType::f32) working_copy_ = arena.take(Use::weights, dtype, 1, slicing.local_size());
-  if (slicing.group_size() == 1) return;
+    : slicing_(slicing), backend_(backend) {
+  const Tensor working = take_streamed(arena, backend, Use::weights, dtype, slicing.local_size());
+  master_ = dtype == DType::f32 ? working : take_state(arena, backend, Use::weights, DType::f32, working.size());
+  if (dtype != DType::f32) working_copy_ = working;
+  if (slicing.group_size() == 1 && !backend.offloads()) return;
   for (int place = 0; place < (keep_all ? slicing.units() : std::min(slicing.units(), 3)); ++place) {
     const int64_t size = place == kRootUnit || keep_all ? slicing.padded_size(place) : slicing.largest_block();
     places_.push_back({arena.take(Use::gathered, dtype, 1, size)});
@@ -19,7 +22,7 @@ void ShardedWeights::changed() {
 }
 
 void ShardedWeights::master_changed() {
-  if (!working_copy_.empty()) backend_.device->copy(working_copy_, master_);
+  if (!working_copy_.empty()) backend_.state_device().copy(working_copy_, master_);
   changed();
 }
 
@@ -37,7 +40,21 @@ void ShardedWeights::prefetch(int unit) {
   if (place.unit == unit) return;
   const activity::InPhase phase(Phase::gather);
   place.unit = unit;
-  place.ticket = backend_.collectives->all_gather(place.buffer.flat({0, slicing_.padded_size(unit)}), own_slice(unit));
+  start_gather(place);
+}
+
+void ShardedWeights::start_gather(Gathered& place) {
+  Collectives& collectives = *backend_.collectives;
+  ConstTensor slice = own_slice(place.unit);
+  if (backend_.offloads()) {
+    collectives.wait(place.ticket);  // of a gather that was never acquired
+    const Tensor in_place = place.buffer.flat(slicing_.slice(place.unit));
+    place.upload = backend_.weight_copies->upload(in_place, slice);
+    if (slicing_.group_size() == 1) return;
+    collectives.follow(*backend_.weight_copies, std::exchange(place.upload, 0));
+    slice = in_place;
+  }
+  place.ticket = collectives.all_gather(place.buffer.flat({0, slicing_.padded_size(place.unit)}), slice);
 }
 
 ConstTensor ShardedWeights::acquire(int unit) {
@@ -46,6 +63,7 @@ ConstTensor ShardedWeights::acquire(int unit) {
   const activity::InPhase phase(Phase::gather);
   Gathered& place = place_of(unit);
   backend_.collectives->wait(std::exchange(place.ticket, {}));
+  if (place.upload != 0) backend_.weight_copies->wait(std::exchange(place.upload, 0));
   return place.buffer;
 }
 

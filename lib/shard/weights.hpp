@@ -10,7 +10,8 @@ namespace weft {
 
 // This rank's slices of the weights, and the buffers in which its group gathers whole units from them. A unit stays
 // gathered until its buffer is needed or the weights change, so the last blocks of the forward pass serve the backward
-// pass too. A group of one rank gathers nothing.
+// pass too. A group of one rank gathers nothing. With offload the slices are in host memory, and each
+// is uploaded into its place in the buffer first.
 class ShardedWeights final : public WeightSource {
  public:
   // With `keep_all`, every unit has a buffer of its own, and is gathered once in an update.
@@ -32,10 +33,12 @@ class ShardedWeights final : public WeightSource {
     Tensor buffer;
     int unit = -1;
     Ticket ticket;
+    int64_t upload = 0;
   };
 
   ConstTensor own_slice(int unit) const;
   Gathered& place_of(int unit);
+  void start_gather(Gathered& place);
 
   const Slicing& slicing_;
   const Backend& backend_;

@@ -10,7 +10,7 @@ using Op = Communicator::Op;
 
 int64_t plan_memory(const Arena& counted, const Device& device, const World& world) {
   const bool is_host = device.info().is_host;
-  const int64_t on_host = resident_bytes() + counted.pinned_bytes() + (is_host ? counted.device_bytes() : 0);
+  const int64_t on_host = resident_bytes() + counted.host_bytes() + (is_host ? counted.device_bytes() : 0);
   const int64_t peak = is_host ? on_host : counted.device_bytes();
   const int64_t most = world.all().reduced(peak, Op::max);
 

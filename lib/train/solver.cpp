@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/activity.hpp"
+#include "shard/offload.hpp"
 
 namespace weft {
 
@@ -12,7 +13,8 @@ StepResult Solver::step(const Step& step, BatchFeed& feed, StopVote& stop) {
   const Criterion criterion{tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing),
                             static_cast<float>(step.loss_scale)};
   tally_.clear();
-  gradients_.begin_update(rounds, fixed_point(step), tally_.faults());
+  gradients_.begin_update(rounds, fixed_point(step), tally_.faults(),
+                          mesh_.group() == 0 ? tally_.squared_norm() : Tensor{});
   for (int64_t round = 0; round < rounds; ++round) {
     if (votes_to_stop(step.update, round, stop)) {
       gradients_.abandon_update();
@@ -25,14 +27,10 @@ StepResult Solver::step(const Step& step, BatchFeed& feed, StopVote& stop) {
   return update_weights(step, feed, stop);
 }
 
-// Every replica holds the same gradient, so the first alone measures it. All ranks then get the same totals, and take
-// the same decisions from them.
+// Every replica holds the same gradient, so the first alone has measured it. All ranks then get the same totals, and
+// take the same decisions from them.
 StepResult Solver::update_weights(const Step& step, const BatchFeed& feed, const StopVote& stop) {
   const activity::InPhase phase(Phase::update);
-  if (mesh_.group() == 0) {
-    gradients_.for_each_range(
-        [&](Range, ConstTensor values) { device_.sum_of_squares(tally_.squared_norm(), values); });
-  }
   const Totals totals = tally_.reduce(mesh_.world(), feed, stop.wanted());  // the update's one wait for the device
   sharded_.model.recycle_batches();
   const double per_token = 1 / (static_cast<double>(totals.tokens) * step.loss_scale);
@@ -45,27 +43,31 @@ StepResult Solver::update_weights(const Step& step, const BatchFeed& feed, const
                                   per_token * clip_factor(norm, setup_.options.clip_norm));
   const Tensor working = sharded_.weights.working_copy();
   gradients_.for_each_range([&](Range range, ConstTensor values) {
-    device_.adam({sharded_.weights.master().flat(range), moments_.first.flat(range), moments_.second.flat(range),
-                  working.empty() ? Tensor{} : working.flat(range)},
-                 values, adam);
+    state_device_.adam({sharded_.weights.master().flat(range), moments_.first.flat(range), moments_.second.flat(range),
+                        working.empty() ? Tensor{} : working.flat(range)},
+                       values, adam);
   });
   sharded_.weights.changed();
   return {StepResult::Outcome::applied, totals, norm, tally_.local_tokens()};
 }
 
-Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena)
-    : setup_(setup),
-      mesh_(mesh),
-      device_(*backend.device),
-      sharded_(setup.model, setup.use, setup.options.no_reshard_after_forward, mesh.layout(), mesh.seat(), backend,
-               arena),
+SolverBuffers::SolverBuffers(const SolverSetup& setup, const Layout& layout, int seat, const Backend& backend,
+                             Arena& arena)
+    : sharded_(setup.model, setup.use, setup.options.no_reshard_after_forward, layout, seat, backend, arena),
       gradients_(sharded_.slicing, setup.options.reproducible, backend, arena),
-      moments_(sharded_.slicing.local_size(), arena),
-      tally_(device_, arena) {}
+      moments_{take_state(arena, backend, Use::optimizer, DType::f32, sharded_.slicing.local_size()),
+               take_state(arena, backend, Use::optimizer, DType::f32, sharded_.slicing.local_size())},
+      tally_(*backend.device, arena) {}
+
+Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena)
+    : SolverBuffers(setup, mesh.layout(), mesh.seat(), backend, arena),
+      setup_(setup),
+      mesh_(mesh),
+      state_device_(backend.state_device()) {}
 
 void Solver::reset_moments() {
-  device_.zero(moments_.first);
-  device_.zero(moments_.second);
+  state_device_.zero(moments_.first);
+  state_device_.zero(moments_.second);
 }
 
 // Leaves room for a gradient of 2^14 per token in every micro-batch, and so resolves about 2^-48 per token.

@@ -38,9 +38,26 @@ struct SolverSetup {
   int64_t batch_tokens = 1;  // the most that a training micro-batch has
 };
 
-// One rank's share of the model and of the optimizer, and the update that advances them. Building it only takes
-// buffers, so it can be built on an arena that counts.
-class Solver {
+// Every buffer that one seat needs for training. Building it only takes them, and asks nothing of other ranks or of the
+// backend's transport, so the memory plan builds it on an arena that counts, for a cluster that need not be there.
+class SolverBuffers {
+ public:
+  SolverBuffers(const SolverSetup& setup, const Layout& layout, int seat, const Backend& backend, Arena& arena);
+
+  // Sent between groups in an update, by all ranks.
+  int64_t replica_bytes() const { return gradients_.replica_bytes(); }
+
+  ShardedModel& model() { return sharded_; }
+
+ protected:
+  ShardedModel sharded_;
+  ShardedGradients gradients_;
+  AdamMoments moments_;
+  Tally tally_;
+};
+
+// One rank's share of the model and of the optimizer, and the update that advances them.
+class Solver : public SolverBuffers {
  public:
   Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena);
 
@@ -49,9 +66,7 @@ class Solver {
 
   void reset_moments();
 
-  ShardedModel& model() { return sharded_; }
   Tally& tally() { return tally_; }
-  int64_t replica_bytes() const { return gradients_.replica_bytes(); }
 
   // Local arrays, in a checkpoint's order.
   std::array<Tensor, 3> state() const { return {sharded_.weights.master(), moments_.first, moments_.second}; }
@@ -64,11 +79,7 @@ class Solver {
 
   SolverSetup setup_;
   const Mesh& mesh_;
-  Device& device_;
-  ShardedModel sharded_;
-  ShardedGradients gradients_;
-  AdamMoments moments_;
-  Tally tally_;
+  Device& state_device_;  // the CPU, with offload
 };
 
 }  // namespace weft

@@ -15,6 +15,7 @@ set_target_properties(weft_test_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PRO
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)
   weft_add_test(emulated_gpu_test emulated_gpu_test.cpp USES weft_test_program LABELS emulated TIMEOUT 900)
+  weft_add_test(offload_test offload_test.cpp USES weft_test_program LABELS emulated)
 else()
   target_sources(app_test PRIVATE no_gpu_test.cpp)
 endif()

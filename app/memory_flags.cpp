@@ -1,0 +1,22 @@
+#include "app/memory_flags.hpp"
+
+namespace weft {
+
+void MemoryFlags::declare(Flags& flags, TrainOptions& options) {
+  flags.add("cpu-offload", options.backend.cpu_offload,
+            "On GPUs: keep weights, gradients and Adam's moments in host memory, and update them on the CPU.");
+  flags.add_one_of("ddp-backend", ddp_backend,
+                   {"fully_sharded", "pytorch_ddp", "c10d", "legacy_ddp", "no_c10d", "slowmo"},
+                   "Weft always shards, by default per node: see --shard-size.");
+}
+
+void MemoryFlags::check(Flags& flags) const {
+  const char* instead = ddp_backend == "slowmo" ? "To let replicas train apart, give --local-updates."
+                                                : "For a whole copy on every rank, give --shard-size 1.";
+  flags.note_unless(ddp_backend == "fully_sharded", {"ddp-backend"},
+                    fmt::format("as {}: Weft shards each copy of the model over --shard-size ranks, by default a "
+                                "node, and sums the gradient between copies in every update. {}",
+                                ddp_backend, instead));
+}
+
+}  // namespace weft
