@@ -12,6 +12,8 @@ void declare_arch(Flags& flags, ModelOptions& model) {
   flags.add("decoder-embed-dim", model.width, "The model's width.", kPositive);
   flags.add("decoder-ffn-embed-dim", model.ffn_width, "The feed-forward layers' width.", kPositive);
   flags.add("decoder-attention-heads", model.heads, "Heads, which must divide the width.", kPositive);
+  flags.add("decoder-kv-heads", model.kv_heads, "Heads of keys and values. By default one for each head.", kPositive);
+  flags.add("rope-theta", model.rope_theta, "llama: the base of the rotary positions. By default 10000.", {1});
   flags.add("decoder-input-dim", model.input_width, "The token table's width.", kPositive);
   flags.add("decoder-output-dim", model.output_width, "The vocabulary projection's width.", kPositive);
   flags.add("decoder-normalize-before", model.normalize_before, "Pre-norm, as in every arch but transformer_lm.");
@@ -24,6 +26,15 @@ void declare_arch(Flags& flags, ModelOptions& model) {
   flags.add_choice("activation-fn", model.activation, activation_names(), "gelu_accurate is the tanh form.");
   flags.add("max-target-positions", model.max_positions, "The longest sample. By default --tokens-per-sample.",
             kPositive);
+  EncoderOptions& encoder = model.encoder;
+  flags.add("encoder-layers", encoder.layers, "The encoder's blocks.", kPositive);
+  flags.add("encoder-embed-dim", encoder.width, "Its width.", kPositive);
+  flags.add("encoder-ffn-embed-dim", encoder.ffn_width, "Its feed-forward layers' width.", kPositive);
+  flags.add("encoder-attention-heads", encoder.heads, "Its heads.", kPositive);
+  flags.add("encoder-normalize-before", encoder.normalize_before, "Pre-norm in the encoder.");
+  flags.add("encoder-learned-pos", encoder.learned_positions, "Learned positions in the encoder.");
+  flags.add("max-source-positions", encoder.max_positions, "The longest source. By default 1024.", kPositive);
+  flags.add("share-all-embeddings", model.share_all_embeddings, "One table for source, target and output.");
 }
 
 std::vector<std::string> arch_flag_names() {

@@ -2,14 +2,15 @@
 
 #include <array>
 
+#include "checkpoint/header.hpp"
 #include "core/hash.hpp"
-#include "data/tokenizer.hpp"
 
 // The names inside a checkpoint, which docs/checkpoints.md describes.
 namespace weft::checkpoint_format {
 
 inline constexpr const char* kFormat = "weft checkpoint";
 inline constexpr const char* kHeader = "/header";
+inline constexpr const char* kSourceTokenizer = "/source_tokenizer";
 inline constexpr const char* kChecksums = "/checksums";  // one for each array
 
 enum Array { weights, first_moment, second_moment };
@@ -26,8 +27,8 @@ inline uint64_t tokenizer_digest(const TokenizerSpec& tokenizer) {
   return hash;
 }
 
-inline uint64_t header_checksum(const std::string& json, const TokenizerSpec& tokenizer) {
-  return hash_bytes(json, tokenizer_digest(tokenizer));
+inline uint64_t header_checksum(const std::string& json, const Tokenizers& tokenizers) {
+  return hash_bytes(json, tokenizer_digest(tokenizers.target) + 3 * tokenizer_digest(tokenizers.source));
 }
 
 }  // namespace weft::checkpoint_format

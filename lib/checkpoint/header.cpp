@@ -8,28 +8,55 @@ namespace {
 using Json = nlohmann::json;
 
 // Each struct's keys are listed once, for a Writer or a Reader. The model's are its flags where it has them.
+template <class Visit, class Stack>
+void stack_fields(Visit&& field, Stack& stack, bool is_encoder) {
+  const std::string flag = is_encoder ? "--encoder-" : "--decoder-";
+  const std::string side = is_encoder ? "source " : "";
+  field(side + "vocabulary size", stack.vocabulary.size);
+  field(side + "end-of-text id", stack.vocabulary.eos_id);
+  field(side + "padding id", stack.vocabulary.pad_id);
+  field(flag + "layers", stack.layers);
+  field(flag + "embed-dim", stack.width);
+  field(flag + "ffn-embed-dim", stack.ffn_width);
+  field(flag + "attention-heads", stack.heads);
+  field(flag + "kv-heads", stack.kv_heads);
+  field(side + "head width", stack.head_dim);
+  field(flag + "input-dim", stack.input_width);
+  field(side + "positions", stack.positions,
+        Names<Positions>{{{"none", Positions::none},
+                          {"sinusoidal", Positions::sinusoidal},
+                          {"learned", Positions::learned},
+                          {"rotary", Positions::rotary}}});
+  field(is_encoder ? "--max-source-positions" : "--max-target-positions", stack.max_positions);
+  field(flag + "normalize-before", stack.pre_norm);
+  field(side + "final norm", stack.final_norm);
+}
+
 template <class Visit, class Config>
 void model_fields(Visit&& field, Config& model) {
-  field("family", model.family, Names<Family>{{{"fairseq", Family::fairseq}, {"gpt2", Family::gpt2}}});
-  field("vocabulary size", model.vocabulary.size);
-  field("end-of-text id", model.vocabulary.eos_id);
-  field("padding id", model.vocabulary.pad_id);
-  field("--decoder-layers", model.layers);
-  field("--decoder-embed-dim", model.width);
-  field("--decoder-ffn-embed-dim", model.ffn_width);
-  field("--decoder-attention-heads", model.heads);
-  field("--decoder-input-dim", model.input_width);
+  field("family", model.family,
+        Names<Family>{{{"fairseq", Family::fairseq}, {"gpt2", Family::gpt2}, {"llama", Family::llama}}});
+  stack_fields(field, model, false);
   field("--decoder-output-dim", model.output_width);
   field("--activation-fn", model.activation, activation_names());
-  field("positions", model.positions,
-        Names<Positions>{
-            {{"none", Positions::none}, {"sinusoidal", Positions::sinusoidal}, {"learned", Positions::learned}}});
-  field("--max-target-positions", model.max_positions);
-  field("--decoder-normalize-before", model.pre_norm);
-  field("final norm", model.final_norm);
+  field("gated", model.gated);
+  field("biases", model.biases);
+  field("norm", model.norm, Names<NormKind>{{{"layer", NormKind::layer}, {"rms", NormKind::rms}}});
+  field("norm epsilon", model.norm_epsilon);
   field("--layernorm-embedding", model.embedding_norm);
   field("scaled embeddings", model.scale_embedding);
   field("--share-decoder-input-output-embed", model.tied);
+  if (model.positions == Positions::rotary) {
+    field("--rope-theta", model.rotary.theta);
+    field("rotary factor", model.rotary.factor);
+    field("rotary low frequency factor", model.rotary.low_frequency_factor);
+    field("rotary high frequency factor", model.rotary.high_frequency_factor);
+    field("rotary original positions", model.rotary.original_positions);
+  }
+  field("encoder", model.encoder);
+  if (!model.encoder) return;
+  stack_fields(field, *model.encoder, true);
+  field("--share-all-embeddings", model.shared_embeddings);
 }
 
 template <class Visit, class Header>
@@ -38,6 +65,8 @@ void header_fields(Visit&& field, Header& header) {
   field("saved_at", header.saved_at);
   field("program", header.program);
   field("arch", header.model.arch);
+  field("source_lang", header.source_lang);
+  field("target_lang", header.target_lang);
   field("options", header.options);
   field("requests", header.requests);
   field("without_last", header.without_last);
@@ -70,17 +99,20 @@ struct Writer {
   Json& object;
 
   template <class T>
-  void operator()(const char* key, const T& value) const {
+  void operator()(const std::string& key, const T& value) const {
     object[key] = value;
   }
   template <class T>
-  void operator()(const char* key, T value, const Names<T>& names) const {
+  void operator()(const std::string& key, T value, const Names<T>& names) const {
     object[key] = names.of(value);
   }
-  void operator()(const char* key, const std::optional<double>& value) const {
+  void operator()(const std::string& key, const std::optional<double>& value) const {
     object[key] = value ? Json(*value) : Json();
   }
-  void operator()(const char* key, const Trend& trend) const {
+  void operator()(const std::string& key, const std::optional<StackConfig>& stack) const {
+    object[key] = stack.has_value();
+  }
+  void operator()(const std::string& key, const Trend& trend) const {
     object[key] = {trend.count, trend.mean, trend.variance};
   }
 };
@@ -89,19 +121,22 @@ struct Reader {
   const Json& object;
 
   template <class T>
-  void operator()(const char* key, T& value) const {
+  void operator()(const std::string& key, T& value) const {
     object.at(key).get_to(value);
   }
   template <class T>
-  void operator()(const char* key, T& value, const Names<T>& names) const {
+  void operator()(const std::string& key, T& value, const Names<T>& names) const {
     const std::optional<T> found = names.find(object.at(key).get<std::string>());
     if (!found) throw InputError("its {} is {}, which this version does not know", key, object.at(key).dump());
     value = *found;
   }
-  void operator()(const char* key, std::optional<double>& value) const {
+  void operator()(const std::string& key, std::optional<double>& value) const {
     if (!object.at(key).is_null()) value = object.at(key).get<double>();
   }
-  void operator()(const char* key, Trend& trend) const {
+  void operator()(const std::string& key, std::optional<StackConfig>& stack) const {
+    if (object.at(key).get<bool>()) stack.emplace();
+  }
+  void operator()(const std::string& key, Trend& trend) const {
     const Json& values = object.at(key);
     trend = {values.at(0).get<int64_t>(), values.at(1).get<double>(), values.at(2).get<double>()};
   }
@@ -142,10 +177,11 @@ std::vector<std::string> model_changes(const ModelConfig& before, const ModelCon
   model_fields(Writer{new_fields}, now);
   // Only a learned table has a size.
   if (now.positions != Positions::learned) new_fields.erase("--max-target-positions");
+  if (now.encoder && now.encoder->positions != Positions::learned) new_fields.erase("--max-source-positions");
   std::vector<std::string> changes;
   for (const auto& [key, value] : new_fields.items()) {
-    if (old_fields[key] == value) continue;
-    const char* note = key == "--max-target-positions" ? " (by default --tokens-per-sample)" : "";
+    if (!old_fields.contains(key) || old_fields[key] == value) continue;
+    const char* note = key == "--max-target-positions" && !now.encoder ? " (by default --tokens-per-sample)" : "";
     changes.push_back(fmt::format("{}{} was {}, now {}", key, note, old_fields[key].dump(), value.dump()));
   }
   if (!changes.empty() && before.arch != now.arch) {

@@ -32,6 +32,12 @@ struct Progress {
   bool end_of_epoch() const { return batch >= epoch_batches; }
 };
 
+// A language model has only the first.
+struct Tokenizers {
+  TokenizerSpec target;
+  TokenizerSpec source;
+};
+
 using OptionValues = std::map<std::string, std::string>;  // by flag, without the dashes
 
 // Everything in a checkpoint but its arrays and its tokenizer. Nothing in it depends on the layout.
@@ -40,6 +46,8 @@ struct CheckpointHeader {
   int64_t saved_at = 0;  // microseconds since 1970, and later than in any checkpoint that it descends from
   std::string program;   // the version that wrote it
   ModelConfig model;
+  std::string source_lang;  // of a translation model
+  std::string target_lang;
   OptionValues options;
   std::vector<std::string> requests;  // the one-off flags that the run last began with, such as --skip-updates
   bool without_last = false;          // this save left checkpoint_last.h5 as it was

@@ -18,8 +18,8 @@ CheckpointReader::CheckpointReader(const Path& path)
                            path.string(), version, kCheckpointVersion);
   }
   const std::string json = archive_.read_blob(format::kHeader);
-  tokenizer_ = read_tokenizer(archive_);
-  if (format::header_checksum(json, tokenizer_) != archive_.get_uint("/", "header_checksum")) {
+  tokenizers_ = {read_tokenizer(archive_), read_tokenizer(archive_, format::kSourceTokenizer)};
+  if (format::header_checksum(json, tokenizers_) != archive_.get_uint("/", "header_checksum")) {
     throw InputError("{} is damaged: its header does not match its checksum.", path.string());
   }
   try {

@@ -20,7 +20,8 @@ class CheckpointReader {
   explicit CheckpointReader(const Path& path);
 
   const CheckpointHeader& header() const { return header_; }
-  const TokenizerSpec& tokenizer() const { return tokenizer_; }
+  const TokenizerSpec& tokenizer() const { return tokenizers_.target; }
+  const Tokenizers& tokenizers() const { return tokenizers_; }
 
   // Fills this rank's part of an array, and returns that part's checksum.
   uint64_t read(checkpoint_format::Array array, Tensor local, const ShardedModel& model) const;
@@ -32,7 +33,7 @@ class CheckpointReader {
   hdf5::Archive archive_;
   File file_;
   CheckpointHeader header_;
-  TokenizerSpec tokenizer_;
+  Tokenizers tokenizers_;
 };
 
 // Nothing if the file is not a checkpoint with a whole header.

@@ -73,9 +73,10 @@ std::vector<int64_t> lay_out(const Path& path, const CheckpointContents& content
   const std::string json = to_json(contents.header);
   archive.set_string("/", "format", format::kFormat);
   archive.set_int("/", "format_version", kCheckpointVersion);
-  archive.set_uint("/", "header_checksum", format::header_checksum(json, contents.tokenizer));
+  archive.set_uint("/", "header_checksum", format::header_checksum(json, contents.tokenizers));
   archive.write_blob(format::kHeader, json);
-  write_tokenizer(archive, contents.tokenizer);
+  write_tokenizer(archive, contents.tokenizers.target);
+  write_tokenizer(archive, contents.tokenizers.source, format::kSourceTokenizer);
   std::vector<int64_t> offsets;
   for (size_t array = 0; array < contents.arrays.size(); ++array) {
     for (const Parameter& parameter : contents.model.parameters()) {

@@ -12,7 +12,7 @@ namespace weft {
 
 struct CheckpointContents {
   const CheckpointHeader& header;
-  const TokenizerSpec& tokenizer;
+  const Tokenizers& tokenizers;
   const ShardedModel& model;
   std::array<Tensor, 3> arrays;  // local arrays, in the order of checkpoint_format::Array
 };

@@ -7,15 +7,19 @@ namespace weft {
 namespace {
 
 // What archs of one kind have in common, beyond their sizes.
-enum class Style { bare, big, gpt, gpt3, openai };
+enum class Style { bare, big, gpt, gpt3, openai, llama, translation };
 
 struct Arch {
   const char* name;
   Style style;
   int64_t layers;
   int64_t width;
-  int64_t ffn_width;  // 0: four times the width, also when that is overridden
+  int64_t ffn_width;  // 0: follows the width, also when that is overridden
   int64_t heads;
+  // Only for translation, where the sizes are those of both sides.
+  DropoutRates dropout = {.residual = 0.1F};
+  bool pre_norm = false;
+  bool decoder_follows = false;  // the decoder's widths are the encoder's, also when those are overridden
 };
 
 constexpr std::array kArchs{
@@ -38,7 +42,18 @@ constexpr std::array kArchs{
     Arch{"gpt2_medium", Style::openai, 24, 1024, 0, 16},
     Arch{"gpt2_large", Style::openai, 36, 1280, 0, 20},
     Arch{"gpt2_xl", Style::openai, 48, 1600, 0, 25},
+    Arch{"llama", Style::llama, 32, 4096, 0, 32},
+    Arch{"transformer", Style::translation, 6, 512, 2048, 8, {0.1F}, false, true},
+    Arch{"transformer_wmt_en_de", Style::translation, 6, 512, 2048, 8, {0.1F}, false, true},
+    Arch{"transformer_tiny", Style::translation, 2, 64, 64, 2, {0.1F}, false, true},
+    Arch{"transformer_iwslt_de_en", Style::translation, 6, 512, 1024, 4},
+    Arch{"transformer_vaswani_wmt_en_de_big", Style::translation, 6, 1024, 4096, 16, {0.3F}},
+    Arch{"transformer_vaswani_wmt_en_fr_big", Style::translation, 6, 1024, 4096, 16},
+    Arch{"transformer_wmt_en_de_big", Style::translation, 6, 1024, 4096, 16, {0.3F, 0.1F}},
+    Arch{"transformer_wmt_en_de_big_t2t", Style::translation, 6, 1024, 4096, 16, {0.3F, 0.1F, 0.1F}, true},
 };
+
+constexpr int64_t kTranslationPositions = 1024;
 
 const Arch& find_arch(const std::string& name) {
   const auto* arch = std::ranges::find_if(kArchs, [&](const Arch& candidate) { return name == candidate.name; });
@@ -47,10 +62,10 @@ const Arch& find_arch(const std::string& name) {
                    join(arch_names(), ", "));
 }
 
-ModelConfig defaults_of(Style style) {
+ModelConfig defaults_of(const Arch& arch) {
   ModelConfig config;
   config.dropout = {.residual = 0.1F};
-  switch (style) {
+  switch (arch.style) {
     case Style::bare:
       config.pre_norm = false;
       break;
@@ -75,12 +90,55 @@ ModelConfig defaults_of(Style style) {
       config.tied = true;
       config.dropout.attention = 0.1F;
       break;
+    case Style::llama:
+      config.family = Family::llama;
+      config.gated = true;
+      config.biases = false;
+      config.norm = NormKind::rms;
+      config.positions = Positions::rotary;
+      config.scale_embedding = false;
+      config.dropout = {};
+      break;
+    case Style::translation:
+      config.pre_norm = arch.pre_norm;
+      config.dropout = arch.dropout;
+      break;
   }
   return config;
 }
 
-void check_size(const char* flag, int64_t value, int64_t least, int64_t most) {
-  if (value < least || value > most) throw InputError("{} is {}, but must be from {} to {}.", flag, value, least, most);
+// A gated layer has three matrices, so it is two thirds as wide for the same size.
+int64_t ffn_width_of(const Arch& arch, int64_t width) {
+  if (arch.ffn_width > 0) return arch.ffn_width;
+  return arch.style == Style::llama ? round_up(8 * width / 3, 256) : 4 * width;
+}
+
+StackConfig configure_encoder(const Arch& arch, const ModelOptions& model, const Vocabulary& vocabulary) {
+  const EncoderOptions& options = model.encoder;
+  StackConfig encoder{.vocabulary = vocabulary,
+                      .layers = options.layers.value_or(arch.layers),
+                      .width = options.width.value_or(arch.width),
+                      .ffn_width = options.ffn_width.value_or(arch.ffn_width),
+                      .heads = options.heads.value_or(arch.heads),
+                      .max_positions = options.max_positions.value_or(kTranslationPositions),
+                      .pre_norm = arch.pre_norm || options.normalize_before};
+  encoder.kv_heads = encoder.heads;
+  encoder.head_dim = encoder.width / std::max<int64_t>(encoder.heads, 1);
+  encoder.input_width = encoder.width;
+  encoder.final_norm = encoder.pre_norm;
+  if (options.learned_positions) encoder.positions = Positions::learned;
+  if (model.no_positions) encoder.positions = Positions::none;
+  return encoder;
+}
+
+void check_heads_divide(const ModelConfig& config) {
+  const auto check = [](const char* side, const StackConfig& stack) {
+    if (stack.heads < 1 || stack.width % stack.heads == 0) return;
+    throw InputError("--{0}-attention-heads {1} does not divide --{0}-embed-dim {2}. Change one of them.", side,
+                     stack.heads, stack.width);
+  };
+  if (config.encoder) check("encoder", *config.encoder);
+  check("decoder", config);
 }
 
 }  // namespace
@@ -98,16 +156,28 @@ Names<Activation> activation_names() {
            {"gelu_fast", Activation::gelu_tanh}}};
 }
 
-ModelConfig configure_model(const ModelOptions& options, const Vocabulary& vocabulary, int64_t tokens_per_sample) {
+bool is_translation_arch(const std::string& name) {
+  return std::ranges::any_of(kArchs,
+                             [&](const Arch& arch) { return name == arch.name && arch.style == Style::translation; });
+}
+
+ModelConfig configure_model(const ModelOptions& options, const Vocabulary& vocabulary, int64_t tokens_per_sample,
+                            const std::optional<Vocabulary>& source) {
   const Arch& arch = find_arch(options.arch);
-  ModelConfig config = defaults_of(arch.style);
+  ModelConfig config = defaults_of(arch);
   config.arch = arch.name;
   config.vocabulary = vocabulary;
+  if (arch.style == Style::translation) {
+    config.encoder = configure_encoder(arch, options, source.value_or(vocabulary));
+    config.shared_embeddings = options.share_all_embeddings;
+  }
   config.layers = options.layers.value_or(arch.layers);
-  config.width = options.width.value_or(arch.width);
-  check_size("--decoder-embed-dim", config.width, 1, 1 << 20);
-  config.ffn_width = options.ffn_width.value_or(arch.ffn_width > 0 ? arch.ffn_width : 4 * config.width);
+  config.width = options.width.value_or(arch.decoder_follows ? config.encoder->width : arch.width);
+  config.ffn_width =
+      options.ffn_width.value_or(arch.decoder_follows ? config.encoder->ffn_width : ffn_width_of(arch, config.width));
   config.heads = options.heads.value_or(arch.heads);
+  config.kv_heads = options.kv_heads.value_or(config.heads);
+  config.head_dim = config.width / std::max<int64_t>(config.heads, 1);
   // As in fairseq, the bare arch's tables stay 512 wide when its layers do not.
   const int64_t table_width = arch.style == Style::bare ? arch.width : config.width;
   config.input_width = options.input_width.value_or(table_width);
@@ -118,7 +188,9 @@ ModelConfig configure_model(const ModelOptions& options, const Vocabulary& vocab
         "them out.",
         arch.name, config.width);
   }
-  config.max_positions = options.max_positions.value_or(std::max(config.max_positions, tokens_per_sample));
+  config.max_positions = options.max_positions.value_or(
+      config.encoder ? kTranslationPositions : std::max(config.max_positions, tokens_per_sample));
+  config.rotary.theta = options.rope_theta.value_or(config.rotary.theta);
   config.activation = options.activation.value_or(config.activation);
   if (options.learned_positions) config.positions = Positions::learned;
   if (options.no_positions) config.positions = Positions::none;
@@ -126,37 +198,13 @@ ModelConfig configure_model(const ModelOptions& options, const Vocabulary& vocab
   config.final_norm = config.pre_norm && !options.no_final_norm;
   config.embedding_norm = options.embedding_norm;
   config.scale_embedding &= !options.no_scale_embedding;
-  config.tied |= options.tied;
+  config.tied |= options.tied || config.shared_embeddings;
   config.dropout = {static_cast<float>(options.dropout.value_or(config.dropout.residual)),
                     static_cast<float>(options.attention_dropout.value_or(config.dropout.attention)),
                     static_cast<float>(options.activation_dropout.value_or(config.dropout.activation))};
+  check_heads_divide(config);
   check_config(config);
   return config;
-}
-
-void check_config(const ModelConfig& config) {
-  check_size("--decoder-layers", config.layers, 1, 1 << 12);
-  check_size("--decoder-embed-dim", config.width, 1, 1 << 20);
-  check_size("--decoder-ffn-embed-dim", config.ffn_width, 1, 1 << 22);
-  check_size("--decoder-attention-heads", config.heads, 1, 1 << 20);
-  check_size("--decoder-input-dim", config.input_width, 1, 1 << 20);
-  check_size("--decoder-output-dim", config.output_width, 1, 1 << 20);
-  check_size("--max-target-positions", config.max_positions, 1, 1 << 24);
-  check_size("the size of the vocabulary", config.vocabulary.size, 2, (int64_t{1} << 31) - 1);
-  if (config.width % config.heads != 0) {
-    throw InputError("--decoder-attention-heads {} does not divide --decoder-embed-dim {}. Change one of them.",
-                     config.heads, config.width);
-  }
-  if (config.width / config.heads > kMaxHeadDim) {
-    throw InputError("--decoder-attention-heads {} makes heads {} wide, and the limit is {}. Use more heads.",
-                     config.heads, config.width / config.heads, kMaxHeadDim);
-  }
-  if (config.tied && config.input_width != config.output_width) {
-    throw InputError(
-        "--share-decoder-input-output-embed needs --decoder-input-dim ({}) to equal --decoder-output-dim "
-        "({}).",
-        config.input_width, config.output_width);
-  }
 }
 
 }  // namespace weft

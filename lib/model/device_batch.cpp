@@ -6,20 +6,64 @@ namespace weft {
 namespace {
 
 constexpr int64_t kFieldAlignment = 64;
-constexpr int64_t kTokenFields = 6;
 
-int64_t packed_size(const BatchLimits& limits) {
-  return kTokenFields * round_up(limits.tokens, kFieldAlignment) + 2 * round_up(limits.sequences + 1, kFieldAlignment);
+// A side has at most six fields by token and two by sequence. A step of a beam search has fewer than two sides' worth,
+// but for its cache's rows.
+int64_t packed_size(const BatchStage::Capacity& capacity) {
+  const int64_t side = 6 * round_up(capacity.limits.tokens, kFieldAlignment) +
+                       2 * round_up(capacity.limits.sequences + 1, kFieldAlignment);
+  return (capacity.has_source ? 2 : 1) * side + round_up(capacity.beam_rows, kFieldAlignment);
 }
 
 }  // namespace
 
-BatchStage::BatchStage(Device& device, Arena& arena, const BatchLimits& limits, int64_t depth)
+// Lays fields end to end in pinned memory, and gives each its view of the device's copy.
+class BatchStage::Packer {
+ public:
+  Packer(int32_t* host, Tensor on_device) : host_(host), on_device_(on_device) {}
+
+  std::span<int32_t> field(ConstTensor& view, int64_t size) {
+    const int64_t begin = std::exchange(end_, end_ + round_up(size, kFieldAlignment));
+    if (end_ > on_device_.size()) throw Error("a micro-batch exceeds the planned buffers");
+    view = on_device_.flat({begin, begin + size});
+    return {host_ + begin, static_cast<size_t>(size)};
+  }
+
+  template <class Offset>
+  Sequences sequences(int64_t count, const Offset& offset) {
+    Sequences packed;
+    const std::span offsets = field(packed.offsets, count + 1);
+    for (int64_t s = 0; s <= count; ++s) offsets[s] = static_cast<int32_t>(offset(s));
+    packed.host_offsets = offsets;
+    return packed;
+  }
+  Sequences sequences(std::span<const int32_t> offsets) {
+    return sequences(std::ssize(offsets) - 1, [&](int64_t s) { return offsets[s]; });
+  }
+
+  void upload(Device& device) const { device.upload(on_device_.flat({0, end_}), host_); }
+
+ private:
+  int32_t* host_;
+  Tensor on_device_;
+  int64_t end_ = 0;
+};
+
+BatchStage::BatchStage(Device& device, Arena& arena, const Capacity& capacity, int32_t first_position)
     : device_(device),
-      limits_(limits),
-      pinned_(arena.take(Use::activations, DType::i32, device.info().is_host ? 1 : depth, packed_size(limits),
-                         Memory::pinned)),
-      on_device_(arena.take(Use::activations, DType::i32, 1, packed_size(limits))) {}
+      limits_(capacity.limits),
+      first_position_(first_position),
+      pinned_(arena.take(Use::activations, DType::i32, device.info().is_host ? 1 : capacity.depth,
+                         packed_size(capacity), Memory::pinned)),
+      on_device_(arena.take(Use::activations, DType::i32, 1, packed_size(capacity))) {}
+
+BatchStage::Packer BatchStage::begin() {
+  if (used_ == pinned_.rows) {
+    device_.synchronize();
+    recycle();
+  }
+  return {pinned_.row_range(used_++, 1).as<int32_t>(), on_device_};
+}
 
 void BatchStage::sort_by_value(std::span<int32_t> order, std::span<const int32_t> values) {
   sort_keys_.reserve(limits_.tokens);
@@ -29,49 +73,87 @@ void BatchStage::sort_by_value(std::span<int32_t> order, std::span<const int32_t
   std::ranges::transform(sort_keys_, order.begin(), [](uint64_t key) { return static_cast<int32_t>(key); });
 }
 
-DeviceBatch BatchStage::put(const MicroBatch& batch, Mode mode, int32_t first_position, int64_t cached) {
-  const int64_t tokens = batch.tokens();
-  DeviceBatch result{.mode = mode, .tokens = tokens, .cached = cached};
-  if (tokens == 0) return result;
-  if (tokens > limits_.tokens || batch.sequences() > limits_.sequences) {
-    throw Error("a micro-batch of {} tokens in {} sequences exceeds the planned buffers", tokens, batch.sequences());
+DeviceBatch BatchStage::pack_side(Packer& packer, Mode mode, std::span<const int32_t> inputs,
+                                  std::span<const int32_t> offsets, std::span<const uint32_t> dropout_keys,
+                                  int64_t cached) {
+  const int64_t tokens = std::ssize(inputs);
+  const int64_t sequences = std::ssize(offsets) - 1;
+  DeviceBatch side{.mode = mode, .tokens = tokens};
+  if (tokens == 0) return side;
+  if (tokens > limits_.tokens || sequences > limits_.sequences) {
+    throw Error("a micro-batch of {} tokens in {} sequences exceeds the planned buffers", tokens, sequences);
   }
-  if (used_ == pinned_.rows) {
-    device_.synchronize();
-    recycle();
-  }
-  auto* const host = pinned_.row_range(used_++, 1).as<int32_t>();
-  int64_t end = 0;
-  const auto field = [&](ConstTensor& view, int64_t size) {
-    const int64_t begin = std::exchange(end, end + round_up(size, kFieldAlignment));
-    view = on_device_.flat({begin, begin + size});
-    return std::span(host + begin, size);
-  };
-
-  std::ranges::copy(batch.inputs, field(result.inputs, tokens).begin());
-  std::ranges::copy(batch.targets, field(result.targets, tokens).begin());
-  const std::span positions = field(result.positions, tokens);
-  for (int64_t s = 0; s < batch.sequences(); ++s) {
-    std::iota(positions.begin() + batch.offsets[s], positions.begin() + batch.offsets[s + 1],
-              static_cast<int32_t>(first_position + cached));
+  std::ranges::copy(inputs, packer.field(side.inputs, tokens).begin());
+  const std::span positions = packer.field(side.positions, tokens);
+  for (int64_t s = 0; s < sequences; ++s) {
+    std::iota(positions.begin() + offsets[s], positions.begin() + offsets[s + 1],
+              static_cast<int32_t>(first_position_ + cached));
   }
   if (mode == Mode::train) {
-    std::ranges::copy(batch.dropout_keys, field(result.dropout_keys, tokens).begin());
-    sort_by_value(field(result.input_order, tokens), batch.inputs);
-    sort_by_value(field(result.position_order, tokens), positions);
+    std::ranges::copy(dropout_keys, packer.field(side.dropout_keys, tokens).begin());
+    sort_by_value(packer.field(side.input_order, tokens), inputs);
+    sort_by_value(packer.field(side.position_order, tokens), positions);
   }
-  const auto sequences = [&](int64_t extra_keys) {
-    Sequences packed;
-    const std::span offsets = field(packed.offsets, batch.sequences() + 1);
-    std::ranges::copy(batch.offsets, offsets.begin());
-    offsets.back() += static_cast<int32_t>(extra_keys);
-    packed.host_offsets = offsets;
-    return packed;
-  };
-  result.queries = sequences(0);
-  result.keys = cached > 0 ? sequences(cached) : result.queries;
-  device_.upload(on_device_.flat({0, end}), host);
-  return result;
+  side.self.queries = side.self.keys = packer.sequences(offsets);
+  if (cached > 0) side.self.keys = packer.sequences(1, [&](int64_t s) { return s * (cached + tokens); });
+  side.self.cache.held = cached;
+  return side;
+}
+
+StagedBatch BatchStage::put(const MicroBatch& batch, Mode mode, int64_t cached) {
+  if (batch.inputs.empty() && batch.source.empty()) return {{.mode = mode}, {.mode = mode}};
+  Packer packer = begin();
+  StagedBatch staged{pack_side(packer, mode, batch.source, batch.source_offsets, batch.source_dropout_keys, 0),
+                     pack_side(packer, mode, batch.inputs, batch.offsets, batch.dropout_keys, cached)};
+  std::ranges::copy(batch.targets, packer.field(staged.target.targets, batch.tokens()).begin());
+  staged.target.cross = {staged.target.self.queries, staged.source.self.keys};
+  if (batch.inputs.empty()) source_offsets_ = batch.source_offsets;
+  packer.upload(device_);
+  return staged;
+}
+
+// The sources of finished sentences leave the cache.
+void BatchStage::pack_sources(Packer& packer, DeviceBatch& batch, const BeamStep& step) {
+  std::vector<int32_t>& offsets = source_offsets_;
+  batch.cross.cache.held = step.length > 0 ? offsets.back() : 0;
+  if (step.sentences.size() + 1 < offsets.size()) {
+    std::vector<int32_t> remaining{0};
+    for (const int32_t s : step.sentences) remaining.push_back(remaining.back() + offsets[s + 1] - offsets[s]);
+    const std::span kept = packer.field(batch.cross.cache.kept, remaining.back());
+    for (size_t i = 0; i < step.sentences.size(); ++i) {
+      std::iota(kept.begin() + remaining[i], kept.begin() + remaining[i + 1], offsets[step.sentences[i]]);
+    }
+    offsets = remaining;
+  }
+  batch.cross.queries = packer.sequences(step.offsets);
+  batch.cross.keys = packer.sequences(offsets);
+}
+
+DeviceBatch BatchStage::put(const BeamStep& step) {
+  const int64_t count = std::ssize(step.tokens);
+  DeviceBatch batch{.mode = Mode::decode, .tokens = count};
+  if (count == 0) return batch;
+  if (count > limits_.sequences) throw Error("{} hypotheses exceed the planned buffers", count);
+  Packer packer = begin();
+  std::ranges::copy(step.tokens, packer.field(batch.inputs, count).begin());
+  std::ranges::fill(packer.field(batch.positions, count), static_cast<int32_t>(first_position_ + step.length));
+
+  // Each hypothesis gets its parent's rows, and then its own new one.
+  const int64_t length = step.length;
+  batch.self.queries = packer.sequences(count, [](int64_t h) { return h; });
+  batch.self.keys = packer.sequences(count, [&](int64_t h) { return h * (length + 1); });
+  batch.self.cache.held = std::exchange(hypotheses_, count) * length;
+  if (length > 0) {
+    const std::span kept = packer.field(batch.self.cache.kept, count * (length + 1));
+    for (int64_t h = 0; h < count; ++h) {
+      const std::span rows = kept.subspan(h * (length + 1), length + 1);
+      std::iota(rows.begin(), rows.end(), static_cast<int32_t>(step.parents[h] * length));
+      rows.back() = static_cast<int32_t>(batch.self.cache.held + h);
+    }
+  }
+  pack_sources(packer, batch, step);
+  packer.upload(device_);
+  return batch;
 }
 
 }  // namespace weft

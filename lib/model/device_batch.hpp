@@ -10,47 +10,90 @@ namespace weft {
 enum class Mode {
   train,     // with dropout
   evaluate,  // without
-  decode,    // one sequence, which continues the tokens in the key/value cache
+  decode,    // tokens that continue those in the key/value cache
 };
 
-// A micro-batch as the layers see it. The tensors are i32[1, N].
+// One more token for each hypothesis of a beam search. All have the same length, and those of a sentence are together.
+struct BeamStep {
+  int64_t length = 0;               // the tokens that each has been given before
+  std::vector<int32_t> tokens;      // by hypothesis
+  std::vector<int32_t> parents;     // by hypothesis: the one of the step before that it continues
+  std::vector<int32_t> sentences;   // those still searched, by their place in the step before, or at first in the batch
+  std::vector<int32_t> offsets{0};  // sentence s has the hypotheses [offsets[s], offsets[s + 1])
+};
+
+// What happens to a layer's cached rows: new ones are put after those `held`, and then only the `kept` stay.
+struct CacheEdit {
+  int64_t held = 0;
+  ConstTensor kept;  // i32[1, R]; if absent, all stay in their places
+};
+
+// One side of a micro-batch as the layers see it. The tensors are i32[1, N].
 struct DeviceBatch {
   Mode mode = Mode::evaluate;
   int64_t tokens = 0;
-  int64_t cached = 0;  // in decoding, the tokens that came before these
   ConstTensor inputs;
   ConstTensor targets;
   ConstTensor positions;
   ConstTensor dropout_keys;
   ConstTensor input_order;  // for Scatter; only in training
   ConstTensor position_order;
-  Sequences queries;
-  Sequences keys;  // the same, but for the cached tokens
+
+  // Which rows attend to which.
+  struct Attention {
+    Sequences queries;
+    Sequences keys;
+    CacheEdit cache;  // only in decoding
+  };
+  Attention self;
+  Attention cross;
 
   Dropout dropout(float rate, uint32_t site) const { return {mode == Mode::train ? rate : 0, site, dropout_keys}; }
 };
 
-// Carries micro-batches to the device, each in one copy from pinned memory.
+struct StagedBatch {
+  DeviceBatch source;
+  DeviceBatch target;
+};
+
+// Carries micro-batches to the device, each in one copy from pinned memory. A result is valid until the next call.
 class BatchStage {
  public:
-  // The host may run `depth` micro-batches ahead of the device without waiting for it.
-  BatchStage(Device& device, Arena& arena, const BatchLimits& limits, int64_t depth);
+  struct Capacity {
+    BatchLimits limits;
+    int64_t depth = 1;  // how many micro-batches the host may run ahead of the device without waiting for it
+    bool has_source = false;
+    int64_t beam_rows = 0;  // the most tokens that the hypotheses of a beam search have together
+  };
+  BatchStage(Device& device, Arena& arena, const Capacity& capacity, int32_t first_position);
 
-  // The result is valid until the next call.
-  DeviceBatch put(const MicroBatch& batch, Mode mode, int32_t first_position, int64_t cached);
+  // In decoding, `cached` tokens of the one sequence have been through already.
+  StagedBatch put(const MicroBatch& batch, Mode mode, int64_t cached = 0);
+
+  // Continues from the sources of the last put(), or from the step before.
+  DeviceBatch put(const BeamStep& step);
 
   // Tells the stage that the device has been synchronised.
   void recycle() { used_ = 0; }
 
  private:
+  class Packer;
+
+  Packer begin();
+  DeviceBatch pack_side(Packer& packer, Mode mode, std::span<const int32_t> inputs, std::span<const int32_t> offsets,
+                        std::span<const uint32_t> dropout_keys, int64_t cached);
+  void pack_sources(Packer& packer, DeviceBatch& batch, const BeamStep& step);
   void sort_by_value(std::span<int32_t> order, std::span<const int32_t> values);
 
   Device& device_;
   BatchLimits limits_;
+  int32_t first_position_;
   Tensor pinned_;  // a row for each micro-batch in flight
   Tensor on_device_;
   int64_t used_ = 0;
   std::vector<uint64_t> sort_keys_;
+  std::vector<int32_t> source_offsets_;  // of the sentences that are still searched
+  int64_t hypotheses_ = 0;               // in the step before
 };
 
 }  // namespace weft

@@ -5,22 +5,25 @@
 namespace weft {
 
 Head::Head(const ModelConfig& config, ParameterLayout& layout, const TokenBuffers& buffers, Slot token_table,
-           int64_t logits_bytes) {
+           int64_t logits_bytes)
+    : eos_id_(config.vocabulary.eos_id) {
   if (config.final_norm) {
-    norm_ = layout.add_norm("decoder.layer_norm", config.width);
+    norm_ = Norm(config, layout, "decoder.layer_norm", config.width);
     normed_ = buffers.take(config.width);
     norm_stats_ = buffers.take_stats(2);
   }
   if (config.output_width != config.width) {
-    projection_.matrix = layout.add({"decoder.project_out_dim.weight"}, {config.output_width, config.width},
+    projection_.matrix = layout.add("decoder.project_out_dim.weight", {config.output_width, config.width},
                                     Initializer::xavier(config.output_width, config.width));
     projected_ = buffers.take(config.output_width);
   }
   const int64_t vocabulary = config.vocabulary.size;
   table_.matrix = config.tied
                       ? token_table
-                      : layout.add({"decoder.output_projection.weight"}, {vocabulary, config.output_width},
-                                   Initializer::normal(1 / std::sqrt(static_cast<double>(config.output_width))));
+                      : layout.add("decoder.output_projection.weight", {vocabulary, config.output_width},
+                                   Initializer::normal(config.family == Family::llama
+                                                           ? 0.02
+                                                           : 1 / std::sqrt(static_cast<double>(config.output_width))));
   // Aligned rows, and whole tiles of them.
   const int64_t stride = round_up(vocabulary, 64);
   const int64_t rows = std::max<int64_t>(logits_bytes / (stride * size_of(buffers.dtype)) / 64, 1) * 64;
@@ -30,7 +33,7 @@ Head::Head(const ModelConfig& config, ParameterLayout& layout, const TokenBuffer
 
 ConstTensor Head::features(const Pass& pass, ConstTensor x) const {
   if (norm_.present()) {
-    pass.ops.layer_norm(normed_.first_rows(x.rows), norm_stats_.first_rows(x.rows), x, norm_.weights(pass.weights));
+    norm_.forward(pass, normed_.first_rows(x.rows), norm_stats_, x);
     x = normed_.first_rows(x.rows);
   }
   if (projection_.matrix.present()) {
@@ -73,16 +76,24 @@ void Head::backward(const Pass& pass, Tensor gradient, ConstTensor x, const Crit
   } else {
     take_loss(pass, gradient, features(pass, x), criterion);
   }
-  if (norm_.present()) {
-    ops.layer_norm_backward(gradient, norm_.gradients(pass.gradients), gradient, x, pass.rows(norm_stats_),
-                            norm_.gain.in(pass.weights), {});
-  }
+  if (norm_.present()) norm_.backward(pass, gradient, gradient, x, norm_stats_);
 }
 
 ConstTensor Head::last_logits(const Pass& pass, ConstTensor x) const {
   const Tensor logits = logits_.first_rows(1);
   pass.ops.linear(logits, features(pass, x.row_range(x.rows - 1, 1)), table_.weights(pass.weights), {});
   return logits;
+}
+
+void Head::top_tokens(const Pass& pass, TopTokens top, ConstTensor x, float temperature) const {
+  x = features(pass, x);
+  for (int64_t first = 0; first < x.rows; first += logits_.rows) {
+    const int64_t count = std::min(logits_.rows, x.rows - first);
+    const Tensor logits = logits_.first_rows(count);
+    pass.ops.linear(logits, x.row_range(first, count), table_.weights(pass.weights), {});
+    pass.ops.top_tokens({top.ids.row_range(first, count), top.log_probabilities.row_range(first, count)}, logits,
+                        temperature, eos_id_);
+  }
 }
 
 }  // namespace weft

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "model/config.hpp"
-#include "model/parameters.hpp"
-#include "model/pass.hpp"
+#include "model/norm.hpp"
 
 namespace weft {
 
@@ -30,12 +28,16 @@ class Head {
   // [1, V], for the last row of x. Valid until the next call.
   ConstTensor last_logits(const Pass& pass, ConstTensor x) const;
 
+  // The likeliest tokens after each row of x, and the chance that the text ends there.
+  void top_tokens(const Pass& pass, TopTokens top, ConstTensor x, float temperature) const;
+
  private:
   ConstTensor features(const Pass& pass, ConstTensor x) const;
   // Computes the features' gradient too, unless that tensor is absent. It may be the features themselves.
   void take_loss(const Pass& pass, Tensor gradient, ConstTensor features, const Criterion& criterion) const;
 
-  NormSlots norm_;
+  int32_t eos_id_;
+  Norm norm_;
   LinearSlots projection_;
   LinearSlots table_;
   Tensor normed_;

@@ -1,27 +1,47 @@
 #include "model/model.hpp"
 
-#include <array>
-#include <ranges>
-
 #include "core/activity.hpp"
 
 namespace weft {
+
+Model::Encoder::Encoder(const ModelConfig& config, const ModelUse& use, ParameterLayout& layout, Arena& arena,
+                        Slot decoder_table)
+    : embedding({config, true}, layout, {arena, use.dtype, use.limits.tokens}, use.limits.length,
+                config.shared_embeddings ? decoder_table : Slot{}) {
+  const TokenBuffers buffers{arena, use.dtype, use.limits.tokens};
+  const int64_t width = config.encoder->width;
+  if (config.encoder->final_norm) {
+    norm = Norm(config, layout, "encoder.layer_norm", width);
+    norm_stats = buffers.take_stats(2);
+    normed = buffers.take(width);
+  }
+  if (use.mode == Mode::train) gradient = buffers.take(width);
+  stack.emplace(Side{config, true}, use, layout, arena);
+}
 
 Model::Model(ModelConfig config, const ModelUse& use, Device& device, Arena& arena)
     : config_(std::move(config)),
       use_(use),
       device_(device),
       layout_(layout_with_root()),
-      stage_(device, arena, use.limits, use.batches_in_flight),
-      embedding_(config_, layout_, {arena, use.dtype, use.limits.tokens}, use.limits.length),
+      stage_(device, arena, {use.limits, use.batches_in_flight, config_.encoder.has_value(), use.beam_rows},
+             config_.first_position()),
+      embedding_({config_}, layout_, {arena, use.dtype, use.limits.tokens}, use.limits.length),
       head_(config_, layout_, {arena, use.dtype, use.mode == Mode::decode ? 1 : use.limits.tokens},
             embedding_.token_table(), device.info().logits_bytes) {
-  const TokenBuffers buffers{arena, use.dtype, use.limits.tokens};
-  for (int64_t layer = 0; layer < config_.layers; ++layer) add_block(buffers);
+  if (config_.encoder) encoder_.emplace(config_, use, layout_, arena, embedding_.token_table());
+  decoder_.emplace(Side{config_}, use, layout_, arena);
   if (use.mode == Mode::train) {
+    const TokenBuffers buffers{arena, use.dtype, use.limits.tokens};
     gradient_ = buffers.take(config_.width);
     scratch_ = Sublayer::take_scratch(config_, buffers);
   }
+
+  if (encoder_) encoder_->stack->add_forward_route(forward_route_);
+  encoder_units_ = forward_route_.size();
+  decoder_->add_forward_route(forward_route_);
+  decoder_->add_backward_route(backward_route_);
+  if (encoder_) encoder_->stack->add_backward_route(backward_route_);
 }
 
 ParameterLayout Model::layout_with_root() {
@@ -30,39 +50,19 @@ ParameterLayout Model::layout_with_root() {
   return layout;
 }
 
-void Model::add_block(const TokenBuffers& buffers) {
-  constexpr std::array kinds{Sublayer::Kind::self_attention, Sublayer::Kind::feed_forward};
-  const std::string name = fmt::format("decoder.layers.{}", blocks_.size());
-  const bool trains = use_.mode == Mode::train;
-  const bool own_buffers = blocks_.empty() || (trains && !use_.recompute);
-  Block block{layout_.add_unit(name)};
-  Tensor stream = blocks_.empty() ? buffers.take(config_.width) : blocks_.back().steps.back().output;
-  for (size_t i = 0; i < kinds.size(); ++i) {
-    const Sublayer sublayer(config_, layout_, kinds[i], name, static_cast<int>(blocks_.size() * kinds.size() + i));
-    Step step{sublayer, own_buffers ? sublayer.take_saved(buffers) : blocks_[0].steps[i].saved, stream};
-    if (i + 1 < kinds.size()) {
-      step.output = own_buffers ? buffers.take(config_.width) : blocks_[0].steps[i].output;
-    } else {
-      step.output = trains ? buffers.take(config_.width) : block.steps[0].input;
-    }
-    if (use_.mode == Mode::decode && kinds[i] == Sublayer::Kind::self_attention) {
-      step.saved.cache = buffers.arena.take(Use::activations, use_.dtype, use_.limits.length, 2 * config_.width);
-    }
-    stream = step.output;
-    block.steps.push_back(step);
-  }
-  blocks_.push_back(std::move(block));
-}
-
+// Of two sides, the wider one sizes attention.
 Workload Model::workload() const {
+  const StackConfig& other = config_.encoder ? *config_.encoder : config_;
+  const StackConfig& wider = other.query_width() > config_.query_width() ? other : config_;
   return {.dtype = use_.dtype,
           .tokens = use_.limits.tokens,
           .sequences = use_.limits.sequences,
           .length = use_.limits.length,
-          .width = config_.width,
-          .ffn_width = std::max({config_.ffn_width, config_.input_width, config_.output_width}),
-          .heads = config_.heads,
-          .kv_heads = config_.heads,
+          .width = std::max(wider.width, wider.query_width()),
+          .ffn_width = std::max({(config_.gated ? 2 : 1) * config_.ffn_width, other.ffn_width, config_.input_width,
+                                 config_.output_width}),
+          .heads = wider.heads,
+          .kv_heads = wider.kv_heads,
           .vocab_size = config_.vocabulary.size,
           .logits_rows = head_.chunk_rows(),
           .attention_dropout = use_.mode == Mode::train && config_.dropout.attention > 0};
@@ -71,68 +71,98 @@ Workload Model::workload() const {
 void Model::prepare() {
   device_.reserve(workload());
   embedding_.prepare(device_);
+  if (encoder_) encoder_->embedding.prepare(device_);
 }
 
-// The next unit's gather runs behind this block's compute.
-ConstTensor Model::enter(const Block& block, int next_unit, WeightSource& weights) const {
-  activity::set_detail(layout_.units()[block.unit].name);
-  const ConstTensor unit = weights.acquire(block.unit);
-  if (next_unit < std::ssize(layout_.units())) weights.prefetch(next_unit);
-  return unit;
+Sublayer::Context Model::decoder_context() const {
+  Sublayer::Context context{.rotations = embedding_.rotations()};
+  if (!encoder_) return context;
+  const ConstTensor output = encoder_->norm.present() ? ConstTensor(encoder_->normed) : encoder_->stack->output();
+  context.source = output.first_rows(batch_.source.tokens);
+  context.source_gradient = encoder_->gradient.first_rows(batch_.source.tokens);
+  return context;
 }
 
-void Model::run_forward(const Block& block, const Pass& pass) const {
-  for (const Step& step : block.steps) {
-    step.sublayer.forward(pass, pass.rows(step.output), pass.rows(step.input), step.saved);
+void Model::run_encoder(UnitWalk& walk, ConstTensor root) {
+  Encoder& encoder = *encoder_;
+  const Pass pass{device_, batch_.source, root};
+  const bool has_work = pass.batch.tokens > 0;
+  if (has_work) encoder.embedding.forward(pass, pass.rows(encoder.stack->input()));
+  encoder.stack->forward({device_, batch_.source, walk});
+  if (has_work && encoder.norm.present()) {
+    encoder.norm.forward(pass, pass.rows(encoder.normed), encoder.norm_stats, pass.rows(encoder.stack->output()));
   }
+}
+
+void Model::run_decoder(UnitWalk& walk, ConstTensor root) {
+  const Pass pass{device_, batch_.target, root};
+  if (pass.batch.tokens > 0) embedding_.forward(pass, pass.rows(decoder_->input()));
+  decoder_->forward({device_, batch_.target, walk, decoder_context()});
 }
 
 void Model::forward(const MicroBatch& batch, Mode mode, WeightSource& weights, int64_t cached) {
   const activity::InPhase phase(Phase::forward);
   weights.prefetch(kRootUnit);
-  weights.prefetch(blocks_.front().unit);
-  batch_ = stage_.put(batch, mode, config_.first_position(), cached);
-  const bool has_work = batch_.tokens > 0;
-
-  const Pass root{device_, batch_, weights.acquire(kRootUnit)};
-  if (has_work) embedding_.forward(root, root.rows(blocks_.front().steps.front().input));
-  for (const Block& block : blocks_) {
-    const Pass pass{device_, batch_, enter(block, block.unit + 1, weights)};
-    if (has_work) run_forward(block, pass);
-  }
-  activity::set_detail("");
+  UnitWalk walk(layout_, forward_route_, weights);
+  batch_ = stage_.put(batch, mode, cached);
+  const ConstTensor root = weights.acquire(kRootUnit);
+  if (encoder_) run_encoder(walk, root);
+  run_decoder(walk, root);
 }
 
 void Model::backward(const Criterion& criterion, WeightSource& weights, GradientSink& gradients) {
   const activity::InPhase phase(Phase::backward);
-  const bool has_work = batch_.tokens > 0;
-  const Tensor gradient = gradient_.first_rows(batch_.tokens);
+  const bool has_work = batch_.target.tokens > 0;
+  const Tensor gradient = gradient_.first_rows(batch_.target.tokens);
+  const Sublayer::Context context = decoder_context();
+  UnitWalk walk(layout_, backward_route_, weights, &gradients);
 
-  const Pass root{device_, batch_, weights.acquire(kRootUnit), gradients.open(kRootUnit)};
+  const Pass root{device_, batch_.target, weights.acquire(kRootUnit), gradients.open(kRootUnit)};
   if (has_work) head_.backward(root, gradient, hidden(), criterion);
-  for (auto block = blocks_.rbegin(); block != blocks_.rend(); ++block) {
-    const Pass pass{device_, batch_, enter(*block, block->unit - 1, weights), gradients.open(block->unit)};
-    if (has_work) {
-      if (use_.recompute && block != blocks_.rbegin()) run_forward(*block, pass);
-      for (const Step& step : std::views::reverse(block->steps)) {
-        step.sublayer.backward(pass, gradient, pass.rows(step.input), step.saved, scratch_);
-      }
-    }
-    gradients.submit(block->unit);
-  }
-  activity::set_detail("");
+  if (has_work && encoder_) device_.zero(context.source_gradient.flat({0, context.source_gradient.size()}));
+  decoder_->backward({device_, batch_.target, walk, context}, gradient, scratch_);
   if (has_work) embedding_.backward(root, gradient);
+  if (encoder_) encoder_backward(walk, root.weights, root.gradients);
   gradients.submit(kRootUnit);
 }
 
+void Model::encoder_backward(UnitWalk& walk, ConstTensor root, Tensor root_gradients) {
+  Encoder& encoder = *encoder_;
+  const Pass pass{device_, batch_.source, root, root_gradients};
+  const bool has_work = pass.batch.tokens > 0;
+  const Tensor gradient = pass.rows(encoder.gradient);
+  if (has_work && encoder.norm.present()) {
+    encoder.norm.backward(pass, gradient, gradient, pass.rows(encoder.stack->output()), encoder.norm_stats);
+  }
+  encoder.stack->backward({device_, batch_.source, walk}, gradient, scratch_);
+  if (has_work) encoder.embedding.backward(pass, gradient);
+}
+
 void Model::score(const Criterion& criterion, WeightSource& weights) {
-  const Pass root{device_, batch_, weights.acquire(kRootUnit)};
-  if (batch_.tokens > 0) head_.score(root, hidden(), criterion);
+  const Pass root{device_, batch_.target, weights.acquire(kRootUnit)};
+  if (root.batch.tokens > 0) head_.score(root, hidden(), criterion);
 }
 
 ConstTensor Model::last_logits(WeightSource& weights) {
-  const Pass root{device_, batch_, weights.acquire(kRootUnit)};
-  return batch_.tokens > 0 ? head_.last_logits(root, hidden()) : ConstTensor{};
+  const Pass root{device_, batch_.target, weights.acquire(kRootUnit)};
+  return root.batch.tokens > 0 ? head_.last_logits(root, hidden()) : ConstTensor{};
+}
+
+void Model::encode(const MicroBatch& batch, WeightSource& weights) {
+  const activity::InPhase phase(Phase::forward);
+  weights.prefetch(kRootUnit);
+  UnitWalk walk(layout_, std::span(forward_route_).first(encoder_units_), weights);
+  batch_ = stage_.put(batch, Mode::decode);
+  run_encoder(walk, weights.acquire(kRootUnit));
+}
+
+void Model::decode(TopTokens top, const BeamStep& step, float temperature, WeightSource& weights) {
+  const activity::InPhase phase(Phase::forward);
+  UnitWalk walk(layout_, std::span(forward_route_).subspan(encoder_units_), weights);
+  batch_.target = stage_.put(step);
+  const Pass root{device_, batch_.target, weights.acquire(kRootUnit)};
+  run_decoder(walk, root.weights);
+  if (root.batch.tokens > 0) head_.top_tokens(root, top, hidden(), temperature);
 }
 
 }  // namespace weft

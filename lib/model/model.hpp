@@ -1,24 +1,16 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "model/embedding.hpp"
 #include "model/head.hpp"
-#include "model/sublayer.hpp"
+#include "model/stack.hpp"
 
 namespace weft {
 
-// What a model's buffers must be ready for.
-struct ModelUse {
-  Mode mode = Mode::train;  // a model that trains can evaluate too
-  DType dtype = DType::f32;
-  BatchLimits limits;
-  int64_t batches_in_flight = 1;  // between two waits for the device
-  bool recompute = false;         // keep only each block's input, and run it again in the backward pass
-};
-
-// A transformer decoder with hand-written backward passes. It holds activations but no weights, and knows nothing of
-// ranks. An empty micro-batch computes nothing, but asks for the same units in the same order as any other.
+// A transformer with hand-written backward passes. It holds activations but no weights, and knows nothing of ranks. An
+// empty micro-batch computes nothing, but asks for the same units in the same order as any other.
 class Model {
  public:
   // Takes its buffers from the arena without touching them, so the arena may be one that only counts.
@@ -41,27 +33,31 @@ class Model {
   void score(const Criterion& criterion, WeightSource& weights);
   ConstTensor last_logits(WeightSource& weights);
 
+  // A beam search encodes a batch that has only sources, and then takes steps. `top` has a row for each hypothesis.
+  void encode(const MicroBatch& batch, WeightSource& weights);
+  void decode(TopTokens top, const BeamStep& step, float temperature, WeightSource& weights);
+
   // Tells the model that the device has been synchronised.
   void recycle_batches() { stage_.recycle(); }
 
  private:
-  // A sublayer and its buffers. Where nothing is kept for the backward pass, all blocks have the same ones.
-  struct Step {
-    Sublayer sublayer;
-    Sublayer::Saved saved;
-    Tensor input;
-    Tensor output;
-  };
-  struct Block {
-    int unit;
-    std::vector<Step> steps;
+  struct Encoder {
+    Encoder(const ModelConfig& config, const ModelUse& use, ParameterLayout& layout, Arena& arena, Slot decoder_table);
+
+    Embedding embedding;
+    Norm norm;
+    Tensor norm_stats;
+    std::optional<Stack> stack;  // built last, since it ends the root unit
+    Tensor normed;
+    Tensor gradient;
   };
 
   static ParameterLayout layout_with_root();
-  void add_block(const TokenBuffers& buffers);
-  ConstTensor enter(const Block& block, int next_unit, WeightSource& weights) const;
-  void run_forward(const Block& block, const Pass& pass) const;
-  ConstTensor hidden() const { return blocks_.back().steps.back().output.first_rows(batch_.tokens); }
+  void run_encoder(UnitWalk& walk, ConstTensor root);
+  void run_decoder(UnitWalk& walk, ConstTensor root);
+  void encoder_backward(UnitWalk& walk, ConstTensor root, Tensor root_gradients);
+  Sublayer::Context decoder_context() const;
+  ConstTensor hidden() const { return decoder_->output().first_rows(batch_.target.tokens); }
 
   ModelConfig config_;
   ModelUse use_;
@@ -70,10 +66,14 @@ class Model {
   BatchStage stage_;
   Embedding embedding_;
   Head head_;
-  std::vector<Block> blocks_;
-  Tensor gradient_;  // of the residual stream
+  std::optional<Encoder> encoder_;
+  std::optional<Stack> decoder_;
+  std::vector<int> forward_route_;
+  std::vector<int> backward_route_;
+  size_t encoder_units_ = 0;  // with which the forward route begins
+  Tensor gradient_;           // of the decoder's residual stream
   Sublayer::Scratch scratch_;
-  DeviceBatch batch_;
+  StagedBatch batch_;
 };
 
 }  // namespace weft

@@ -10,28 +10,27 @@ Initializer Initializer::xavier(int64_t rows, int64_t cols, double gain) {
 
 int ParameterLayout::add_unit(std::string name) {
   units_.push_back({std::move(name)});
-  return static_cast<int>(units_.size()) - 1;
+  return newest_unit();
 }
 
-Slot ParameterLayout::add(const std::vector<std::string>& names, const std::vector<int64_t>& shape,
-                          Initializer initializer) {
+Slot ParameterLayout::add(const std::string& name, const std::vector<int64_t>& shape, Initializer initializer) {
+  return add_stacked({{name, shape, initializer}});
+}
+
+Slot ParameterLayout::add_stacked(std::vector<Parameter> parts) {
   Unit& unit = units_.back();
-  const bool is_vector = shape.size() == 1;
-  const int64_t size = is_vector ? shape[0] : shape[0] * shape[1];
   const int64_t offset = unit.size;
-  for (const std::string& name : names) {
-    parameters_.push_back(
-        {name, shape, initializer, static_cast<int>(units_.size()) - 1, {unit.size, unit.size + size}});
-    unit.size += size;
+  const bool is_vector = parts.front().shape.size() == 1;
+  const int64_t cols = is_vector ? 1 : parts.front().shape[1];
+  int64_t rows = 0;
+  for (Parameter& part : parts) {
+    part.unit = newest_unit();
+    part.elements = {offset + rows * cols, offset + (rows + part.shape[0]) * cols};
+    rows += part.shape[0];
+    parameters_.push_back(std::move(part));
   }
-  unit.size = round_up(unit.size, kUnitAlignment);
-  const int64_t stacked = shape[0] * std::ssize(names);
-  return is_vector ? Slot{offset, 1, stacked} : Slot{offset, stacked, shape[1]};
-}
-
-NormSlots ParameterLayout::add_norm(const std::string& prefix, int64_t width) {
-  return {add({prefix + ".weight"}, {width}, Initializer::constant(1)),
-          add({prefix + ".bias"}, {width}, Initializer::constant(0))};
+  unit.size = round_up(offset + rows * cols, kUnitAlignment);
+  return is_vector ? Slot{offset, 1, rows} : Slot{offset, rows, cols};
 }
 
 int64_t ParameterLayout::count() const {

@@ -53,20 +53,14 @@ struct LinearSlots {
   LinearGradients gradients(Tensor unit) const { return {matrix.in(unit), bias.in(unit)}; }
 };
 
-struct NormSlots {
-  Slot gain;
-  Slot bias;
-
-  bool present() const { return gain.present(); }
-  NormWeights weights(ConstTensor unit) const { return {gain.in(unit), bias.in(unit)}; }
-  NormGradients gradients(Tensor unit) const { return {gain.in(unit), bias.in(unit)}; }
-};
-
 // Parameters that are gathered and reduced together, in one flat buffer whose gaps are zero.
 struct Unit {
   std::string name;
   int64_t size = 0;  // a multiple of kUnitAlignment
 };
+
+// How much of the model a unit holds. Smaller units need smaller buffers, and more collectives.
+enum class UnitSize { block, sublayer, matrix };
 
 // The embeddings and the head. It is needed at both ends of a pass, so it stays gathered.
 inline constexpr int kRootUnit = 0;
@@ -75,10 +69,14 @@ inline constexpr int kRootUnit = 0;
 class ParameterLayout {
  public:
   int add_unit(std::string name);
+  int newest_unit() const { return static_cast<int>(units_.size()) - 1; }
 
-  // Stacks the named tensors, all of one shape, into one matrix or vector of the newest unit.
-  Slot add(const std::vector<std::string>& names, const std::vector<int64_t>& shape, Initializer initializer);
-  NormSlots add_norm(const std::string& prefix, int64_t width);
+  // Adds a matrix or a vector to the newest unit.
+  Slot add(const std::string& name, const std::vector<int64_t>& shape, Initializer initializer);
+
+  // The same for several that are used as one, stacked along their first dimension. Of each, the unit and the place are
+  // filled in.
+  Slot add_stacked(std::vector<Parameter> parts);
 
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

@@ -1,158 +1,145 @@
 #include "model/sublayer.hpp"
 
-#include <cmath>
-
 namespace weft {
-namespace {
 
-struct LinearInitializers {
-  Initializer matrix;
-  Initializer bias;
-};
-
-// How the two products of a sublayer start.
-std::pair<LinearInitializers, LinearInitializers> initializers(const ModelConfig& config, Sublayer::Kind kind) {
-  const Initializer zero = Initializer::constant(0);
-  if (config.family == Family::gpt2) {
-    const double depth = std::sqrt(2.0 * static_cast<double>(config.layers));
-    return {{Initializer::normal(0.02), zero}, {Initializer::normal(0.02 / depth), zero}};
+void Sublayer::forward_up(const Pass& pass, ConstTensor x, const Saved& saved, const Context& context) const {
+  Ops& ops = pass.ops;
+  if (side_.sizes().pre_norm) {
+    norm_.forward(pass, pass.rows(saved.norm_side), saved.norm_stats, x);
+    x = pass.rows(saved.norm_side);
   }
-  const auto by_fan_in = [](int64_t in) { return Initializer::uniform(1 / std::sqrt(static_cast<double>(in))); };
-  const int64_t width = config.width;
-  if (kind == Sublayer::Kind::self_attention) {
-    return {{Initializer::xavier(width, width, std::sqrt(0.5)), by_fan_in(width)},
-            {Initializer::xavier(width, width), zero}};
+  const Tensor inner = pass.rows(saved.inner);
+  if (kind() == Kind::feed_forward && !side_.model.gated) {
+    return ops.linear(inner, x, up_.weights(pass.weights), activation_epilogue(pass, saved));
   }
-  return {{by_fan_in(width), by_fan_in(width)}, {by_fan_in(config.ffn_width), by_fan_in(config.ffn_width)}};
+  ops.linear(pass.rows(saved.up), x, up_.weights(pass.weights), {});
+  if (kind() != Kind::feed_forward) return attend(pass, saved, context);
+  ops.swiglu(inner, pass.rows(saved.up));
+  const Dropout mask = dropout(pass, side_.model.dropout.activation);
+  if (mask.active()) ops.dropout(inner, inner, mask);
 }
 
-// One product that stands for each of the named ones.
-LinearSlots add_linear(ParameterLayout& layout, const std::vector<std::string>& prefixes, int64_t out, int64_t in,
-                       const LinearInitializers& start) {
-  const auto named = [&](const char* suffix) {
-    std::vector<std::string> names = prefixes;
-    for (std::string& name : names) name += suffix;
-    return names;
-  };
-  return {layout.add(named(".weight"), {out, in}, start.matrix), layout.add(named(".bias"), {out}, start.bias)};
+void Sublayer::forward_down(const Pass& pass, Tensor y, ConstTensor x, const Saved& saved) const {
+  const bool pre_norm = side_.sizes().pre_norm;
+  const Tensor sum = pre_norm ? y : pass.rows(saved.norm_side);
+  pass.ops.linear(sum, pass.rows(saved.inner), down_.weights(pass.weights),
+                  {.dropout = dropout(pass, side_.model.dropout.residual, true), .residual = x});
+  if (!pre_norm) norm_.forward(pass, y, saved.norm_stats, sum);
 }
 
-}  // namespace
+// Leaves the gradient at the first product's result in the scratch, or for attention that at its own.
+void Sublayer::backward_down(const Pass& pass, Tensor gradient, const Saved& saved, const Scratch& scratch) const {
+  Ops& ops = pass.ops;
+  if (!side_.sizes().pre_norm) norm_.backward(pass, gradient, gradient, pass.rows(saved.norm_side), saved.norm_stats);
+  const Dropout mask = dropout(pass, side_.model.dropout.residual, true);
+  const Tensor d_down = mask.active() ? scratch.narrow.matrix(0, gradient.rows, gradient.cols) : gradient;
+  if (mask.active()) ops.dropout(d_down, gradient, mask);
+  ops.linear_weight_gradient(down_.gradients(pass.gradients), d_down, pass.rows(saved.inner));
 
-Sublayer::Sublayer(const ModelConfig& config, ParameterLayout& layout, Kind kind, const std::string& prefix, int index)
-    : config_(config), kind_(kind), dropout_site_(1 + 2 * index) {
-  const auto [up_start, down_start] = initializers(config, kind);
-  const int64_t width = config.width;
-  if (kind == Kind::self_attention) {
-    const std::string name = prefix + ".self_attn";
-    up_ = add_linear(layout, {name + ".q_proj", name + ".k_proj", name + ".v_proj"}, width, width, up_start);
-    down_ = add_linear(layout, {name + ".out_proj"}, width, width, down_start);
-    norm_ = layout.add_norm(name + "_layer_norm", width);
+  const ConstTensor matrix = down_.matrix.in(pass.weights);
+  if (kind() != Kind::feed_forward) {
+    ops.linear_input_gradient(inner_gradient(pass, scratch), d_down, matrix, {});
+  } else if (side_.model.gated) {
+    ops.linear_input_gradient(inner_gradient(pass, scratch), d_down, matrix,
+                              {.dropout = dropout(pass, side_.model.dropout.activation)});
+    ops.swiglu_backward(up_gradient(pass, scratch), inner_gradient(pass, scratch), pass.rows(saved.up));
   } else {
-    up_ = add_linear(layout, {prefix + ".fc1"}, config.ffn_width, width, up_start);
-    down_ = add_linear(layout, {prefix + ".fc2"}, width, config.ffn_width, down_start);
-    norm_ = layout.add_norm(prefix + ".final_layer_norm", width);
+    ops.linear_input_gradient(up_gradient(pass, scratch), d_down, matrix, activation_epilogue(pass, saved));
   }
 }
 
-Sublayer::Saved Sublayer::take_saved(const TokenBuffers& buffers) const {
-  return {.norm_side = buffers.take(config_.width),
-          .norm_stats = buffers.take_stats(2),
-          .up = buffers.take(up_.matrix.rows),
-          .inner = buffers.take(down_.matrix.cols),
-          .attention_stats = buffers.take_stats(kind_ == Kind::self_attention ? config_.heads : 0)};
+void Sublayer::backward_up(const Pass& pass, Tensor gradient, ConstTensor x, const Saved& saved, const Scratch& scratch,
+                           const Context& context) const {
+  Ops& ops = pass.ops;
+  if (kind() != Kind::feed_forward) attend_backward(pass, saved, scratch, context);
+  const Tensor d_up = up_gradient(pass, scratch);
+  const ConstTensor matrix = up_.matrix.in(pass.weights);
+  if (side_.sizes().pre_norm) {
+    const Tensor d_normed = scratch.narrow.matrix(0, gradient.rows, gradient.cols);
+    ops.linear_weight_gradient(up_.gradients(pass.gradients), d_up, pass.rows(saved.norm_side));
+    ops.linear_input_gradient(d_normed, d_up, matrix, {});
+    norm_.backward(pass, gradient, d_normed, x, saved.norm_stats, gradient);
+  } else {
+    ops.linear_weight_gradient(up_.gradients(pass.gradients), d_up, x);
+    ops.linear_input_gradient(gradient, d_up, matrix, {.residual = gradient});
+  }
 }
 
-Sublayer::Scratch Sublayer::take_scratch(const ModelConfig& config, const TokenBuffers& buffers) {
-  return {buffers.take(config.width), buffers.take(config.width),
-          buffers.take(std::max(3 * config.width, config.ffn_width))};
-}
-
-AttentionInputs Sublayer::attention_inputs(const Pass& pass, const Saved& saved) const {
+void Sublayer::attend(const Pass& pass, const Saved& saved, const Context& context) const {
   const DeviceBatch& batch = pass.batch;
-  const int64_t width = config_.width;
-  const Tensor qkv = pass.rows(saved.up);
-  const Tensor kv = batch.mode == Mode::decode ? saved.cache.first_rows(batch.cached + batch.tokens)
-                                               : qkv.col_range(width, 2 * width);
-  return {.q = qkv.col_range(0, width),
-          .k = kv.col_range(0, width),
-          .v = kv.col_range(width, width),
-          .queries = batch.queries,
-          .keys = batch.keys,
-          .heads = config_.heads,
-          .kv_heads = config_.heads,
-          .causal = true,
-          .dropout = batch.dropout(config_.dropout.attention, dropout_site_)};
+  const bool decodes = batch.mode == Mode::decode && !side_.is_encoder;
+  const CacheEdit& edit = is_cross() ? batch.cross.cache : batch.self.cache;
+  Tensor fresh = keys_and_values(pass, saved, context);
+  if (!is_cross()) {
+    rotate(pass, pass.rows(saved.up), context, false);
+  } else if (decodes && edit.held > 0) {
+    fresh = {};  // the source does not change
+  } else {
+    pass.ops.linear(fresh, context.source, memory_.weights(pass.weights), {});
+  }
+  const ConstTensor all = decodes ? context.cache->update(pass.ops, place_.layer, edit, fresh) : ConstTensor(fresh);
+  pass.ops.attention(pass.rows(saved.inner), pass.rows(saved.attention_stats), attention_inputs(pass, saved, all));
+}
+
+void Sublayer::attend_backward(const Pass& pass, const Saved& saved, const Scratch& scratch,
+                               const Context& context) const {
+  Ops& ops = pass.ops;
+  const int64_t queries = side_.sizes().query_width();
+  const int64_t keys = side_.sizes().key_width();
+  const Tensor d_up = up_gradient(pass, scratch);
+  const Tensor d_kv = is_cross() ? scratch.up.matrix(scratch.up.rows * queries, context.source.rows, 2 * keys)
+                                 : d_up.col_range(queries, 2 * keys);
+  ops.attention_backward({d_up.col_range(0, queries), d_kv.col_range(0, keys), d_kv.col_range(keys, keys)},
+                         inner_gradient(pass, scratch), pass.rows(saved.inner), pass.rows(saved.attention_stats),
+                         attention_inputs(pass, saved, keys_and_values(pass, saved, context)));
+  if (!is_cross()) return rotate(pass, d_up, context, true);
+  ops.linear_weight_gradient(memory_.gradients(pass.gradients), d_kv, context.source);
+  ops.linear_input_gradient(context.source_gradient, d_kv, memory_.matrix.in(pass.weights),
+                            {.residual = context.source_gradient});
+}
+
+void Sublayer::rotate(const Pass& pass, Tensor qkv, const Context& context, bool inverse) const {
+  if (context.rotations.empty()) return;
+  pass.ops.rotate(qkv.col_range(0, side_.sizes().query_width() + side_.sizes().key_width()),
+                  {context.rotations, pass.batch.positions, inverse});
+}
+
+Tensor Sublayer::keys_and_values(const Pass& pass, const Saved& saved, const Context& context) const {
+  if (is_cross()) return saved.memory.first_rows(context.source.rows);
+  return pass.rows(saved.up).col_range(side_.sizes().query_width(), 2 * side_.sizes().key_width());
+}
+
+AttentionInputs Sublayer::attention_inputs(const Pass& pass, const Saved& saved, ConstTensor keys_and_values) const {
+  const StackConfig& sizes = side_.sizes();
+  const DeviceBatch::Attention& rows = is_cross() ? pass.batch.cross : pass.batch.self;
+  return {.q = pass.rows(saved.up).col_range(0, sizes.query_width()),
+          .k = keys_and_values.col_range(0, sizes.key_width()),
+          .v = keys_and_values.col_range(sizes.key_width(), sizes.key_width()),
+          .queries = rows.queries,
+          .keys = rows.keys,
+          .heads = sizes.heads,
+          .kv_heads = sizes.kv_heads,
+          .causal = !is_cross() && !side_.is_encoder,
+          .dropout = dropout(pass, side_.model.dropout.attention)};
 }
 
 Epilogue Sublayer::activation_epilogue(const Pass& pass, const Saved& saved) const {
-  return {.activation = config_.activation,
+  return {.activation = side_.model.activation,
           .pre_activation = pass.rows(saved.up),
-          .dropout = pass.batch.dropout(config_.dropout.activation, dropout_site_)};
+          .dropout = dropout(pass, side_.model.dropout.activation)};
 }
 
-Dropout Sublayer::output_dropout(const Pass& pass) const {
-  return pass.batch.dropout(config_.dropout.residual, dropout_site_ + 1);
+// The embedding has a side's first site, and each sublayer two.
+Dropout Sublayer::dropout(const Pass& pass, float rate, bool of_output) const {
+  return pass.batch.dropout(rate, side_.first_dropout_site() + 2 * place_.index + (of_output ? 2 : 1));
 }
 
-void Sublayer::forward(const Pass& pass, Tensor y, ConstTensor x, const Saved& saved) const {
-  Ops& ops = pass.ops;
-  const Tensor norm_side = pass.rows(saved.norm_side);
-  const Tensor inner = pass.rows(saved.inner);
-  if (config_.pre_norm) ops.layer_norm(norm_side, pass.rows(saved.norm_stats), x, norm_.weights(pass.weights));
-  const ConstTensor input = config_.pre_norm ? ConstTensor(norm_side) : x;
-
-  if (kind_ == Kind::self_attention) {
-    const Tensor qkv = pass.rows(saved.up);
-    ops.linear(qkv, input, up_.weights(pass.weights), {});
-    if (pass.batch.mode == Mode::decode) {
-      ops.copy(saved.cache.row_range(pass.batch.cached, qkv.rows), qkv.col_range(config_.width, saved.cache.cols));
-    }
-    ops.attention(inner, pass.rows(saved.attention_stats), attention_inputs(pass, saved));
-  } else {
-    ops.linear(inner, input, up_.weights(pass.weights), activation_epilogue(pass, saved));
-  }
-
-  ops.linear(config_.pre_norm ? y : norm_side, inner, down_.weights(pass.weights),
-             {.dropout = output_dropout(pass), .residual = x});
-  if (!config_.pre_norm) ops.layer_norm(y, pass.rows(saved.norm_stats), norm_side, norm_.weights(pass.weights));
+Tensor Sublayer::up_gradient(const Pass& pass, const Scratch& scratch) const {
+  return scratch.up.matrix(0, pass.batch.tokens, up_.matrix.rows);
 }
 
-void Sublayer::backward(const Pass& pass, Tensor gradient, ConstTensor x, const Saved& saved,
-                        const Scratch& scratch) const {
-  Ops& ops = pass.ops;
-  const ConstTensor norm_side = pass.rows(saved.norm_side);
-  const ConstTensor inner = pass.rows(saved.inner);
-  const Tensor narrow = pass.rows(scratch.narrow);
-  const Tensor d_up = scratch.up.matrix(0, pass.batch.tokens, up_.matrix.rows);
-  const auto norm_backward = [&](ConstTensor dy, ConstTensor input, ConstTensor residual) {
-    ops.layer_norm_backward(gradient, norm_.gradients(pass.gradients), dy, input, pass.rows(saved.norm_stats),
-                            norm_.gain.in(pass.weights), residual);
-  };
-
-  if (!config_.pre_norm) norm_backward(gradient, norm_side, {});
-  const Dropout dropout = output_dropout(pass);
-  if (dropout.active()) ops.dropout(narrow, gradient, dropout);
-  const ConstTensor d_down = dropout.active() ? narrow : gradient;
-  ops.linear_weight_gradient(down_.gradients(pass.gradients), d_down, inner);
-
-  if (kind_ == Kind::self_attention) {
-    const int64_t width = config_.width;
-    const Tensor d_inner = pass.rows(scratch.inner);
-    ops.linear_input_gradient(d_inner, d_down, down_.matrix.in(pass.weights), {});
-    ops.attention_backward({d_up.col_range(0, width), d_up.col_range(width, width), d_up.col_range(2 * width, width)},
-                           d_inner, inner, pass.rows(saved.attention_stats), attention_inputs(pass, saved));
-  } else {
-    ops.linear_input_gradient(d_up, d_down, down_.matrix.in(pass.weights), activation_epilogue(pass, saved));
-  }
-
-  ops.linear_weight_gradient(up_.gradients(pass.gradients), d_up, config_.pre_norm ? norm_side : x);
-  if (config_.pre_norm) {
-    ops.linear_input_gradient(narrow, d_up, up_.matrix.in(pass.weights), {});
-    norm_backward(narrow, x, gradient);
-  } else {
-    ops.linear_input_gradient(gradient, d_up, up_.matrix.in(pass.weights), {.residual = gradient});
-  }
+Tensor Sublayer::inner_gradient(const Pass& pass, const Scratch& scratch) const {
+  return scratch.inner.matrix(0, pass.batch.tokens, down_.matrix.cols);
 }
 
 }  // namespace weft

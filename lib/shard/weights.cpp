@@ -31,7 +31,9 @@ ConstTensor ShardedWeights::own_slice(int unit) const {
 }
 
 ShardedWeights::Gathered& ShardedWeights::place_of(int unit) {
-  return places_[unit == kRootUnit ? 0 : 1 + (unit - 1) % (places_.size() - 1)];
+  if (unit == kRootUnit || std::ssize(places_) == slicing_.units()) return places_[unit];
+  if (places_[1].unit == unit || places_[2].unit == unit) return places_[places_[1].unit == unit ? 1 : 2];
+  return places_[places_[1].unit == acquired_ ? 2 : 1];
 }
 
 void ShardedWeights::prefetch(int unit) {
@@ -60,6 +62,7 @@ void ShardedWeights::start_gather(Gathered& place) {
 ConstTensor ShardedWeights::acquire(int unit) {
   if (places_.empty()) return own_slice(unit);
   prefetch(unit);
+  if (unit != kRootUnit) acquired_ = unit;
   const activity::InPhase phase(Phase::gather);
   Gathered& place = place_of(unit);
   backend_.collectives->wait(std::exchange(place.ticket, {}));

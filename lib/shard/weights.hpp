@@ -45,6 +45,7 @@ class ShardedWeights final : public WeightSource {
   Tensor master_;
   Tensor working_copy_;
   std::vector<Gathered> places_;  // the root's, then those that the blocks take in turn
+  int acquired_ = 0;              // the last but for the root
 };
 
 }  // namespace weft

@@ -37,7 +37,7 @@ void Saver::poll() {
   }
 }
 
-void Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solver& solver,
+void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver,
                  std::vector<std::string> kept) {
   const activity::InPhase phase(Phase::save);
   const World& world = mesh_.world();
@@ -57,7 +57,7 @@ void Saver::save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solve
   if (mesh_.layout().groups() > 1) weights_hash(solver.model(), mesh_);  // never save a replica that has drifted
   int64_t bytes = 0;
   try {
-    bytes = write_checkpoint(temporaries, {header, tokenizer, solver.model(), solver.state()}, mesh_);
+    bytes = write_checkpoint(temporaries, {header, tokenizers, solver.model(), solver.state()}, mesh_);
     world.together([&] {
       for (size_t i = 0; folder_.is_keeper() && i < files.size(); ++i) folder_.publish(temporaries[i], files[i]);
     });

@@ -16,7 +16,7 @@ class Saver {
 
   // Writes a file with the `kept` names and, unless the header is `without_last`, the last checkpoint. They are two
   // files, so that harm to one leaves the other. If that makes no name, it gets one from its update.
-  void save(CheckpointHeader& header, const TokenizerSpec& tokenizer, Solver& solver, std::vector<std::string> kept);
+  void save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, std::vector<std::string> kept);
 
   // Keeps --after-save going, and removes old checkpoints once it has succeeded on the newest.
   void poll();

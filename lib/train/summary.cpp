@@ -23,8 +23,9 @@ void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DTy
             fewest == most ? "" : fmt::format("{} to ", fewest), counted(most, "shard"));
   log::info("device: {} ({}), {}", backend.device->info().kind, backend.device->info().description, name_of(dtype));
   const ModelConfig& config = model.config();
-  log::info("model: {}, {} parameters; {} of width {}, {}, vocabulary {}", config.arch,
-            format_count(model.layout().count()), counted(config.layers, "layer"), config.width,
+  const std::string encoder = config.encoder ? fmt::format("{}+", config.encoder->layers) : "";
+  log::info("model: {}, {} parameters; {}{} of width {}, {}, vocabulary {}", config.arch,
+            format_count(model.layout().count()), encoder, counted(config.layers, "layer"), config.width,
             counted(config.heads, "head"), format_count(config.vocabulary.size));
 }
 
@@ -48,12 +49,17 @@ void log_phase_times(const World& world) {
   }
 }
 
-// Tables that are only looked up cost nothing.
+// Tables that are only looked up cost nothing. A source is taken to be as long as its target, and attention that is
+// not causal costs double.
 double flops_per_token(const Model& model, int64_t length) {
   const ModelConfig& config = model.config();
-  int64_t multiplied = model.layout().count() - (config.tied ? 0 : config.vocabulary.size * config.input_width);
-  if (config.positions == Positions::learned) multiplied -= config.max_positions * config.width;
-  return 6 * static_cast<double>(multiplied + config.layers * config.width * length);
+  int64_t multiplied = config.tied ? config.vocabulary.size * config.input_width : 0;
+  for (const Parameter& parameter : model.layout().parameters()) {
+    if (parameter.name.find(".embed_") == std::string::npos) multiplied += parameter.elements.size();
+  }
+  int64_t attended = config.layers * config.query_width();
+  if (config.encoder) attended = 3 * attended + 2 * config.encoder->layers * config.encoder->query_width();
+  return 6 * static_cast<double>(multiplied + attended * length);
 }
 
 }  // namespace weft

@@ -297,7 +297,7 @@ bool Trainer::validate(std::optional<double>& score) {
 }
 
 void Trainer::save(const std::vector<std::string>& kept) {
-  if (saver_) saver_->save(run_, data_.info().tokenizer, *solver_, kept);
+  if (saver_) saver_->save(run_, {data_.info().tokenizer}, *solver_, kept);
   unsaved_ = false;
 }
 

@@ -71,7 +71,7 @@ class WholeModel final : public WeightSource, public GradientSink {
   std::vector<std::string> calls;
 };
 
-MicroBatch random_batch(const std::vector<int32_t>& lengths) {
+MicroBatch random_batch(const std::vector<int32_t>& lengths, const std::vector<int32_t>& source_lengths = {}) {
   std::mt19937 random(5);
   MicroBatch batch;
   for (const int32_t length : lengths) batch.offsets.push_back(batch.offsets.back() + length);
@@ -80,8 +80,16 @@ MicroBatch random_batch(const std::vector<int32_t>& lengths) {
     batch.targets.push_back(static_cast<int32_t>(2 + random() % 21));
     batch.dropout_keys.push_back(random());
   }
+  for (const int32_t length : source_lengths) batch.source_offsets.push_back(batch.source_offsets.back() + length);
+  for (int32_t token = 0; token < batch.source_offsets.back(); ++token) {
+    batch.source.push_back(static_cast<int32_t>(2 + random() % 21));
+    batch.source_dropout_keys.push_back(random());
+  }
   return batch;
 }
+
+constexpr int kDecoderVariants = 6;
+constexpr int kVariants = 9;
 
 // Between them, every branch of the embedding, the sublayers and the head.
 std::vector<ModelOptions> variants() {
@@ -93,7 +101,7 @@ std::vector<ModelOptions> variants() {
                            .dropout = 0.1,
                            .attention_dropout = 0.2,
                            .activation_dropout = 0.15};
-  std::vector<ModelOptions> all(5, small);
+  std::vector<ModelOptions> all(kVariants, small);
   all[0].arch = "transformer_lm_gpt3_small";
   all[1].arch = "gpt2";
   all[1].activation.reset();
@@ -105,17 +113,31 @@ std::vector<ModelOptions> variants() {
   all[3].tied = all[3].embedding_norm = all[3].learned_positions = true;
   all[4].arch = "transformer_lm_gpt";
   all[4].no_positions = all[4].no_final_norm = all[4].embedding_norm = true;
+  all[5].arch = "llama";
+  all[5].width = 24;
+  all[5].heads = 4;
+  all[5].kv_heads = 2;
+  for (int i = kDecoderVariants; i < kVariants; ++i) {
+    all[i].arch = "transformer";
+    all[i].encoder = {.layers = 2, .width = 20, .ffn_width = 24, .heads = 4};
+  }
+  all[7].share_all_embeddings = all[7].normalize_before = all[7].encoder.normalize_before = true;
+  all[8].encoder.width = 28;
+  all[8].encoder.learned_positions = all[8].encoder.normalize_before = all[8].embedding_norm = all[8].tied = true;
   return all;
 }
 
 class EveryVariant : public testing::TestWithParam<int> {
  protected:
   ModelOptions options_ = variants().at(GetParam());
+  MicroBatch batch_ = GetParam() < kDecoderVariants ? random_batch({7, 1, 12}) : random_batch({7, 1, 12}, {1, 15, 9});
 };
+class EveryDecoder : public EveryVariant {};
+class EveryTranslator : public EveryVariant {};
 
 // Along a direction that is half the computed gradient, which checks its size, and half random, which checks the rest.
 TEST_P(EveryVariant, GradientsMatchFiniteDifferences) {
-  const MicroBatch batch = random_batch({7, 1, 12});
+  const MicroBatch& batch = batch_;
   WholeModel whole(options_, {.limits = {32, 4, 16}});
   whole.loss(batch, Mode::train, true);
   std::mt19937 random(9);
@@ -143,16 +165,94 @@ TEST_P(EveryVariant, GradientsMatchFiniteDifferences) {
   }
 }
 
-TEST_P(EveryVariant, RecomputationChangesNoBit) {
-  const MicroBatch batch = random_batch({7, 1, 12});
-  options_.layers = 3;
-  WholeModel kept(options_, {.limits = {32, 4, 16}});
-  WholeModel recomputed(options_, {.limits = {32, 4, 16}, .recompute = true});
-  EXPECT_EQ(kept.loss(batch, Mode::train, true), recomputed.loss(batch, Mode::train, true));
-  EXPECT_EQ(kept.gradients, recomputed.gradients);
+// Fails if the calls use a unit that the two buffers of a sharded model would no longer hold.
+void expect_two_buffers_suffice(const std::vector<std::string>& calls, int units) {
+  int acquired = 0;
+  int prefetched = 0;
+  std::vector<int> submitted;
+  for (const std::string& call : calls) {
+    const int unit = std::stoi(call.substr(call.find(' ')));
+    if (call.starts_with("submit")) submitted.push_back(unit);
+    if (unit == kRootUnit) continue;
+    if (call.starts_with("prefetch")) prefetched = unit;
+    if (call.starts_with("acquire")) acquired = unit;
+    if (call.starts_with("acquire") || call.starts_with("open")) {
+      EXPECT_EQ(unit, call.starts_with("open") ? acquired : prefetched) << call;
+    }
+  }
+  std::vector<int> descending(units);
+  std::iota(descending.rbegin(), descending.rend(), 0);
+  EXPECT_EQ(submitted, descending);
 }
 
-TEST_P(EveryVariant, DecodingWithTheCacheMatchesAWholePass) {
+TEST_P(EveryVariant, RecomputationAndTheSizeOfUnitsChangeNoBit) {
+  options_.layers = 3;
+  const auto result_of = [&](bool recompute, UnitSize unit_size) {
+    const ModelUse use{.limits = {32, 4, 16}, .recompute = recompute, .unit_size = unit_size};
+    WholeModel whole(options_, use);
+    std::vector<float> result{static_cast<float>(whole.loss(batch_, Mode::train, true))};
+    for (const Parameter& parameter : whole.model.layout().parameters()) {
+      std::ranges::copy(WholeModel::part(whole.gradients, parameter), std::back_inserter(result));
+    }
+    expect_two_buffers_suffice(whole.calls, static_cast<int>(whole.weights.size()));
+    WholeModel idle(options_, use);
+    idle.loss({}, Mode::train, true);
+    EXPECT_EQ(idle.calls, whole.calls);
+    return result;
+  };
+  const std::vector<float> expected = result_of(false, UnitSize::block);
+  for (const UnitSize unit_size : {UnitSize::block, UnitSize::sublayer, UnitSize::matrix}) {
+    for (const bool recompute : {false, true}) EXPECT_EQ(result_of(recompute, unit_size), expected);
+  }
+}
+
+// Hypotheses swap places, one is dropped and another doubled, and the first sentence finishes early.
+TEST_P(EveryTranslator, BeamStepsMatchWholePasses) {
+  const MicroBatch sources = random_batch({}, {3, 9, 5});
+  WholeModel whole(options_, {.mode = Mode::evaluate, .limits = {32, 8, 16}, .beam_rows = 32});
+  WholeModel scorer(options_, {.mode = Mode::evaluate, .limits = {32, 1, 16}});
+  const std::vector<BeamStep> steps{{0, {2, 2, 2}, {0, 1, 2}, {0, 1, 2}, {0, 1, 2, 3}},
+                                    {1, {4, 5, 6, 7, 8}, {0, 1, 1, 2, 2}, {0, 1, 2}, {0, 1, 3, 5}},
+                                    {2, {9, 10, 11, 12}, {2, 1, 4, 4}, {1, 2}, {0, 2, 4}},
+                                    {3, {13, 14}, {3, 2}, {1}, {0, 2}}};
+  struct Hypothesis {
+    int sentence;
+    std::vector<int32_t> tokens;
+  };
+  const auto loss_of = [&](const Hypothesis& hypothesis, size_t length) {
+    const auto source = sources.source.begin() + sources.source_offsets[hypothesis.sentence];
+    const int32_t size = sources.source_offsets[hypothesis.sentence + 1] - sources.source_offsets[hypothesis.sentence];
+    MicroBatch batch{.inputs = hypothesis.tokens,
+                     .targets = hypothesis.tokens,
+                     .offsets = {0, static_cast<int32_t>(length)},
+                     .source = {source, source + size},
+                     .source_offsets = {0, size}};
+    std::ranges::rotate(batch.targets, batch.targets.begin() + 1);
+    batch.inputs.resize(length);
+    batch.targets.resize(length);
+    return length > 0 ? scorer.loss(batch, Mode::evaluate) : 0;
+  };
+  std::vector<Hypothesis> hypotheses{{0}, {1}, {2}};
+  whole.model.encode(sources, whole);
+  for (const BeamStep& step : steps) {
+    const int64_t count = std::ssize(step.tokens);
+    std::vector<int32_t> ids(count);
+    std::vector<float> scores(2 * count);
+    whole.model.decode({{reinterpret_cast<std::byte*>(ids.data()), DType::i32, count, 1, 1},
+                        {reinterpret_cast<std::byte*>(scores.data()), DType::f32, count, 2, 2}},
+                       step, 1, whole);
+    const std::vector<Hypothesis> parents = std::exchange(hypotheses, {});
+    for (int64_t h = 0; h < count; ++h) {
+      Hypothesis& hypothesis = hypotheses.emplace_back(parents[step.parents[h]]);
+      hypothesis.tokens.push_back(step.tokens[h]);
+      const size_t length = hypothesis.tokens.size();
+      EXPECT_NEAR(-scores[2 * h + 1], loss_of(hypothesis, length) - loss_of(hypothesis, length - 1), 1e-4)
+          << length << " " << h;
+    }
+  }
+}
+
+TEST_P(EveryDecoder, DecodingWithTheCacheMatchesAWholePass) {
   const MicroBatch batch = random_batch({70});
   WholeModel whole(options_, {.mode = Mode::evaluate, .limits = {70, 1, 70}});
   WholeModel decoder(options_, {.mode = Mode::decode, .limits = {70, 1, 70}});
@@ -174,7 +274,9 @@ TEST_P(EveryVariant, DecodingWithTheCacheMatchesAWholePass) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Model, EveryVariant, testing::Range(0, 5));
+INSTANTIATE_TEST_SUITE_P(Model, EveryVariant, testing::Range(0, kVariants));
+INSTANTIATE_TEST_SUITE_P(Model, EveryDecoder, testing::Range(0, kDecoderVariants));
+INSTANTIATE_TEST_SUITE_P(Model, EveryTranslator, testing::Range(kDecoderVariants, kVariants));
 
 TEST(Model, AnEmptyMicroBatchMakesTheSameCalls) {
   WholeModel busy(variants()[0], {.limits = {32, 4, 16}});
@@ -204,8 +306,8 @@ TEST(Model, TheLossDoesNotDependOnItsChunks) {
     const auto flat = [&] { return waves(arena.take(Use::weights, DType::f32, 1, layout.units()[0].size)); };
     const Tensor sums = arena.take(Use::scratch, DType::i64, 2, ExactSum::kLimbs);
     device->zero(sums);
-    BatchStage stage(*device, arena, {150, 1, 150}, 1);
-    const DeviceBatch staged = stage.put(batch, Mode::train, 0, 0);
+    BatchStage stage(*device, arena, {{150, 1, 150}}, 0);
+    const DeviceBatch staged = stage.put(batch, Mode::train).target;
     const Pass pass{*device, staged, flat(), flat()};
     const Tensor gradient = buffers.take(config.width);
     head.backward(pass, gradient, waves(buffers.take(config.width)), {sums});
@@ -230,6 +332,7 @@ TEST(Archs, HaveTheirSizes) {
   EXPECT_EQ(parameter_count("gpt2_medium", 50257, 1024), 354'823'168);
   EXPECT_EQ(parameter_count("gpt2_large", 50257, 1024), 774'030'080);
   EXPECT_EQ(parameter_count("gpt2_xl", 50257, 1024), 1'557'611'200);
+  EXPECT_EQ(parameter_count("llama", 32000, 4096), 6'738'415'616);  // Llama 2 7B
   const std::vector<std::pair<std::string, int64_t>> fairseq{{"", 70'384'640},
                                                              {"_big", 254'097'408},
                                                              {"_gpt", 162'261'504},

@@ -1,0 +1,63 @@
+#include "model/config.hpp"
+
+namespace weft {
+namespace {
+
+void check_size(const std::string& flag, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) throw InputError("{} is {}, but must be from {} to {}.", flag, value, least, most);
+}
+
+void check_stack(const StackConfig& stack, const std::string& side, const char* positions_flag) {
+  const auto flag = [&](const char* name) { return fmt::format("--{}-{}", side, name); };
+  check_size(flag("layers"), stack.layers, 1, 1 << 12);
+  check_size(flag("embed-dim"), stack.width, 1, 1 << 20);
+  check_size(flag("ffn-embed-dim"), stack.ffn_width, 1, 1 << 22);
+  check_size(flag("attention-heads"), stack.heads, 1, 1 << 20);
+  check_size(flag("kv-heads"), stack.kv_heads, 1, stack.heads);
+  check_size(flag("input-dim"), stack.input_width, 1, 1 << 20);
+  check_size(positions_flag, stack.max_positions, 1, 1 << 24);
+  check_size("the size of the vocabulary", stack.vocabulary.size, 2, (int64_t{1} << 31) - 1);
+  check_size("the end-of-text id", stack.vocabulary.eos_id, 0, stack.vocabulary.size - 1);
+  check_size("the padding id", stack.vocabulary.pad_id, -1, stack.vocabulary.size - 1);
+  if (stack.head_dim < 1 || stack.head_dim > kMaxHeadDim) {
+    throw InputError("{} {} makes heads {} wide, and the limit is {}. Use more heads.", flag("attention-heads"),
+                     stack.heads, stack.head_dim, kMaxHeadDim);
+  }
+  if (stack.heads % stack.kv_heads != 0) {
+    throw InputError("{} {} does not divide {} {}. Change one of them.", flag("kv-heads"), stack.kv_heads,
+                     flag("attention-heads"), stack.heads);
+  }
+  if (stack.positions == Positions::rotary && stack.head_dim % 2 != 0) {
+    throw InputError("{} {} makes heads {} wide, but rotary positions need an even width. Change it, or {}.",
+                     flag("attention-heads"), stack.heads, stack.head_dim, flag("embed-dim"));
+  }
+}
+
+void check_sharing(const ModelConfig& config, const StackConfig& encoder) {
+  if (encoder.vocabulary != config.vocabulary) {
+    throw InputError(
+        "--share-all-embeddings needs one dictionary for both languages, but they have {} and {} entries. Prepare the "
+        "data with --joined-dictionary, or use --share-decoder-input-output-embed.",
+        encoder.vocabulary.size, config.vocabulary.size);
+  }
+  if (encoder.input_width != config.input_width) {
+    throw InputError("--share-all-embeddings needs --encoder-embed-dim ({}) to equal --decoder-embed-dim ({}).",
+                     encoder.input_width, config.input_width);
+  }
+}
+
+}  // namespace
+
+void check_config(const ModelConfig& config) {
+  if (config.encoder) check_stack(*config.encoder, "encoder", "--max-source-positions");
+  check_stack(config, "decoder", "--max-target-positions");
+  check_size("--decoder-output-dim", config.output_width, 1, 1 << 20);
+  if (config.encoder && config.shared_embeddings) check_sharing(config, *config.encoder);
+  if (config.tied && config.input_width != config.output_width) {
+    throw InputError(
+        "--share-decoder-input-output-embed needs --decoder-input-dim ({}) to equal --decoder-output-dim ({}).",
+        config.input_width, config.output_width);
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "model/device_batch.hpp"
+#include "model/parameters.hpp"
+
+namespace weft {
+
+// What a model's buffers must be ready for.
+struct ModelUse {
+  Mode mode = Mode::train;  // a model that trains can evaluate too
+  DType dtype = DType::f32;
+  BatchLimits limits;
+  int64_t batches_in_flight = 1;  // between two waits for the device
+
+  // Keep only the input of each block, or with smaller units of each sublayer, and run it again in the backward pass.
+  bool recompute = false;
+  UnitSize unit_size = UnitSize::block;
+
+  // For a beam search, in any mode: the most tokens that its hypotheses have together. Within the limits, each counts
+  // as a sequence of one token.
+  int64_t beam_rows = 0;
+};
+
+}  // namespace weft
