@@ -7,7 +7,7 @@ if(WEFT_CUDA_MODE STREQUAL "OFF")
 endif()
 
 target_sources(weft_cuda PRIVATE check.cpp copy_stream.cpp launch_shape.cpp peak.cpp probe.cpp runtime.cpp timeline.cpp)
-weft_add_kernels(weft_cuda canary.cu)
+weft_add_kernels(weft_cuda canary.cu wire_codec.cu)
 
 target_sources(weft_cuda PRIVATE attention.cpp attention_router.cpp device.cpp linear.cpp matmul.cpp sizes.cpp)
 weft_add_kernels(weft_cuda adam.cu attention_backward.cu attention_forward.cu elementwise.cu embedding.cu epilogue.cu

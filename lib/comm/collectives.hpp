@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "comm/mesh.hpp"
+#include "comm/wire.hpp"
 #include "kernels/copy_lane.hpp"
 
 namespace weft {
@@ -38,6 +39,9 @@ class Collectives {
   // The replica lane. In place, on fp32 or i64: the sum over the owners of Mesh::segments()[segment]. All of them get
   // the same bits.
   virtual Ticket all_reduce(int segment, Tensor values) = 0;
+
+  // The same on whole blocks of fp32, which cross as bf16 or int8.
+  virtual Ticket all_reduce_coded(int segment, Tensor values, const WireCoding& coding) = 0;
 
   // Device work queued after this call follows the ticket's collective. Only the CPU blocks here. A ticket may be
   // waited for late, or more than once.

@@ -34,12 +34,18 @@ class MpiCollectives final : public Collectives {
     return start(Ticket::Lane::shard, {Exchange::Kind::shuffle, &mesh_.shard(), received, whole});
   }
 
+  Ticket all_reduce(int segment, Tensor values) override { return all_reduce_coded(segment, values, {}); }
+
   // Each element is summed on one rank and then copied, so all replicas get the same bits.
-  Ticket all_reduce(int segment, Tensor values) override {
-    const Communicator* replicas = &mesh_.segments().at(segment).replicas;
-    start(Ticket::Lane::replica, {Exchange::Kind::reduce, replicas, values});
-    return start(Ticket::Lane::replica,
-                 {.kind = Exchange::Kind::gather, .ranks = replicas, .whole = values, .after_previous = true});
+  Ticket all_reduce_coded(int segment, Tensor values, const WireCoding& coding) override {
+    Exchange exchange{.kind = Exchange::Kind::reduce,
+                      .ranks = &mesh_.segments().at(segment).replicas,
+                      .whole = values,
+                      .coding = coding};
+    start(Ticket::Lane::replica, exchange);
+    exchange.kind = Exchange::Kind::gather;
+    exchange.after_reduce = true;
+    return start(Ticket::Lane::replica, exchange);
   }
 
   void wait(Ticket ticket) override {

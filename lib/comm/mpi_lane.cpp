@@ -1,5 +1,7 @@
 #include "comm/mpi_lane.hpp"
 
+#include <cstring>
+
 #include "core/activity.hpp"
 
 namespace weft {
@@ -12,6 +14,10 @@ void add_to(T* sum, const std::byte* bytes, int64_t count) {
   const auto* terms = reinterpret_cast<const T*>(bytes);
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) sum[i] += terms[i];
+}
+
+Tensor codes_at(std::byte* data, WireFormat format, int64_t size) {
+  return Tensor{data, DType::i32}.flat({0, wire_words(format, size)});
 }
 
 }  // namespace
@@ -44,45 +50,69 @@ bool MpiLane::post_next() {
   std::unique_lock lock(queue_mutex_);
   if (queue_.empty()) return false;
   const Exchange exchange = queue_.front();
-  if (posted_of_front_ == 0 && exchange.after_previous && posted_ != retired_) return false;
-
   const int ranks = exchange.ranks->size();
-  const int me = exchange.ranks->rank();
-  const int64_t size = exchange.whole.size();
-  const int64_t chunk_size = kChunkBytes / size_of(exchange.whole.dtype);
-  const int64_t chunks = std::max<int64_t>(1, ceil_div(ceil_div(size, ranks), chunk_size));
-  const int distance = 1 + static_cast<int>(posted_of_front_ / chunks);
-  const int64_t chunk_start = posted_of_front_ % chunks * chunk_size;
+  const int64_t block_bytes = wire_words(exchange.coding.format, kWireBlock) * size_of(DType::i32);
+  const int64_t chunk_size =
+      exchange.coded() ? kChunkBytes / 2 / block_bytes * kWireBlock : kChunkBytes / size_of(exchange.whole.dtype);
+  const int64_t chunks = std::max<int64_t>(1, ceil_div(ceil_div(exchange.whole.size(), ranks), chunk_size));
+
+  // Partners change as seldom as they can, except that a sum is coded once, and so goes to all of them in turn.
+  const bool by_chunk = exchange.coded() && exchange.after_reduce;
+  const int64_t chunk = by_chunk ? posted_of_front_ / (ranks - 1) : posted_of_front_ % chunks;
+  const int distance = 1 + static_cast<int>(by_chunk ? posted_of_front_ % (ranks - 1) : posted_of_front_ / chunks);
+
+  // The reduce's last steps complete the sums chunk by chunk. Each leaves at once, so the link never runs dry.
+  if (exchange.after_reduce && retired_ <= posted_ - posted_of_front_ - chunks + chunk) return false;
   const bool last = ++posted_of_front_ == chunks * (ranks - 1);
   if (last) {
     queue_.pop_front();
     posted_of_front_ = 0;
   }
   lock.unlock();
+  post(exchange, distance, {chunk * chunk_size, (chunk + 1) * chunk_size}, last);
+  return true;
+}
 
+// `chunk` counts from the start of a slice.
+void MpiLane::post(const Exchange& exchange, int distance, Range chunk, bool last) {
+  const int ranks = exchange.ranks->size();
+  const int me = exchange.ranks->rank();
   const auto chunk_of = [&](int rank) {
-    const Range slice = slice_of(size, rank, ranks);
-    return slice.intersect({slice.begin + chunk_start, slice.begin + chunk_start + chunk_size});
+    const Range slice = (exchange.coded() ? wire_share : slice_of)(exchange.whole.size(), rank, ranks);
+    return slice.intersect({slice.begin + chunk.begin, slice.begin + chunk.end});
   };
   const int to = (me + distance) % ranks;
   const int from = (me + ranks - distance) % ranks;
   const bool reduces = exchange.kind == Exchange::Kind::reduce;
-  const ConstTensor out = exchange.kind == Exchange::Kind::shuffle
-                              ? exchange.source.flat(chunk_of(to))
-                              : ConstTensor(exchange.whole.flat(chunk_of(reduces ? to : me)));
-  const Tensor in = exchange.whole.flat(chunk_of(reduces ? me : from));
+  const Range leaving = chunk_of(exchange.kind == Exchange::Kind::gather ? me : to);
+  const Tensor values = exchange.whole.flat(chunk_of(reduces ? me : from));
+
+  ConstTensor out = exchange.kind == Exchange::Kind::shuffle ? exchange.source : ConstTensor(exchange.whole);
+  out = exchange.coded() ? encode(exchange, distance, leaving) : out.flat(leaving);
+  Tensor in = exchange.coded() ? codes_at(inbox(posted_), exchange.coding.format, values.size()) : values;
+  if (reduces) in.data = inbox(posted_);
 
   Step& step = window_.at(posted_ % kWindow);
-  step.sum = reduces ? in : Tensor{};
-  step.last = last;
+  step = {.values = values, .arrived = in, .format = exchange.coding.format, .adds = reduces, .last = last};
   MPI_Comm comm = exchange.ranks->handle();
-  check_mpi(MPI_Irecv(reduces ? inbox(posted_) : in.data, static_cast<int>(in.bytes()), MPI_BYTE, from, kTag, comm,
-                      &step.requests[0]),
+  check_mpi(MPI_Irecv(in.data, static_cast<int>(in.bytes()), MPI_BYTE, from, kTag, comm, &step.requests[0]),
             "MPI_Irecv");
   check_mpi(MPI_Isend(out.data, static_cast<int>(out.bytes()), MPI_BYTE, to, kTag, comm, &step.requests[1]),
             "MPI_Isend");
   ++posted_;
-  return true;
+}
+
+// The codes that the step being posted sends.
+ConstTensor MpiLane::encode(const Exchange& exchange, int distance, Range range) {
+  const WireFormat format = exchange.coding.format;
+  const Tensor codes = codes_at(outbox(posted_), format, range.size());
+  if (exchange.after_reduce && distance > 1) {
+    std::memcpy(codes.data, outbox(posted_ - 1), codes.bytes());
+    return codes;
+  }
+  cpu::wire_encode(format, codes, exchange.whole.flat(range), exchange.coding.feedback.of(range));
+  if (exchange.after_reduce) cpu::wire_decode(format, exchange.whole.flat(range), codes, Decoded::replace);
+  return codes;
 }
 
 bool MpiLane::retire_oldest() {
@@ -94,10 +124,12 @@ bool MpiLane::retire_oldest() {
     check_mpi(MPI_Testall(2, step.requests.data(), &done, MPI_STATUSES_IGNORE), "MPI_Testall");
   }
   if (done == 0) return false;
-  if (step.sum.dtype == DType::i64) {
-    add_to(step.sum.as<uint64_t>(), inbox(retired_), step.sum.size());
-  } else {
-    add_to(step.sum.as<float>(), inbox(retired_), step.sum.size());
+  if (step.format != WireFormat::fp32) {
+    cpu::wire_decode(step.format, step.values, step.arrived, step.adds ? Decoded::add : Decoded::replace);
+  } else if (step.adds && step.values.dtype == DType::i64) {
+    add_to(step.values.as<uint64_t>(), step.arrived.data, step.values.size());
+  } else if (step.adds) {
+    add_to(step.values.as<float>(), step.arrived.data, step.values.size());
   }
   ++retired_;
   if (step.last) ++finished_;

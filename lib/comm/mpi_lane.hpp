@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "comm/communicator.hpp"
-#include "kernels/tensor.hpp"
+#include "comm/wire.hpp"
 
 namespace weft {
 
@@ -23,7 +23,10 @@ struct Exchange {
   const Communicator* ranks = nullptr;
   Tensor whole;
   ConstTensor source;
-  bool after_previous = false;  // it reads what the exchange before it wrote
+  bool after_reduce = false;  // it gathers the sums that the exchange before it makes
+  WireCoding coding;          // for a reduce and its gather. Unless it is fp32, the slices are its shares.
+
+  bool coded() const { return coding.format != WireFormat::fp32; }
 };
 
 Range slice_of(int64_t size, int rank, int ranks);
@@ -48,13 +51,21 @@ class MpiLane {
   // One chunk out and one chunk in.
   struct Step {
     std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
-    Tensor sum;         // what the chunk that comes in is added to, if anything
+    Tensor values;        // where the chunk that comes in belongs
+    ConstTensor arrived;  // and where it lands
+    WireFormat format = WireFormat::fp32;
+    bool adds = false;
     bool last = false;  // of its exchange
   };
 
   bool post_next();
+  void post(const Exchange& exchange, int distance, Range chunk, bool last);
+  ConstTensor encode(const Exchange& exchange, int distance, Range range);
   bool retire_oldest();
+
+  // A step's scratch memory. Codes arrive in its first half, and leave from the second.
   std::byte* inbox(int64_t step) { return inbox_.data() + step % kWindow * kChunkBytes; }
+  std::byte* outbox(int64_t step) { return inbox(step) + kChunkBytes / 2; }
 
   std::mutex queue_mutex_;
   std::deque<Exchange> queue_;

@@ -7,6 +7,7 @@
 #include "comm/nccl_communicator.hpp"
 #include "core/log.hpp"
 #include "kernels/cuda/copy_stream.hpp"
+#include "kernels/cuda/wire_codec.hpp"
 
 namespace weft {
 namespace {
@@ -31,6 +32,17 @@ bool order_launches() {
   return setting != nullptr && std::string_view(setting) == "1";
 }
 
+// Row i of `received` = this rank's row of rank i's `sent`.
+ncclResult_t swap_rows(const NcclCommunicator& ranks, Tensor received, ConstTensor sent, cudaStream_t stream) {
+  const ncclDataType_t type = nccl_type(sent.dtype);
+  ranks.check(ncclGroupStart(), "ncclGroupStart");
+  for (int peer = 0; peer < sent.rows; ++peer) {
+    ranks.check(ncclSend(sent.row_range(peer, 1).data, sent.cols, type, peer, ranks.get(), stream), "ncclSend");
+    ranks.check(ncclRecv(received.row_range(peer, 1).data, sent.cols, type, peer, ranks.get(), stream), "ncclRecv");
+  }
+  return ncclGroupEnd();
+}
+
 // A stream of collectives. Its marks are the tickets' numbers.
 struct Lane {
   struct Started {
@@ -52,7 +64,11 @@ struct Lane {
 class NcclCollectives final : public Collectives, PeerTraffic {
  public:
   NcclCollectives(const Mesh& mesh, CudaRuntime& gpu)
-      : gpu_(gpu), slices_(mesh.shard().size()), slice_(mesh.shard().rank()), replicated_(mesh.layout().groups() > 1) {}
+      : gpu_(gpu),
+        slices_(mesh.shard().size()),
+        slice_(mesh.shard().rank()),
+        groups_(mesh.layout().groups()),
+        group_(mesh.group()) {}
 
   // Apart from the constructor, so that the destructor runs if it fails.
   void connect(const Mesh& mesh) {
@@ -60,14 +76,14 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     bool overlap = false;
     mesh.world().together([&] { overlap = order_launches(); });
     take_turns_ = !overlap;
-    if (take_turns_ && replicated_ && mesh.layout().parts() > 1) {
+    if (take_turns_ && replicated() && mesh.layout().parts() > 1) {
       log::warn(
           "Traffic between replicas will hold up traffic inside them. To overlap the two, use NCCL 2.26 or newer, "
           "and leave NCCL_LAUNCH_ORDER_IMPLICIT unset.");
     }
     gpu_.set_peer_traffic(this);
     if (slices_ > 1) open(mesh.shard(), "within the shard group");
-    if (!replicated_) return;
+    if (!replicated()) return;
     for (const Segment& segment : mesh.segments()) open(segment.replicas, "between replicas");
   }
 
@@ -98,15 +114,9 @@ class NcclCollectives final : public Collectives, PeerTraffic {
 
   Ticket all_to_all(Tensor received, ConstTensor whole) override {
     if (slices_ == 1) return copy(received, whole);
-    return start(Ticket::Lane::shard, shard(), "an all-to-all", [&](ncclComm_t comm, cudaStream_t stream) {
-      const ncclDataType_t type = nccl_type(whole.dtype);
-      const auto count = static_cast<size_t>(whole.size() / slices_);
-      shard().check(ncclGroupStart(), "ncclGroupStart");
-      for (int peer = 0; peer < slices_; ++peer) {
-        shard().check(ncclSend(slice_of(whole, peer).data, count, type, peer, comm, stream), "ncclSend");
-        shard().check(ncclRecv(slice_of(received, peer).data, count, type, peer, comm, stream), "ncclRecv");
-      }
-      return ncclGroupEnd();
+    return start(Ticket::Lane::shard, shard(), "an all-to-all", [&](ncclComm_t, cudaStream_t stream) {
+      const int64_t count = whole.size() / slices_;
+      return swap_rows(shard(), received.matrix(0, slices_, count), whole.matrix(0, slices_, count), stream);
     });
   }
 
@@ -115,11 +125,41 @@ class NcclCollectives final : public Collectives, PeerTraffic {
   }
 
   Ticket all_reduce(int segment, Tensor values) override {
-    if (!replicated_) return {};
-    const NcclCommunicator& replicas = communicators_.at(segment + (slices_ > 1 ? 1 : 0));
-    return start(Ticket::Lane::replica, replicas, "ncclAllReduce", [&](ncclComm_t comm, cudaStream_t stream) {
+    if (!replicated()) return {};
+    return start(Ticket::Lane::replica, replicas(segment), "ncclAllReduce", [&](ncclComm_t comm, cudaStream_t stream) {
       return ncclAllReduce(values.data, values.data, values.size(), nccl_type(values.dtype), ncclSum, comm, stream);
     });
+  }
+
+  // The codec's kernels run on the lane's stream, between its two collectives. NCCL wants equal counts, so short shares
+  // travel with words that nobody reads.
+  Ticket all_reduce_coded(int segment, Tensor values, const WireCoding& coding) override {
+    if (!replicated()) return {};
+    const WireFormat format = coding.format;
+    const int64_t words = wire_words(format, wire_share_size(values.size(), groups_));
+    const Tensor outgoing = coding.staging.matrix(0, groups_, words);
+    const Tensor incoming = coding.staging.matrix(outgoing.size(), groups_, words);
+    const Range own = wire_share(values.size(), group_, groups_);
+    Timeline& timeline = lane(Ticket::Lane::replica).timeline;
+    const auto encode = [&](Range range) {
+      const Tensor codes = outgoing.flat({wire_words(format, range.begin), wire_words(format, range.end)});
+      cuda::wire_encode(format, codes, values.flat(range), coding.feedback.of(range), timeline.stream());
+    };
+
+    start(Ticket::Lane::replica, replicas(segment), "an all-to-all", [&](ncclComm_t, cudaStream_t stream) {
+      encode({0, own.begin});
+      encode({own.end, values.size()});
+      return swap_rows(replicas(segment), incoming, outgoing, stream);
+    });
+    start(Ticket::Lane::replica, replicas(segment), "ncclAllGather", [&](ncclComm_t comm, cudaStream_t stream) {
+      for (const Tensor& terms : {incoming.first_rows(group_), incoming.row_range(group_ + 1, groups_ - group_ - 1)}) {
+        cuda::wire_decode(format, values.flat(own), terms, Decoded::add, stream);
+      }
+      encode(own);
+      return ncclAllGather(outgoing.row_range(group_, 1).data, outgoing.data, words, ncclInt32, comm, stream);
+    });
+    cuda::wire_decode(format, values, outgoing.flat({0, outgoing.size()}), Decoded::replace, timeline.stream());
+    return {Ticket::Lane::replica, timeline.mark()};
   }
 
   void wait(Ticket ticket) override { gpu_.compute().follow(lane(ticket.lane).timeline, ticket.number); }
@@ -205,11 +245,14 @@ class NcclCollectives final : public Collectives, PeerTraffic {
 
   Lane& lane(Ticket::Lane which) { return lanes_.at(static_cast<size_t>(which)); }
   const NcclCommunicator& shard() const { return communicators_.front(); }
+  const NcclCommunicator& replicas(int segment) const { return communicators_.at(segment + (slices_ > 1 ? 1 : 0)); }
+  bool replicated() const { return groups_ > 1; }
 
   CudaRuntime& gpu_;
   int slices_;
   int slice_;
-  bool replicated_;
+  int groups_;
+  int group_;
   bool take_turns_ = false;  // a collective starts only when the other lane's have finished
   bool abandoned_ = false;
   std::array<Lane, 2> lanes_;

@@ -1,5 +1,6 @@
 weft_add_test(layout_test layout_test.cpp USES weft_comm)
 weft_add_test(collectives_test collectives_test.cpp RANKS 1 2 3 5)
+weft_add_test(coded_sum_test coded_sum_test.cpp RANKS 2 3 5)
 weft_add_test(gpu_choice_test gpu_choice_test.cpp USES weft_comm)
 
 # The same collectives on the fake NCCL, under each kind of schedule.
@@ -11,5 +12,11 @@ if(WEFT_CUDA_MODE STREQUAL "EMULATED")
     add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} -np ${ranks} $<TARGET_FILE:collectives_test>)
     set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS "mpi;emulated"
       ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda;WEFT_EMULATOR_SCHEDULE=${schedule}")
+    if(ranks GREATER 1)
+      set(name emulated_coded_sum.np${ranks}.${schedule})
+      add_test(NAME ${name} COMMAND ${MPIEXEC_EXECUTABLE} -np ${ranks} $<TARGET_FILE:coded_sum_test>)
+      set_tests_properties(${name} PROPERTIES TIMEOUT 300 LABELS "mpi;emulated"
+        ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda;WEFT_EMULATOR_SCHEDULE=${schedule}")
+    endif()
   endforeach()
 endif()

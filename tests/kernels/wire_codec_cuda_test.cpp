@@ -1,0 +1,49 @@
+#include <gtest/gtest.h>
+
+#include "kernels/arena.hpp"
+#include "kernels/cuda/runtime.hpp"
+#include "kernels/cuda/wire_codec.hpp"
+#include "wire_samples.hpp"
+
+namespace weft::test {
+namespace {
+
+TEST(WireCodecOnGpu, GivesTheBitsOfTheCpu) {
+  if (probe_gpus().gpus.empty()) GTEST_SKIP() << "needs a GPU: " << probe_gpus().why_none;
+  const std::unique_ptr<Device> device = open_cuda_device({});
+  cudaStream_t stream = dynamic_cast<CudaRuntime&>(*device).stream();
+  Arena arena(*device);
+  const auto upload = [&](auto& values, DType dtype) {
+    const Tensor tensor = arena.take(Use::scratch, dtype, 1, std::ssize(values));
+    device->upload(tensor, values.data());
+    return tensor;
+  };
+  for (const WireFormat format : {WireFormat::bf16, WireFormat::int8}) {
+    WireSample cpu(format, 5, 96);
+    cpu.add_overflows();
+    WireSample gpu = cpu;
+    cpu.code();
+    const Tensor codes = upload(gpu.codes, DType::i32);
+    const Tensor still_owed = upload(gpu.still_owed, DType::bf16);
+    const Tensor twice = upload(gpu.decoded, DType::f32);
+    cuda::wire_encode(format, codes, upload(gpu.values, DType::f32),
+                      {upload(gpu.owed, DType::bf16), still_owed, gpu.scale}, stream);
+    cuda::wire_decode(format, twice, codes, Decoded::replace, stream);
+    cuda::wire_decode(format, twice, codes, Decoded::add, stream);
+    device->download(gpu.codes.data(), codes);
+    device->download(gpu.still_owed.data(), still_owed);
+    device->download(gpu.decoded.data(), twice);
+    device->synchronize();
+
+    EXPECT_EQ(gpu.codes, cpu.codes);
+    for (int64_t i = 0; i < WireSample::kSize; ++i) {
+      ASSERT_EQ(std::isfinite(gpu.decoded[i]), std::isfinite(cpu.decoded[i])) << i;
+      if (!std::isfinite(cpu.decoded[i])) continue;
+      ASSERT_EQ(gpu.decoded[i], 2 * cpu.decoded[i]) << i;
+      ASSERT_EQ(gpu.still_owed[i], cpu.still_owed[i]) << i;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
