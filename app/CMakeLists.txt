@@ -12,6 +12,7 @@ weft_add_layer(app
   eval.cpp
   flags.cpp
   generate.cpp
+  link_flags.cpp
   loaded_model.cpp
   memory_flags.cpp
   prep.cpp

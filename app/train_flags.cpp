@@ -1,6 +1,7 @@
 #include "app/train_flags.hpp"
 
 #include "app/common_flags.hpp"
+#include "app/link_flags.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -207,6 +208,7 @@ void TrainFlags::declare(Flags& flags) {
   declare_schedule(flags, options.schedule);
   declare_numerics(flags, options);
   declare_job(flags, options, memory);
+  declare_link(flags, options.solver.link);
   declare_checkpoints(flags, options);
 }
 
@@ -225,6 +227,7 @@ void TrainFlags::check(Flags& flags) {
   }
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
   memory.check(flags);
+  check_link(flags, options);
   note_unused_flags(flags, options);
 }
 

@@ -43,6 +43,8 @@ SaveFolder::SaveFolder(Path path, const Mesh& mesh) : path_(std::move(path)), jo
   const Communicator rivals = world.all().split(candidate ? static_cast<int>(folder) : world.size(), mesh.group());
   const bool keeps = candidate && rivals.rank() == 0;
   group_writes_ = mesh.shard().any(keeps);
+  const int64_t first_rival = rivals.reduced(int64_t{mesh.group()}, Op::min);
+  if (common) writing_group_ = static_cast<int>(mesh.shard().reduced(candidate ? first_rival : 0, Op::sum));
   copies_ = world.all().reduced(int64_t{keeps}, Op::sum);
   world.together([&] {
     if (copies_ == 0) {

@@ -18,6 +18,7 @@ class SaveFolder {
   const Path& path() const { return path_; }
   int64_t copies() const { return copies_; }  // how many distinct folders get a checkpoint
   bool group_writes() const { return group_writes_; }
+  std::optional<int> writing_group() const { return writing_group_; }  // in the folder that this whole group sees
   bool is_keeper() const { return lease_.has_value(); }
 
   // For the keeper. Gives a finished file its names, each atomically: `names` are links to it, where links exist.
@@ -40,6 +41,7 @@ class SaveFolder {
   uint64_t job_key_ = 0;
   int64_t copies_ = 0;
   bool group_writes_ = false;
+  std::optional<int> writing_group_;
   std::optional<Lease> lease_;
 };
 

@@ -10,11 +10,14 @@
 
 namespace weft {
 
+class ReplicaStateWriter;
+
 struct CheckpointContents {
   const CheckpointHeader& header;
   const Tokenizers& tokenizers;
   const ShardedModel& model;
-  std::array<Tensor, 3> arrays;  // local arrays, in the order of checkpoint_format::Array
+  std::array<Tensor, 3> arrays;            // local arrays, in the order of checkpoint_format::Array
+  ReplicaStateWriter* replicas = nullptr;  // gets room in each file, which the caller then has it fill
 };
 
 // Collective. Each group whose ranks pass any paths writes a whole checkpoint to every one of them, and syncs it. Its

@@ -56,4 +56,12 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, bool wants_to_st
           .stop_votes = all.stop_votes};
 }
 
+Totals Tally::within(const Communicator& ranks) const {
+  ExactSum squares;
+  std::memcpy(squares.limbs.data(), on_host_.as<int64_t>() + ptrdiff_t{2} * ExactSum::kLimbs, sizeof(squares.limbs));
+  squares.carry();
+  ranks.all_reduce(std::span<int64_t>(squares.limbs), Communicator::Op::sum);
+  return {.squared_norm = squares.value(), .tokens = ranks.reduced(counts_.tokens, Communicator::Op::sum)};
+}
+
 }  // namespace weft

@@ -42,6 +42,9 @@ class Tally {
   // Collective. Waits for the device. If any rank's feed has failed, all ranks throw its error.
   Totals reduce(const World& world, const BatchFeed& feed, bool wants_to_stop) const;
 
+  // Collective for `ranks`, after reduce(). The tokens and the squared norm of those ranks alone.
+  Totals within(const Communicator& ranks) const;
+
  private:
   Device& device_;
   Tensor sums_;

@@ -76,6 +76,13 @@ void GradientSum::end_update() {
   for (const Stage& stage : stages_) backend_.gradient_copies->wait(stage.copy);
 }
 
+Tensor GradientSum::borrow() {
+  if (!backend_.offloads()) return sum_;
+  for (const Stage& stage : stages_) backend_.gradient_copies->wait(stage.copy);  // those of an abandoned update
+  backend_.device->synchronize();
+  return sum_;
+}
+
 void GradientSum::measure(ConstTensor sum) const {
   if (squared_norm_.empty()) return;
   const activity::InPhase phase(Phase::update);

@@ -40,6 +40,9 @@ class GradientSum {
   // Shows the sum as fp32 on Backend::state_device(), once the device has been synchronised.
   void for_each_range(const Visit& visit) const;
 
+  // Between updates the sum is free. Lends it as an array for Backend::state_device(), until the next one begins.
+  Tensor borrow();
+
  private:
   struct Stage {
     Tensor buffer;

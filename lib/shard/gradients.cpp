@@ -73,18 +73,8 @@ void ShardedGradients::settle() {
     }
   }
   if (round + 1 < rounds_) return sum_.release(unit);
-  sum_.release_finished(unit, start_all_reduce(unit, sum));
-}
-
-// `sum` is this rank's slice of the unit. Returns the last ticket.
-Ticket ShardedGradients::start_all_reduce(int unit, Tensor sum) {
-  Ticket ticket;
-  for (int segment = 0; slicing_.replica_elements() > 0 && segment < slicing_.segments(); ++segment) {
-    const Range local = slicing_.local_segment(unit, segment);
-    const Tensor values = sum.matrix(local.begin - slicing_.local(unit).begin, 1, local.size());
-    ticket = backend_.collectives->all_reduce(segment, values);
-  }
-  return ticket;
+  sum_.release_finished(
+      unit, replicas_ != nullptr ? replicas_->start(*backend_.collectives, unit, sum, loss_scale_) : Ticket{});
 }
 
 void ShardedGradients::all_reduce_across_replicas() {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "shard/gradient_sum.hpp"
+#include "shard/replica_sum.hpp"
 
 namespace weft {
 
@@ -21,6 +22,12 @@ class ShardedGradients final : public GradientSink {
   // squares of this rank's slices of the finished sum are added to `squared_norm`, unless that is absent.
   void begin_update(int64_t rounds, FixedPoint format, Tensor faults, Tensor squared_norm);
 
+  // The finished sum goes on through `replicas`, and carries `loss_scale`. With null it stays in the group.
+  void cross_replicas(const ReplicaSum* replicas, float loss_scale) {
+    replicas_ = replicas;
+    loss_scale_ = loss_scale;
+  }
+
   Tensor open(int unit) override;
   void submit(int unit) override;
 
@@ -33,8 +40,8 @@ class ShardedGradients final : public GradientSink {
   // Shows the sum as fp32, one local range at a time, on Backend::state_device(). Synchronise the device first.
   void for_each_range(const GradientSum::Visit& visit) const { sum_.for_each_range(visit); }
 
-  // Sent between groups in an update, by all ranks.
-  int64_t replica_bytes() const { return slicing_.replica_elements() * size_of(sum_.dtype()); }
+  DType dtype() const { return sum_.dtype(); }
+  Tensor borrow() { return sum_.borrow(); }
 
  private:
   struct InFlight {
@@ -48,7 +55,6 @@ class ShardedGradients final : public GradientSink {
   static size_t place_of(int unit) { return unit == kRootUnit ? 0 : 1 + unit % 2; }
   Tensor whole(const std::array<Tensor, 3>& buffers, int unit) const;
   void settle();
-  Ticket start_all_reduce(int unit, Tensor sum);
 
   const Slicing& slicing_;
   const Backend& backend_;
@@ -57,6 +63,8 @@ class ShardedGradients final : public GradientSink {
   std::array<Tensor, 3> received_;  // the same, for fixed point
   FixedPoint format_;
   Tensor faults_;
+  const ReplicaSum* replicas_ = nullptr;
+  float loss_scale_ = 1;
   int64_t rounds_ = 0;
   int64_t round_ = 0;
   std::optional<InFlight> in_flight_;

@@ -21,6 +21,7 @@ class Slicing {
   Slicing(const ParameterLayout& parameters, const Layout& layout, int seat);
 
   int units() const { return static_cast<int>(part_sizes_.size()); }
+  int groups() const { return groups_; }
   int64_t group_size() const { return parts_ / own_parts_.size(); }
   int64_t local_size() const { return local_starts_.back(); }
 

@@ -10,6 +10,7 @@
 #include "optim/adam.hpp"
 #include "optim/loss_scale.hpp"
 #include "optim/schedule.hpp"
+#include "train/link_options.hpp"
 
 // What `weft train` is told. Fields have the names of their flags.
 namespace weft {
@@ -30,6 +31,7 @@ struct DataOptions {
 struct SolverOptions {
   AdamOptions adam;
   LossScaleOptions loss_scale;
+  LinkOptions link;
   double clip_norm = 0;
   double label_smoothing = 0;
   bool reproducible = false;

@@ -137,7 +137,8 @@ BackendOptions Resume::backend_options() const {
 void Resume::load(Solver& solver) {
   for (;;) {
     try {
-      return finder_.load(*found_, solver.state(), solver.model());
+      finder_.load(*found_, solver.state(), solver.model());
+      return solver.link().resume(*found_, options_.save.save_dir);
     } catch (const SharedError& error) {
       if (is_new("--restore-file") || !error.bad_input()) throw;
       finder_.reject(*found_, error.what());

@@ -49,15 +49,18 @@ void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver&
   if (!kept.empty()) files.push_back(kept);
   if (writes_last) files.push_back({kLastCheckpoint});
   std::vector<Path> temporaries;
-  for (size_t i = 0; folder_.group_writes() && i < files.size(); ++i)
-    temporaries.push_back(folder_.temporary(std::to_string(i)));
+  for (size_t i = 0; i < files.size(); ++i) temporaries.push_back(folder_.temporary(std::to_string(i)));
 
   const Stopwatch watch;
   header.saved_at = world.all().reduced(std::max(header.saved_at + 1, microseconds_now()), Communicator::Op::max);
+  solver.link().show_model();
   if (mesh_.layout().groups() > 1) weights_hash(solver.model(), mesh_);  // never save a replica that has drifted
   int64_t bytes = 0;
   try {
-    bytes = write_checkpoint(temporaries, {header, tokenizers, solver.model(), solver.state()}, mesh_);
+    ReplicaStateWriter replicas(solver.link().state(), folder_.writing_group(), solver.model(), mesh_);
+    bytes = write_checkpoint(folder_.group_writes() ? temporaries : std::vector<Path>{},
+                             {header, tokenizers, solver.model(), solver.state(), &replicas}, mesh_);
+    replicas.write(temporaries);
     world.together([&] {
       for (size_t i = 0; folder_.is_keeper() && i < files.size(); ++i) folder_.publish(temporaries[i], files[i]);
     });

@@ -7,14 +7,23 @@
 #include "shard/offload.hpp"
 
 namespace weft {
+namespace {
+
+// What turns the summed gradient into the mean over tokens, with no loss scale.
+double per_token(const Totals& totals, const Step& step) {
+  return 1 / (static_cast<double>(totals.tokens) * step.loss_scale);
+}
+
+}  // namespace
 
 StepResult Solver::step(const Step& step, BatchFeed& feed, StopVote& stop) {
   const int64_t rounds = step.update.rounds(mesh_.layout(), mesh_.group());
   const Criterion criterion{tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing),
                             static_cast<float>(step.loss_scale)};
   tally_.clear();
+  gradients_.cross_replicas(link_.begin_update(step.number), criterion.gradient_scale);
   gradients_.begin_update(rounds, fixed_point(step), tally_.faults(),
-                          mesh_.group() == 0 ? tally_.squared_norm() : Tensor{});
+                          mesh_.group() == 0 || link_.apart() ? tally_.squared_norm() : Tensor{});
   for (int64_t round = 0; round < rounds; ++round) {
     if (votes_to_stop(step.update, round, stop)) {
       gradients_.abandon_update();
@@ -28,19 +37,27 @@ StepResult Solver::step(const Step& step, BatchFeed& feed, StopVote& stop) {
 }
 
 // Every replica holds the same gradient, so the first alone has measured it. All ranks then get the same totals, and
-// take the same decisions from them.
+// take the same decisions from them. Replicas that train apart still skip together, but each follows its own gradient;
+// the norm that is reported is then the root mean square of theirs.
 StepResult Solver::update_weights(const Step& step, const BatchFeed& feed, const StopVote& stop) {
   const activity::InPhase phase(Phase::update);
   const Totals totals = tally_.reduce(mesh_.world(), feed, stop.wanted());  // the update's one wait for the device
   sharded_.model.recycle_batches();
-  const double per_token = 1 / (static_cast<double>(totals.tokens) * step.loss_scale);
-  const double norm = std::sqrt(totals.squared_norm) * per_token;
+  const int gradients = link_.apart() ? mesh_.layout().groups() : 1;
+  const double norm = std::sqrt(totals.squared_norm * gradients) * per_token(totals, step);
   if (!std::isfinite(totals.loss) || !std::isfinite(norm) || totals.faults > 0) {
     return {StepResult::Outcome::not_finite, totals, norm, tally_.local_tokens()};
   }
 
+  const Totals own = link_.apart() ? tally_.within(mesh_.shard()) : totals;
+  if (own.tokens > 0) run_adam(step, own);
+  return {StepResult::Outcome::applied, totals, norm, tally_.local_tokens(), link_.end_update(step.number, own.tokens)};
+}
+
+void Solver::run_adam(const Step& step, const Totals& totals) {
+  const double norm = std::sqrt(totals.squared_norm) * per_token(totals, step);
   const AdamStep adam = adam_step(setup_.options.adam, step.number, step.learning_rate,
-                                  per_token * clip_factor(norm, setup_.options.clip_norm));
+                                  per_token(totals, step) * clip_factor(norm, setup_.options.clip_norm));
   const Tensor working = sharded_.weights.working_copy();
   gradients_.for_each_range([&](Range range, ConstTensor values) {
     state_device_.adam({sharded_.weights.master().flat(range), moments_.first.flat(range), moments_.second.flat(range),
@@ -48,7 +65,6 @@ StepResult Solver::update_weights(const Step& step, const BatchFeed& feed, const
                        values, adam);
   });
   sharded_.weights.changed();
-  return {StepResult::Outcome::applied, totals, norm, tally_.local_tokens()};
 }
 
 SolverBuffers::SolverBuffers(const SolverSetup& setup, const Layout& layout, int seat, const Backend& backend,
@@ -57,15 +73,18 @@ SolverBuffers::SolverBuffers(const SolverSetup& setup, const Layout& layout, int
       gradients_(sharded_.slicing, setup.options.reproducible, backend, arena),
       moments_{take_state(arena, backend, Use::optimizer, DType::f32, sharded_.slicing.local_size()),
                take_state(arena, backend, Use::optimizer, DType::f32, sharded_.slicing.local_size())},
+      link_buffers_(setup.options.link, sharded_.slicing, backend, arena),
       tally_(*backend.device, arena) {}
 
 Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena)
     : SolverBuffers(setup, mesh.layout(), mesh.seat(), backend, arena),
       setup_(setup),
       mesh_(mesh),
-      state_device_(backend.state_device()) {}
+      state_device_(backend.state_device()),
+      link_(setup.options.link, {link_buffers_, sharded_, gradients_, moments_}, mesh, backend) {}
 
 void Solver::reset_moments() {
+  link_.reset();
   state_device_.zero(moments_.first);
   state_device_.zero(moments_.second);
 }

@@ -5,6 +5,7 @@
 #include "shard/gradients.hpp"
 #include "shard/sharded_model.hpp"
 #include "train/options.hpp"
+#include "train/replica_link.hpp"
 #include "train/update.hpp"
 
 namespace weft {
@@ -29,6 +30,7 @@ struct StepResult {
   Totals totals;
   double gradient_norm = 0;  // per token, before clipping
   int64_t local_tokens = 0;
+  int64_t replica_bytes = 0;  // sent between groups, by all ranks
 };
 
 struct SolverSetup {
@@ -44,8 +46,8 @@ class SolverBuffers {
  public:
   SolverBuffers(const SolverSetup& setup, const Layout& layout, int seat, const Backend& backend, Arena& arena);
 
-  // Sent between groups in an update, by all ranks.
-  int64_t replica_bytes() const { return gradients_.replica_bytes(); }
+  // Sent between groups in an update, by all ranks. With local updates it is the mean, after their start.
+  int64_t replica_bytes() const { return link_buffers_.sum.bytes(gradients_.dtype()) / link_buffers_.period; }
 
   ShardedModel& model() { return sharded_; }
 
@@ -53,6 +55,7 @@ class SolverBuffers {
   ShardedModel sharded_;
   ShardedGradients gradients_;
   AdamMoments moments_;
+  LinkBuffers link_buffers_;
   Tally tally_;
 };
 
@@ -67,6 +70,7 @@ class Solver : public SolverBuffers {
   void reset_moments();
 
   Tally& tally() { return tally_; }
+  ReplicaLink& link() { return link_; }
 
   // Local arrays, in a checkpoint's order.
   std::array<Tensor, 3> state() const { return {sharded_.weights.master(), moments_.first, moments_.second}; }
@@ -76,10 +80,12 @@ class Solver : public SolverBuffers {
   bool votes_to_stop(const Update& update, int64_t round, StopVote& stop) const;
   const MicroBatch& take_batch(const Step& step, int64_t round, BatchFeed& feed);
   StepResult update_weights(const Step& step, const BatchFeed& feed, const StopVote& stop);
+  void run_adam(const Step& step, const Totals& totals);
 
   SolverSetup setup_;
   const Mesh& mesh_;
   Device& state_device_;  // the CPU, with offload
+  ReplicaLink link_;
 };
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "infer/scoring.hpp"
 #include "train/memory_plan.hpp"
+#include "train/network_watch.hpp"
 #include "train/reporter.hpp"
 #include "train/resume.hpp"
 #include "train/saver.hpp"
@@ -56,6 +57,7 @@ class Trainer {
   BatchFeed feed_;
   StopVote stop_;
   StragglerWatch stragglers_;
+  NetworkWatch network_{options_, mesh_};
   std::optional<Saver> saver_;
   Backend backend_;
   Arena arena_;
@@ -189,14 +191,16 @@ bool Trainer::update() {
       .next_learning_rate = schedule_.rate(step.number, next.epoch),
       .loss_scale = progress_.loss_scale.scale,
       .seconds = watch.seconds(),
-      .replica_bytes = solver_->replica_bytes()};
+      .replica_bytes = result.replica_bytes};
   progress_.seconds += record.seconds;
   metrics_->update(record);
   reporter_->update(record, progress_);
   warn_of_spike(record);
-  stragglers_.update(result.local_tokens, record.seconds - (activity::seconds_waiting() - waited_before));
+  const double waited = activity::seconds_waiting() - waited_before;
+  stragglers_.update(result.local_tokens, record.seconds - waited);
+  network_.update(record.seconds, waited, solver_->link().period());
   if (saver_) saver_->poll();
-  if (mesh_.layout().groups() > 1 && is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
+  if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
   return true;
 }
 
@@ -263,6 +267,7 @@ bool Trainer::do_chores() {
 
 // The first split gives the score. Returns false if the ranks chose to stop, and then nothing has been recorded.
 bool Trainer::validate(std::optional<double>& score) {
+  solver_->link().show_model();
   const Scorer scorer{solver_->model(), solver_->tally(), mesh_, static_cast<float>(options_.solver.label_smoothing),
                       &stop_};
   std::vector<std::pair<Totals, double>> results;
@@ -306,6 +311,7 @@ Ending Trainer::finish(bool stopped) {
   const std::string reason = stopped ? stop_.reason() : "";
   if (unsaved_) save({});
   const bool copied = !saver_ || saver_->finish();
+  solver_->link().show_model();
   const uint64_t hash = weights_hash(solver_->model(), mesh_);
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);

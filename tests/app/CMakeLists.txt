@@ -19,3 +19,8 @@ if(WEFT_CUDA_MODE STREQUAL "EMULATED")
 else()
   target_sources(app_test PRIVATE no_gpu_test.cpp)
 endif()
+
+weft_add_test(slow_links_test slow_links_test.cpp USES weft_test_program weft_data)
+if(WEFT_CUDA_MODE STREQUAL "EMULATED")
+  weft_add_test(slow_links_gpu_test slow_links_gpu_test.cpp USES weft_test_program LABELS emulated)
+endif()

@@ -1,0 +1,48 @@
+#include "shard/replica_sum.hpp"
+
+namespace weft {
+
+static_assert(kUnitAlignment % kWireBlock == 0, "a segment is whole blocks");
+
+ReplicaSum::ReplicaSum(const Slicing& slicing, WireFormat format, Place place, const Backend& backend, Arena& arena)
+    : slicing_(slicing),
+      format_(slicing.groups() > 1 ? format : WireFormat::fp32),
+      device_(place == Place::host ? *backend.host : *backend.device) {
+  if (format_ == WireFormat::fp32) return;
+  for (Tensor& debt : debts_) {
+    debt = place == Place::host ? arena.take_on_host(Use::gradients, DType::bf16, slicing.local_size())
+                                : arena.take(Use::gradients, DType::bf16, 1, slicing.local_size());
+  }
+  if (device_.info().is_host) return;
+  int64_t largest = 0;
+  for (int unit = 0; unit < slicing.units(); ++unit) {
+    for (int segment = 0; segment < slicing.segments(); ++segment) {
+      largest = std::max(largest, slicing.local_segment(unit, segment).size());
+    }
+  }
+  staging_ = arena.take(Use::scratch, DType::i32, 1, wire_staging_words(format_, largest, slicing.groups()));
+}
+
+Ticket ReplicaSum::start(Collectives& collectives, int unit, Tensor slice, float scale) const {
+  const Feedback feedback{debts_[0], debts_[1], scale};
+  Ticket ticket;
+  for (int segment = 0; slicing_.groups() > 1 && segment < slicing_.segments(); ++segment) {
+    const Range local = slicing_.local_segment(unit, segment);
+    const Tensor values = slice.matrix(local.begin - slicing_.local(unit).begin, 1, local.size());
+    ticket = format_ == WireFormat::fp32
+                 ? collectives.all_reduce(segment, values)
+                 : collectives.all_reduce_coded(segment, values, {format_, feedback.of(local), staging_});
+  }
+  return ticket;
+}
+
+void ReplicaSum::forget_debts() const {
+  if (!owed().empty()) device_.zero(owed());
+}
+
+int64_t ReplicaSum::bytes(DType dtype) const {
+  const int64_t elements = slicing_.replica_elements();
+  return format_ == WireFormat::fp32 ? elements * size_of(dtype) : wire_words(format_, elements) * size_of(DType::i32);
+}
+
+}  // namespace weft

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+
+#include "checkpoint/replica_state.hpp"
+#include "optim/adam.hpp"
+#include "shard/gradients.hpp"
+#include "shard/sharded_model.hpp"
+#include "train/link_options.hpp"
+
+namespace weft {
+
+// The buffers that the options for slow links need. With one group there are none.
+struct LinkBuffers {
+  LinkBuffers(const LinkOptions& options, const Slicing& slicing, const Backend& backend, Arena& arena);
+
+  ReplicaSum sum;
+  std::optional<ReplicaSum> host_sum;  // merges offloaded weights
+  Tensor merged;                       // local updates: the weights after the last merge
+  Tensor momentum;                     // and that of the outer optimizer
+  int64_t period = 1;                  // updates from one sum to the next
+};
+
+// Decides what crosses between replicas, and when.
+//
+// Ordinarily each update's gradient does. With local updates (DiLoCo) that holds only for a synchronous start. From
+// then on the replicas are *apart*: each follows its own gradient with its own Adam moments. At a merge, the mean of
+// their changes, weighted by their tokens, is the gradient of an outer Nesterov step, and all go on from its result.
+//
+// Between merges the run's model is the same weighted mean of the replicas. Looking at it changes nothing, so a run
+// does not depend on when it validates, saves or stops.
+class ReplicaLink {
+ public:
+  struct Parts {
+    LinkBuffers& buffers;
+    ShardedModel& model;
+    ShardedGradients& gradients;
+    const AdamMoments& moments;
+  };
+  ReplicaLink(const LinkOptions& options, const Parts& parts, const Mesh& mesh, const Backend& backend);
+
+  // Starts from identical replicas that owe nothing.
+  void reset();
+
+  // Collective, after a checkpoint's weights and moments are loaded. Goes on exactly if it can, and
+  // otherwise says what is reset.
+  void resume(const FoundCheckpoint& found, const Path& save_dir);
+
+  // Returns the sum that the gradients of this update go through, or null if they stay in their group.
+  const ReplicaSum* begin_update(int64_t number);
+
+  // Collective, if the update was applied. Returns what all ranks sent between groups in it.
+  int64_t end_update(int64_t number, int64_t group_tokens);
+
+  bool apart() const { return apart_; }
+
+  // Replicas agree after every update whose number is a multiple of this.
+  int64_t period() const { return apart_ ? options_.local_updates : 1; }
+
+  // Whether this is the first update after which they agree, at or after a multiple of `interval`.
+  bool comparison_is_due(int64_t number, int64_t interval) const {
+    return mesh_.layout().groups() > 1 && interval > 0 && number % period() == 0 && number % interval < period();
+  }
+
+  // Collective. Until the next update, every replica's weights are the run's model.
+  void show_model();
+
+  // What a checkpoint needs besides that model. It is complete after show_model().
+  ReplicaState state();
+
+ private:
+  bool is_local(int64_t number) const;
+  ReplicaSum& merge_sum() const;
+  void go_apart();
+  int64_t all_tokens() const;
+  void sum_changes(int64_t all_tokens);
+  void merge();
+
+  LinkOptions options_;
+  Parts parts_;
+  const Mesh& mesh_;
+  const Backend& backend_;
+  Device& device_;                               // where the weights are
+  std::unique_ptr<Collectives> host_transport_;  // for offloaded weights
+  bool apart_ = false;
+  int64_t tokens_ = 0;  // that this group has trained on since the last merge
+  Tensor own_weights_;  // set aside while the model is shown
+};
+
+}  // namespace weft
