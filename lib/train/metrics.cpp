@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
@@ -13,6 +14,20 @@ using Json = nlohmann::ordered_json;
 
 std::string line_of(const Json& object) {
   return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+// The seconds in each phase that has had any since `written`, which is brought up to date. They are cut to
+// microseconds to keep lines short, and what is cut off counts in a later line.
+Json phases_since(std::array<double, kPhaseCount>& written) {
+  const std::array<double, kPhaseCount> now = activity::seconds_by_phase();
+  Json phases = Json::object();
+  for (int phase = 0; phase < kPhaseCount; ++phase) {
+    const double seconds = std::floor((now.at(phase) - written.at(phase)) * 1e6) / 1e6;
+    if (seconds <= 0) continue;
+    phases[phase_name(static_cast<Phase>(phase))] = seconds;
+    written.at(phase) += seconds;
+  }
+  return phases;
 }
 
 }  // namespace
@@ -42,13 +57,16 @@ void Metrics::write(const std::string& line) {
   }
 }
 
-void Metrics::start(const Layout& layout, int64_t parameters, const std::string& device, int64_t planned_peak_bytes) {
+void Metrics::start(int64_t updates, const Layout& layout, int64_t parameters, const std::string& device,
+                    int64_t planned_peak_bytes) {
   write(line_of({{"kind", "start"},
+                 {"num_updates", updates},
                  {"ranks", layout.ranks()},
                  {"shard_sizes", layout.group_sizes()},
                  {"parameters", parameters},
                  {"device", device},
-                 {"planned_peak_bytes", planned_peak_bytes}}));
+                 {"planned_peak_bytes", planned_peak_bytes},
+                 {"phases", phases_since(phases_written_)}}));
 }
 
 void Metrics::update(const UpdateRecord& record) {
@@ -64,7 +82,8 @@ void Metrics::update(const UpdateRecord& record) {
                  {"bsz", record.totals.sequences},
                  {"loss_scale", record.loss_scale},
                  {"seconds", record.seconds},
-                 {"replica_bytes", record.replica_bytes}}));
+                 {"replica_bytes", record.replica_bytes},
+                 {"phases", phases_since(phases_written_)}}));
 }
 
 void Metrics::valid(const std::string& subset, int64_t updates, const Totals& totals) {
@@ -80,7 +99,8 @@ void Metrics::end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes) {
   write(line_of({{"kind", "end"},
                  {"num_updates", updates},
                  {"weights_hash", fmt::format("{:016x}", weights_hash)},
-                 {"peak_bytes", peak_bytes}}));
+                 {"peak_bytes", peak_bytes},
+                 {"phases", phases_since(phases_written_)}}));
 }
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "comm/mesh.hpp"
+#include "core/activity.hpp"
 #include "core/file.hpp"
 #include "infer/tally.hpp"
 
@@ -24,7 +25,8 @@ class Metrics {
  public:
   Metrics(const Path& path, const World& world);  // collective; an empty path means no file
 
-  void start(const Layout& layout, int64_t parameters, const std::string& device, int64_t planned_peak_bytes);
+  void start(int64_t updates, const Layout& layout, int64_t parameters, const std::string& device,
+             int64_t planned_peak_bytes);
   void update(const UpdateRecord& record);
   void valid(const std::string& subset, int64_t updates, const Totals& totals);
   void end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes);
@@ -34,6 +36,7 @@ class Metrics {
 
   Path path_;
   Handle<int, ::close> file_;
+  std::array<double, kPhaseCount> phases_written_{};  // the seconds that earlier lines account for
   bool mid_line_ = false;
   bool warned_ = false;
 };

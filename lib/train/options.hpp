@@ -71,6 +71,7 @@ struct LogOptions {
   bool no_progress_bar = false;
   int64_t log_interval = 100;
   Path metrics_file;
+  Path tensorboard_logdir;
 };
 
 struct TrainOptions {

@@ -1,6 +1,7 @@
 #include "train/reporter.hpp"
 
 #include <cmath>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
@@ -45,8 +46,14 @@ void Reporter::Meter::add(const UpdateRecord& record) {
   seconds += record.seconds;
 }
 
-Reporter::Reporter(const TrainOptions& options, double peak_tokens_per_second)
-    : options_(options), peak_tokens_per_second_(peak_tokens_per_second), format_(choose_format(options.log)) {}
+Reporter::Reporter(const TrainOptions& options, double peak_tokens_per_second, const World& world, int64_t updates_done)
+    : options_(options), peak_tokens_per_second_(peak_tokens_per_second), format_(choose_format(options.log)) {
+  if (options.log.tensorboard_logdir.empty()) return;
+  world.on_root([&] {
+    tensorboard_.emplace(options.log.tensorboard_logdir, updates_done,
+                         join(split(read_file("/proc/self/cmdline"), '\0'), " "));
+  });
+}
 
 Reporter::Fields Reporter::loss_fields(const Totals& totals) const {
   Fields fields{{"loss", number(totals.loss_bits(), 3)}};
@@ -86,11 +93,21 @@ void Reporter::update(const UpdateRecord& record, const Progress& progress) {
   }
 }
 
-void Reporter::write_interval(const Progress& progress) const {
+void Reporter::write_events(const std::string& tag, const Fields& fields, const Progress& progress) {
+  if (!tensorboard_) return;
+  TensorBoard::Scalars scalars;
+  for (const auto& [key, value] : fields) {
+    if (key != "num_updates") scalars.emplace_back(key, std::strtod(value.c_str(), nullptr));
+  }
+  tensorboard_->write(tag, progress.updates, scalars);
+}
+
+void Reporter::write_interval(const Progress& progress) {
+  const Fields fields = training_fields(interval_, progress);
+  write_events("train_inner", fields, progress);
   if (format_ == LogFormat::none) return;
   const int64_t done = ceil_div(progress.batch, progress.batches_per_update);
   const int64_t all = ceil_div(progress.epoch_batches, progress.batches_per_update);
-  const Fields fields = training_fields(interval_, progress);
   std::string line;
   if (format_ == LogFormat::json) {
     const double epochs = std::round((static_cast<double>(progress.epoch - 1) + ratio(done, all)) * 1000) / 1000;
@@ -104,7 +121,8 @@ void Reporter::write_interval(const Progress& progress) const {
   log::write("INFO", "train_inner", line);
 }
 
-void Reporter::write_summary(const std::string& tag, const Fields& fields, const Progress& progress) const {
+void Reporter::write_summary(const std::string& tag, const Fields& fields, const Progress& progress) {
+  write_events(tag, fields, progress);
   if (format_ == LogFormat::none) return;
   std::string line;
   if (format_ == LogFormat::json) {

@@ -1,19 +1,22 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/activity.hpp"
 #include "train/metrics.hpp"
 #include "train/options.hpp"
+#include "train/tensorboard.hpp"
 
 namespace weft {
 
-// The training log, in fairseq's `simple` or `json` shape, with a progress bar on a terminal.
+// The training log, in fairseq's `simple` or `json` shape, with a progress bar on a terminal. Rank 0 gives the same
+// numbers to TensorBoard, if asked.
 class Reporter {
  public:
-  // `peak_tokens_per_second` is the rate at the devices' peak arithmetic, or 0 if that is not known.
-  Reporter(const TrainOptions& options, double peak_tokens_per_second);
+  // Collective. `peak_tokens_per_second` is the rate at the devices' peak arithmetic, or 0 if that is not known.
+  Reporter(const TrainOptions& options, double peak_tokens_per_second, const World& world, int64_t updates_done);
 
   void update(const UpdateRecord& record, const Progress& progress);
   void valid(const std::string& subset, const Totals& totals, double seconds, const Progress& progress);
@@ -35,13 +38,15 @@ class Reporter {
 
   Fields loss_fields(const Totals& totals) const;
   Fields training_fields(const Meter& meter, const Progress& progress) const;
-  void write_interval(const Progress& progress) const;
-  void write_summary(const std::string& tag, const Fields& fields, const Progress& progress) const;
+  void write_interval(const Progress& progress);
+  void write_summary(const std::string& tag, const Fields& fields, const Progress& progress);
+  void write_events(const std::string& tag, const Fields& fields, const Progress& progress);
   void draw_bar(const Progress& progress) const;
 
   const TrainOptions& options_;
   double peak_tokens_per_second_;
   LogFormat format_;
+  std::optional<TensorBoard> tensorboard_;
   UpdateRecord latest_;
   Meter interval_;
   Meter epoch_;

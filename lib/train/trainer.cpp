@@ -120,9 +120,10 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   const Model& model = solver_->model().model;
   const double peak_flops =
       world.all().reduced(backend_.device->peak_flops(options.backend.dtype), Communicator::Op::sum);
-  reporter_.emplace(options, peak_flops / flops_per_token(model, data_.train.plan->limits().length));
+  reporter_.emplace(options, peak_flops / flops_per_token(model, data_.train.plan->limits().length), world,
+                    first_update_);
   metrics_.emplace(metrics_path(options), world);
-  metrics_->start(mesh_.layout(), model.layout().count(), backend_.device->info().kind, planned_bytes_);
+  metrics_->start(first_update_, mesh_.layout(), model.layout().count(), backend_.device->info().kind, planned_bytes_);
 }
 
 // The solver is built twice: first on an arena that only counts, to see whether it fits.

@@ -1,0 +1,143 @@
+#include "report/history.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <fstream>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace weft::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr size_t kMostPhases = 32;
+
+float real_of(const Json& value) {
+  const bool fits = value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
+  return fits ? value.get<float>() : NAN;
+}
+
+std::optional<int64_t> count_of(const Json& value) {
+  if (!value.is_number()) return std::nullopt;
+  const auto count = value.get<double>();
+  return count >= 0 && count <= 1e15 ? std::optional(static_cast<int64_t>(count)) : std::nullopt;
+}
+
+// Null if the line has no such key.
+const Json& member(const Json& line, const char* key) {
+  static const Json absent;
+  const auto found = line.find(key);
+  return found != line.end() ? *found : absent;
+}
+
+std::string text_of(const Json& value, const char* otherwise) {
+  return value.is_string() ? value.get<std::string>() : otherwise;
+}
+
+void go_back_to(History& history, int64_t number) {
+  std::vector<Update>& updates = history.updates;
+  const auto later = std::ranges::upper_bound(updates, number, {}, &Update::number);
+  if (later != updates.end()) history.abandoned.emplace_back(later, updates.end());
+  updates.erase(later, updates.end());
+  for (auto& [split, validations] : history.validations) {
+    while (!validations.empty() && validations.back().number > number) validations.pop_back();
+  }
+  std::erase_if(history.resumes, [&](int64_t resume) { return resume > number; });
+}
+
+void add_start(History& history, const Json& line) {
+  history.parameters = count_of(member(line, "parameters")).value_or(0);
+  history.device = text_of(member(line, "device"), "");
+  history.shard_sizes.clear();
+  for (const Json& size : member(line, "shard_sizes")) history.shard_sizes.push_back(count_of(size).value_or(0));
+  if (const std::optional<int64_t> number = count_of(member(line, "num_updates"))) go_back_to(history, *number);
+}
+
+void add_update(History& history, int64_t number, const Json& line, bool opens_launch) {
+  // The start line may have been lost, so the numbers alone must show a step back.
+  const bool steps_back = !history.updates.empty() && history.updates.back().number >= number;
+  if (steps_back) go_back_to(history, number - 1);
+  if ((opens_launch || steps_back) && !history.updates.empty()) history.resumes.push_back(number - 1);
+  const auto real = [&](const char* key) { return real_of(member(line, key)); };
+  history.updates.push_back(
+      {number, real("loss"), real("lr"), real("gnorm"), real("loss_scale"), real("wpb"), real("seconds")});
+  history.timed_updates += line.contains("phases") ? 1 : 0;
+}
+
+// `weft eval` may append the score of any earlier checkpoint.
+void add_validation(History& history, int64_t number, const Json& line) {
+  const std::string split = text_of(member(line, "subset"), "valid");
+  if (history.validations.empty()) history.scored_split = split;
+  std::vector<Validation>& validations = history.validations[split];
+  const Validation validation{number, real_of(member(line, "loss")), real_of(member(line, "bleu"))};
+  const auto place = std::ranges::lower_bound(validations, number, {}, &Validation::number);
+  if (place != validations.end() && place->number == number) {
+    *place = validation;
+  } else {
+    validations.insert(place, validation);
+  }
+}
+
+void add_phases(History& history, const Json& phases) {
+  if (!phases.is_object()) return;
+  auto& totals = history.phase_seconds;
+  for (auto phase = phases.begin(); phase != phases.end(); ++phase) {
+    auto total = std::ranges::find(totals, phase.key(), &std::pair<std::string, double>::first);
+    if (total == totals.end() && totals.size() == kMostPhases) continue;
+    if (total == totals.end()) total = totals.insert(total, {phase.key(), 0});
+    if (const float seconds = real_of(*phase); seconds > 0) total->second += seconds;
+  }
+}
+
+// Looks at the first bytes alone, so that a checkpoint given by mistake is not read as one line.
+void check_opening(std::istream& file, const Path& path) {
+  const int first = file.peek();
+  if (first == 0xFF || first == 0xFE) throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
+  if (first != '{' && first != 0xEF && first != EOF && std::isspace(first) == 0)
+    throw InputError("{} is not a metrics file. Give the metrics.jsonl that `weft train` wrote.", path.string());
+}
+
+}  // namespace
+
+History read_history(const Path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw InputError("cannot read {}: {}. Check the path.", path.string(), system_message());
+  check_opening(file, path);
+  History history;
+  bool opens_launch = false;
+  int64_t line_number = 0;
+  for (std::string text; std::getline(file, text);) {
+    ++line_number;
+    if (trim(text).empty()) continue;
+    const Json line = Json::parse(text, nullptr, false);
+    const std::string kind = text_of(member(line, "kind"), "");
+    const std::optional<int64_t> number = count_of(member(line, "num_updates"));
+    if (kind.empty() || (!number && (kind == "update" || kind == "valid"))) {
+      if (history.skipped_lines++ == 0) history.first_skipped_line = line_number;
+      continue;
+    }
+    if (kind == "start") {
+      add_start(history, line);
+      opens_launch = true;
+    } else if (kind == "update") {
+      add_update(history, *number, line, std::exchange(opens_launch, false));
+    } else if (kind == "valid") {
+      add_validation(history, *number, line);
+    }
+    add_phases(history, member(line, "phases"));
+  }
+  if (file.bad()) throw InputError("cannot read {}: {}.", path.string(), system_message());
+  if (history.updates.empty() && history.abandoned.empty() && history.validations.empty()) {
+    throw InputError("{} tells of no update. Give the metrics.jsonl of a run that has begun to train.", path.string());
+  }
+  return history;
+}
+
+}  // namespace weft::report

@@ -1,0 +1,1 @@
+weft_add_test(report_test report_test.cpp USES weft_report)
