@@ -5,6 +5,7 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "data/context_plan.hpp"
 #include "infer/scoring.hpp"
 #include "train/metrics.hpp"
 #include "train/training_data.hpp"
@@ -21,6 +22,7 @@ class EvalCommand final : public Command {
     flags.section("Data", Flags::Scope::job);
     flags.add("gen-subset", subset_, "The split to score.");
     declare_batches(flags, batches_);
+    flags.add("context-window", context_window_, "So many of a sample's tokens are read but not scored.");
     flags.add("skip-invalid-size-inputs-valid-test", batches_.skip_invalid_size, "Skip samples that are too long.");
     flags.add("metrics-file", metrics_file_, "Append the result here, as a line of JSON.");
     model_.declare(flags);
@@ -37,7 +39,7 @@ class EvalCommand final : public Command {
     check_same_on_all_ranks(corpus->info(), job.world);
     LoadedModel loaded(model_, job, &corpus->info(), batches_.tokens_per_sample);
     std::unique_ptr<BatchPlan> plan;
-    job.world.together([&] { plan = plan_language_modeling(*corpus, batch_options(job.flags, loaded)); });
+    job.world.together([&] { plan = plan_with_context(*corpus, batch_options(job.flags, loaded), context_window_); });
     if (plan->skipped_samples() > 0) log::warn("{} samples are too long, and are skipped", plan->skipped_samples());
 
     ShardedModel& model = loaded.load({Mode::evaluate, model_.backend.dtype, plan->limits(), kBatchesInFlight});
@@ -82,6 +84,7 @@ class EvalCommand final : public Command {
   ModelFlags model_;
   std::string subset_ = "test";
   BatchOptions batches_;
+  int64_t context_window_ = 0;
   Path metrics_file_;
 };
 

@@ -4,5 +4,6 @@ weft_add_layer(data
   batch_plan.cpp batching.cpp corpus.cpp token_file.cpp
   chunk_pool.cpp destination.cpp prep.cpp prep_options.cpp text_encoder.cpp text_source.cpp word_count.cpp
   batch_feed.cpp
+  context_plan.cpp
   USES comm
   PRIVATE HDF5::HDF5 PkgConfig::pcre2 nlohmann_json::nlohmann_json)

@@ -13,6 +13,9 @@ struct MicroBatch {
   std::vector<int32_t> offsets{0};     // sequence s is tokens [offsets[s], offsets[s + 1])
   std::vector<uint32_t> dropout_keys;  // for each token: a function of the seed, the epoch and its place in the corpus
 
+  // Only in evaluation: the tokens whose loss counts, where the others are context. If empty, all count.
+  std::vector<Range> scored;
+
   // Only in translation: the source of each sequence, packed in the same way.
   std::vector<int32_t> source;
   std::vector<int32_t> source_offsets{0};

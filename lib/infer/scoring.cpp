@@ -20,7 +20,8 @@ std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& na
     const MicroBatch& batch = feed.take(place(first), place(first + ranks));
     tally.count(batch);
     model.model.forward(batch, Mode::evaluate, model.weights);
-    model.model.score({tally.loss_sums(), label_smoothing}, model.weights);
+    model.model.score({.sums = tally.loss_sums(), .label_smoothing = label_smoothing, .rows = batch.scored},
+                      model.weights);
     if (since_status.seconds() > 0.2) {
       log::status(fmt::format("scoring {}: {} of {} micro-batches", name, first, plan.size()));
       since_status = {};

@@ -31,7 +31,8 @@ void Tally::clear() {
 }
 
 void Tally::count(const MicroBatch& batch) {
-  counts_.tokens += batch.tokens();
+  if (batch.scored.empty()) counts_.tokens += batch.tokens();
+  for (const Range rows : batch.scored) counts_.tokens += rows.size();
   counts_.sequences += batch.sequences();
   counts_.batches += batch.tokens() > 0 ? 1 : 0;
 }

@@ -62,7 +62,13 @@ void Head::take_loss(const Pass& pass, Tensor gradient, ConstTensor features, co
 }
 
 void Head::score(const Pass& pass, ConstTensor x, const Criterion& criterion) const {
-  take_loss(pass, {}, features(pass, x), criterion);
+  const ConstTensor all = features(pass, x);
+  if (criterion.rows.empty()) return take_loss(pass, {}, all, criterion);
+  for (const Range rows : criterion.rows) {
+    DeviceBatch part = pass.batch;
+    part.targets = part.targets.col_range(rows.begin, rows.size());
+    take_loss({pass.ops, part, pass.weights}, {}, all.row_range(rows.begin, rows.size()), criterion);
+  }
 }
 
 void Head::backward(const Pass& pass, Tensor gradient, ConstTensor x, const Criterion& criterion) const {

@@ -8,6 +8,7 @@ struct Criterion {
   Tensor sums;  // as for Ops::cross_entropy
   float label_smoothing = 0;
   float gradient_scale = 1;
+  std::span<const Range> rows;  // only for score(): those that count, or all if it is empty
 };
 
 // logits = project(norm(x)) * table^T, where the norm and the projection are optional. Logits exist only for a chunk

@@ -1,0 +1,95 @@
+#include "data/context_plan.hpp"
+
+#include <algorithm>
+
+#include "data/batching.hpp"
+
+namespace weft {
+namespace {
+
+class ContextPlan final : public BatchPlan {
+ public:
+  ContextPlan(const Corpus& corpus, const BatchOptions& options, int64_t window)
+      : corpus_(corpus), options_(options), window_(window) {
+    const int64_t longest =
+        options.max_tokens > 0 ? std::min(options.max_tokens, options.max_positions) : options.max_positions;
+    if (options.tokens_per_sample > longest) {
+      throw InputError(
+          "--tokens-per-sample {} includes the --context-window, but {} is {}. Raise that, or lower the first.",
+          options.tokens_per_sample, longest < options.max_positions ? "--max-tokens" : "--max-target-positions",
+          longest);
+    }
+    BatchOptions bare = options;
+    bare.tokens_per_sample -= window;
+    skipped_ = plan_language_modeling(corpus, bare)->skipped_samples();  // which refuses those that cannot be skipped
+    if (options.break_mode == BreakMode::none) {
+      for (int64_t begin = 0; begin < corpus.info().tokens; begin += bare.tokens_per_sample)
+        samples_.push_back({begin, std::min(begin + bare.tokens_per_sample, corpus.info().tokens)});
+    } else {
+      samples_ = cut_at_documents(corpus, options.break_mode, bare.tokens_per_sample);
+      std::erase_if(samples_, [&](Range sample) { return sample.size() > longest; });
+    }
+    length_ = std::max(options.tokens_per_sample, std::ranges::max(samples_, {}, &Range::size).size());
+    per_batch_ =
+        std::min<int64_t>(std::ssize(samples_), (options.max_tokens > 0 ? options.max_tokens : INT32_MAX) / length_);
+    if (options.batch_size > 0) per_batch_ = std::min(per_batch_, options.batch_size);
+  }
+
+  int64_t size() const override { return ceil_div(std::ssize(samples_), per_batch_); }
+  BatchLimits limits() const override { return {per_batch_ * length_, per_batch_, length_}; }
+  int64_t skipped_samples() const override { return skipped_; }
+
+  void load(MicroBatch& batch, int64_t /*epoch*/, int64_t index) const override {
+    batch.inputs.clear();
+    batch.targets.clear();
+    batch.scored.clear();
+    batch.offsets.assign(1, 0);
+    for (int64_t s = index * per_batch_; s < std::min<int64_t>((index + 1) * per_batch_, std::ssize(samples_)); ++s) {
+      const int64_t room = std::clamp<int64_t>(options_.tokens_per_sample - samples_[s].size(), 0, window_);
+      int64_t first = s;
+      int64_t context = 0;
+      while (first > 0 && context < room) context += samples_[--first].size();
+      for (int64_t part = first; part <= s; ++part)
+        append(batch, samples_[part], part == first ? std::max<int64_t>(context - room, 0) : 0);
+      batch.scored.push_back({batch.tokens() - samples_[s].size(), batch.tokens()});
+      batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
+    }
+  }
+
+ private:
+  // The sample without its first `skip` tokens. Its inputs are as they would be with no context.
+  void append(MicroBatch& batch, Range sample, int64_t skip) const {
+    const int64_t at = batch.tokens();
+    const int64_t begin = sample.begin + skip;
+    batch.inputs.resize(at + sample.end - begin);
+    batch.targets.resize(batch.inputs.size());
+    corpus_.read_tokens(begin, std::span(batch.targets).subspan(at));
+    std::copy(batch.targets.begin() + at, batch.targets.end() - 1, batch.inputs.begin() + at + 1);
+    batch.inputs[at] = corpus_.info().vocabulary.eos_id;
+    if (skip > 0 || (begin > 0 && options_.break_mode == BreakMode::none))
+      corpus_.read_tokens(begin - 1, {&batch.inputs[at], 1});
+  }
+
+  const Corpus& corpus_;
+  BatchOptions options_;
+  int64_t window_;
+  std::vector<Range> samples_;
+  int64_t skipped_ = 0;
+  int64_t length_ = 0;
+  int64_t per_batch_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<BatchPlan> plan_with_context(const Corpus& corpus, const BatchOptions& options, int64_t window) {
+  if (window == 0) return plan_language_modeling(corpus, options);
+  if (window >= options.tokens_per_sample) {
+    throw InputError(
+        "--context-window {} leaves nothing to score of --tokens-per-sample {}, which includes it. Lower the first, or "
+        "raise the second.",
+        window, options.tokens_per_sample);
+  }
+  return std::make_unique<ContextPlan>(corpus, options, window);
+}
+
+}  // namespace weft
