@@ -10,16 +10,21 @@ weft_add_layer(app
   check.cpp
   common_flags.cpp
   eval.cpp
+  fairseq_flags.cpp
+  fairseq_table.cpp
   flags.cpp
+  flags_help.cpp
   generate.cpp
   link_flags.cpp
   loaded_model.cpp
   memory_flags.cpp
   prep.cpp
+  report.cpp
+  spelling.cpp
   train.cpp
   train_flags.cpp
   ${version_file}
-  USES train infer
+  USES train infer report
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json weft_cuda)
 add_dependencies(weft_app weft_version)
 

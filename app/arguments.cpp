@@ -1,11 +1,13 @@
 #include "app/arguments.hpp"
 
 #include <algorithm>
+#include <array>
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "data/unicode.hpp"
 
 namespace weft {
 namespace {
@@ -20,25 +22,59 @@ std::string plain_name(std::string_view spelling) {
   return name;
 }
 
+std::string_view stripped(std::string_view text) {
+  return unicode::strip_right(unicode::strip_left(text));
+}
+
 // Without quotes round it, or a comment after it. A # inside a word belongs to the value.
 std::string_view plain_value(std::string_view text, const std::string& place) {
-  if (text.starts_with('"') || text.starts_with('\'')) {
-    const size_t end = text.find(text[0], 1);
-    const std::string_view rest = end == std::string_view::npos ? "?" : trim(text.substr(end + 1));
+  using Quotes = std::pair<std::string_view, std::string_view>;
+  constexpr std::array<Quotes, 4> quotes{{{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}}};
+  for (const auto& [open, close] : quotes) {
+    if (!text.starts_with(open)) continue;
+    const size_t end = text.find(close, open.size());
+    const std::string_view rest = end == std::string_view::npos ? "?" : stripped(text.substr(end + close.size()));
     if (!rest.empty() && !rest.starts_with('#')) throw InputError("{}the quotes do not enclose the value.", place);
-    return text.substr(1, end - 1);
+    return text.substr(open.size(), end - open.size());
   }
-  return text.starts_with('#') ? "" : trim(text.substr(0, std::min(text.find(" #"), text.find("\t#"))));
+  for (size_t mark = text.find('#'); mark != std::string_view::npos; mark = text.find('#', mark + 1)) {
+    const std::string_view before = stripped(text.substr(0, mark));
+    if (mark == 0 || before.size() < mark) return before;
+  }
+  return text;
+}
+
+// With \n at the ends of lines, whichever systems wrote them.
+std::string deck_text(const Path& path) {
+  std::error_code not_regular;
+  const auto size = std::filesystem::file_size(path, not_regular);
+  if (!not_regular && size > kMaxDeckBytes)
+    throw InputError("{} is too large to be an input deck. Check --input.", path.string());
+  const std::string saved = read_file(path);
+  if (saved.starts_with("\xFF\xFE") || saved.starts_with("\xFE\xFF"))
+    throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
+  if (saved.find('\0') != std::string::npos)
+    throw InputError("{} is not an input deck: it is binary, or UTF-16. Save it as UTF-8 text.", path.string());
+  std::string text;
+  for (size_t at = 0; at < saved.size(); ++at) {
+    if (saved.compare(at, 2, "\r\n") != 0) text += saved[at] == '\r' ? '\n' : saved[at];
+  }
+  if (text.ends_with('\x1A')) text.pop_back();  // DOS's end of file
+  return text;
 }
 
 }  // namespace
 
 std::vector<Setting> split_command_line(const std::vector<std::string>& words,
-                                        const std::map<std::string, bool>& takes_value) {
-  po::options_description known;
-  for (const auto& [name, has_value] : takes_value) {
+                                        const std::map<std::string, Arity>& known) {
+  po::options_description options;
+  for (const auto& [name, arity] : known) {
     const std::string spelling = name.size() == 1 ? fmt::format("{0},{0}", name) : name;
-    known.add_options()(spelling.c_str(), new po::untyped_value(!has_value));
+    if (arity == Arity::optional) {
+      options.add_options()(spelling.c_str(), po::value<std::string>()->implicit_value(""));
+    } else {
+      options.add_options()(spelling.c_str(), new po::untyped_value(arity == Arity::none));
+    }
   }
   std::vector<std::string> plain = words;
   for (std::string& word : plain) {
@@ -48,7 +84,7 @@ std::vector<Setting> split_command_line(const std::vector<std::string>& words,
   try {
     const int style = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
     for (const po::option& option :
-         po::command_line_parser(plain).options(known).style(style).allow_unregistered().run().options) {
+         po::command_line_parser(plain).options(options).style(style).allow_unregistered().run().options) {
       Setting& setting = settings.emplace_back(Setting{plain_name(option.string_key)});
       // Boost takes the next flag for a value that is missing.
       if (!option.value.empty() && (setting.name.empty() || !option.value[0].starts_with("--")))
@@ -61,29 +97,26 @@ std::vector<Setting> split_command_line(const std::vector<std::string>& words,
 }
 
 std::vector<Setting> read_deck(const Path& path) {
-  std::error_code not_regular;
-  const auto size = std::filesystem::file_size(path, not_regular);
-  if (!not_regular && size > kMaxDeckBytes)
-    throw InputError("{} is too large to be an input deck. Check --input.", path.string());
-  std::string text = read_file(path);
-  if (text.find('\0') != std::string::npos) {
-    throw InputError("{} is not an input deck: it is binary, or UTF-16. Save it as UTF-8 text.", path.string());
-  }
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-
   std::vector<Setting> settings;
   int64_t number = 0;
-  for (const std::string& whole_line : split(text, '\n')) {
+  for (const std::string& whole_line : split(deck_text(path), '\n')) {
     const std::string place = fmt::format("{}, line {}: ", path.string(), ++number);
-    const std::string_view line = trim(whole_line);
+    std::string_view line = whole_line;
+    if (const size_t bad = unicode::find_invalid(line); bad != std::string_view::npos) {
+      throw InputError("{}the byte 0x{:02X} is not valid UTF-8. Save the deck as UTF-8.", place,
+                       static_cast<unsigned char>(line[bad]));
+    }
+    // Decks that were joined with cat have one at the start of each part.
+    while (line.starts_with(unicode::kByteOrderMark)) line.remove_prefix(unicode::kByteOrderMark.size());
+    line = stripped(line);
     if (line.empty() || line.starts_with('#')) continue;
     const size_t end = std::min(line.find_first_of("=#"), line.size());
-    const std::string name = plain_name(trim(line.substr(0, end)));
-    if (name.empty() || name.find_first_of(" \t") != std::string::npos)
+    const std::string name = plain_name(stripped(line.substr(0, end)));
+    if (name.empty() || name.find_first_of(" \t:") != std::string::npos)
       throw InputError("{}expected `name = value`.", place);
     settings.push_back({name, std::nullopt, place});
-    if (end < line.size() && line[end] == '=') settings.back().value = plain_value(trim(line.substr(end + 1)), place);
+    if (end < line.size() && line[end] == '=')
+      settings.back().value = plain_value(stripped(line.substr(end + 1)), place);
   }
   return settings;
 }

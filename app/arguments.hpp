@@ -16,9 +16,12 @@ struct Setting {
   std::string place;  // "input/run.deck, line 3: " for a deck's; empty for the command line's
 };
 
-// `takes_value` has every known name. Unknown flags come back like the others.
+// Whether a flag takes a value. An optional one takes the next word, unless that is a flag.
+enum class Arity { none, one, optional };
+
+// `known` has every name. Unknown flags come back like the others.
 std::vector<Setting> split_command_line(const std::vector<std::string>& words,
-                                        const std::map<std::string, bool>& takes_value);
+                                        const std::map<std::string, Arity>& known);
 
 // Lines of `name = value`. A name alone turns a switch on, and # begins a comment.
 std::vector<Setting> read_deck(const Path& path);

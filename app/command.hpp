@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "app/flags.hpp"
 #include "comm/world.hpp"
@@ -23,12 +24,16 @@ class Command {
   virtual void declare(Flags& flags) = 0;
   virtual void check(Flags& /*flags*/) {}
 
+  // A command that needs no ranks does its work here, without MPI, and returns the exit code.
+  virtual std::optional<int> run_alone() { return std::nullopt; }
+
   // Collective. Returns the exit code.
   virtual int run(const Job& job) = 0;
 };
 
 std::unique_ptr<Command> make_prep_command();
 std::unique_ptr<Command> make_train_command();
+std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_generate_command();
 std::unique_ptr<Command> make_check_command();

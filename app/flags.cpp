@@ -1,26 +1,23 @@
 #include "app/flags.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 
+#include "app/spelling.hpp"
 #include "core/text.hpp"
 
 namespace weft {
 namespace {
 
-size_t edit_distance(const std::string& from, const std::string& to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= to.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != to[j - 1] ? 1 : 0)});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
+// Such as 0,001 or 2,5e-4, which would otherwise pass for a list of two.
+bool has_decimal_comma(const std::string& text) {
+  const size_t comma = text.find_first_not_of("0123456789");
+  if (comma == 0 || comma == std::string::npos || text[comma] != ',') return false;
+  return comma + 1 < text.size() && text.find_first_not_of("0123456789eE+-", comma + 1) == std::string::npos;
 }
+
+}  // namespace
 
 bool parse_switch(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -28,27 +25,6 @@ bool parse_switch(std::string text) {
   if (text == "false" || text == "no" || text == "off" || text == "0") return false;
   throw InputError("is neither true nor false.");
 }
-
-std::string dashed(const std::string& name) {
-  return (name.size() == 1 ? "-" : "--") + name;
-}
-
-// Breaks the text between words, indenting all lines but the first.
-std::string wrapped(const std::string& text, size_t indent, size_t width) {
-  std::string lines;
-  size_t column = indent;
-  for (const std::string& word : split(text, ' ')) {
-    if (column > indent && column + word.size() >= width) {
-      lines += "\n" + std::string(indent, ' ');
-      column = indent;
-    }
-    lines += (column > indent ? " " : "") + word;
-    column += word.size() + 1;
-  }
-  return lines;
-}
-
-}  // namespace
 
 double parse_real(const std::string& text, Bounds bounds) {
   std::string digits(trim(text));
@@ -72,6 +48,7 @@ int64_t parse_integer(const std::string& text, Bounds bounds) {
 }
 
 std::vector<double> parse_reals(const std::string& text, Bounds bounds) {
+  if (has_decimal_comma(text)) throw InputError("has a decimal comma. Write a point, or put a list in brackets.");
   std::string bare = text;
   std::erase_if(bare, [](char letter) { return std::string_view("()[]'\"").find(letter) != std::string_view::npos; });
   std::vector<double> values;
@@ -94,7 +71,39 @@ void Flags::add_switch(const std::string& names, const std::function<void(bool)>
   add_custom(
       names, [set](const std::string& text) { set(parse_switch(text)); },
       [is_on] { return std::string(is_on() ? "true" : "false"); }, help);
-  flags_.back().is_switch = true;
+  flags_.back().arity = Arity::none;
+}
+
+void Flags::add_optional(const std::string& names, std::optional<std::string>& target, const std::string& implied,
+                         const std::string& help) {
+  add_custom(
+      names, [&target, implied](const std::string& text) { target = text.empty() ? implied : text; },
+      [&target] { return target.value_or(""); }, help);
+  flags_.back().arity = Arity::optional;
+}
+
+void Flags::add_foreign(const std::string& names, Arity arity, std::function<void(const std::string&)> set,
+                        const std::string& help) {
+  std::vector<std::string> free = split(names, ',');
+  std::erase_if(free, [this](const std::string& name) { return has(name); });
+  if (free.empty()) return;
+  add_custom(join(free, ","), std::move(set), [] { return std::string(); }, help);
+  flags_.back().arity = arity;
+  flags_.back().is_foreign = true;
+}
+
+void Flags::advise(const std::string& name, const std::string& words, const std::string& advice) {
+  const std::optional<size_t> index = find(name);
+  if (!index) return;
+  for (const std::string& word : split(words, ',')) flags_[*index].advice.emplace_back(word, advice);
+}
+
+void Flags::refuse_choice(const std::string& text, const std::string& choices) {
+  std::vector<std::string> known;
+  for (const std::string& choice : split(choices, ',')) known.emplace_back(trim(choice));
+  const std::optional<std::string> meant = nearest_word(text, known);
+  throw InputError("is not supported. Choose from {}.{}", choices,
+                   meant ? fmt::format(" Did you mean {}?", *meant) : "");
 }
 
 void Flags::add(const std::string& names, bool& target, const std::string& help) {
@@ -165,17 +174,16 @@ std::optional<size_t> Flags::find(const std::string& name) const {
 }
 
 std::string Flags::suggestion_for(const std::string& name) const {
-  std::string advice = "See --help.";
-  size_t nearest = 2 + name.size() / 8;
-  for (const Flag& flag : flags_) {
-    const std::string& known = flag.names[0];
-    const size_t distance = name.size() > 3 && known.starts_with(name) ? 1 : edit_distance(name.substr(0, 100), known);
-    if (distance > nearest) continue;
-    advice = fmt::format("Did you mean {}?", dashed(known));
-    if (distance == 0) break;
-    nearest = distance - 1;
+  if (name == "input") return "A deck cannot read another, but --input may be given more than once.";
+  std::vector<std::string> known;
+  for (const bool foreign : {false, true}) {
+    for (const Flag& flag : flags_) {
+      if (flag.is_foreign == foreign) known.insert(known.end(), flag.names.begin(), flag.names.end());
+    }
+    if (!foreign) known.emplace_back("input");
   }
-  return advice;
+  const std::optional<std::string> meant = nearest_word(name, known);
+  return meant ? fmt::format("Did you mean {}?", dashed(*meant)) : "See --help.";
 }
 
 void Flags::apply(const Setting& setting) {
@@ -184,44 +192,64 @@ void Flags::apply(const Setting& setting) {
   if (!index)
     throw InputError("{}{} is not a flag of this command. {}", setting.place, name, suggestion_for(setting.name));
   Flag& flag = flags_[*index];
-  if (setting.value ? setting.value->empty() : !flag.is_switch)
-    throw InputError("{}{} needs a value.", setting.place, name);
+  const std::string value = setting.value.value_or(flag.arity == Arity::none ? "true" : "");
+  if (value.empty() && flag.arity != Arity::optional) throw InputError("{}{} needs a value.", setting.place, name);
   try {
-    flag.set(setting.value.value_or("true"));
+    flag.set(value);
   } catch (const InputError& error) {
-    throw InputError("{}{}{} {}", setting.place, name, setting.value ? " " + *setting.value : "", error.what());
+    const auto advice = std::ranges::find_if(
+        flag.advice, [&](const auto& entry) { return value.find(entry.first) != std::string::npos; });
+    throw InputError("{}{}{} {}{}", setting.place, name, setting.value ? " " + value : "", error.what(),
+                     advice != flag.advice.end() ? " " + advice->second : "");
   }
   flag.given = true;
 }
 
-void Flags::parse(const std::vector<std::string>& words) {
-  std::map<std::string, bool> takes_value{{"input", true}};
-  for (const Flag& flag : flags_) {
-    for (const std::string& name : flag.names) takes_value[name] = !flag.is_switch;
+void Flags::apply_deck(const Path& path) {
+  std::map<size_t, std::optional<std::string>> earlier;
+  for (const Setting& line : read_deck(path)) {
+    apply(line);
+    const auto [entry, is_first] = earlier.emplace(find(line.name).value(), line.value);
+    if (!is_first && std::exchange(entry->second, line.value) != line.value)
+      note(fmt::format("{}{} is set again, so its earlier line has no effect", line.place, line.name));
   }
-  const std::vector<Setting> settings = split_command_line(words, takes_value);
+}
+
+void Flags::parse(const std::vector<std::string>& words) {
+  std::map<std::string, Arity> known{{"input", Arity::one}};
+  for (const Flag& flag : flags_) {
+    for (const std::string& name : flag.names) known[name] = flag.arity;
+  }
+  const std::vector<Setting> settings = split_command_line(words, known);
   for (const Setting& setting : settings) {
     if (setting.name != "input") continue;
     if (!setting.value) throw InputError("--input needs a value.");
-    for (const Setting& line : read_deck(*setting.value)) apply(line);
+    apply_deck(*setting.value);
   }
   // Flags first, since an unknown flag's value looks like a word that stands alone.
   for (const Setting& setting : settings) {
     if (!setting.name.empty() && setting.name != "input") apply(setting);
   }
-  bool wants_data = find("data").has_value();
+  bool wants_data = has("data");
   for (const Setting& setting : settings) {
     if (!setting.name.empty()) continue;
-    if (!std::exchange(wants_data, false)) {
+    if (words_ != nullptr) {
+      words_->push_back(setting.value.value_or(""));
+    } else if (std::exchange(wants_data, false)) {
+      apply({"data", setting.value});
+    } else {
       throw InputError("'{}' is neither a flag nor a flag's value. Put quotes round a value that has spaces.",
                        setting.value.value_or(""));
     }
-    apply({"data", setting.value});
   }
 }
 
 bool Flags::given(const std::string& name) const {
   return flags_.at(find(name).value()).given;
+}
+
+std::string Flags::value(const std::string& name) const {
+  return flags_.at(find(name).value()).show();
 }
 
 void Flags::require(const std::string& name, const std::string& what) const {
@@ -237,31 +265,17 @@ void Flags::note_unless(bool used, const std::vector<std::string>& names, const 
 Flags::Values Flags::values(Scope widest) const {
   Values values;
   for (const Flag& flag : flags_) {
-    if (flag.scope <= widest) values[flag.names[0]] = flag.show();
+    if (flag.scope <= widest && !flag.is_foreign) values[flag.names[0]] = flag.show();
   }
   return values;
 }
 
 Flags::Values Flags::shared_values() const {
   Values shared = values(Scope::job);
-  for (const Flag& flag : flags_) shared.emplace(flag.names[0], flag.given ? "given" : "");
-  return shared;
-}
-
-std::string Flags::help() const {
-  constexpr size_t indent = 34;
-  std::string text;
-  std::string section;
   for (const Flag& flag : flags_) {
-    if (std::exchange(section, flag.section) != flag.section) text += "\n" + section + ":\n";
-    std::vector<std::string> names(flag.names.size());
-    std::ranges::transform(flag.names, names.begin(), dashed);
-    std::string left = "  " + join(names, ", ") + (flag.is_switch ? "" : " X");
-    left += left.size() + 2 > indent ? "\n" + std::string(indent, ' ') : std::string(indent - left.size(), ' ');
-    const std::string value = flag.is_switch ? "" : flag.show();
-    text += left + wrapped(value.empty() ? flag.help : fmt::format("{} [{}]", flag.help, value), indent, 110) + "\n";
+    if (!flag.is_foreign) shared.emplace(flag.names[0], flag.given ? "given" : "");
   }
-  return text;
+  return shared;
 }
 
 }  // namespace weft

@@ -2,10 +2,13 @@
 #include <optional>
 
 #include "app/command.hpp"
+#include "app/fairseq_flags.hpp"
+#include "app/spelling.hpp"
 #include "comm/abort.hpp"
 #include "comm/launch_check.hpp"
 #include "comm/watchdog.hpp"
 #include "core/log.hpp"
+#include "core/log_file.hpp"
 
 namespace weft {
 namespace {
@@ -23,6 +26,7 @@ constexpr std::array kCommands{
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
     CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
     CommandEntry{"check", "[--json]", "Test the devices of this allocation.", make_check_command},
+    CommandEntry{"report", "METRICS... --out PAGE", "Draw runs in one HTML page.", make_report_command},
 };
 
 std::string overview() {
@@ -32,39 +36,65 @@ std::string overview() {
   return text + "\n`weft COMMAND --help` lists a command's flags, and `weft --version` names this build.\n";
 }
 
+const CommandEntry& command_named(const std::string& name) {
+  std::vector<std::string> known;
+  for (const CommandEntry& entry : kCommands) {
+    if (command_for_fairseq(name) == entry.name) return entry;
+    known.emplace_back(entry.name);
+  }
+  const std::optional<std::string> meant = nearest_word(name, known);
+  throw InputError("'{}' is not a command.{}\n\n{}", name, meant ? fmt::format(" Did you mean {}?", *meant) : "",
+                   overview());
+}
+
+bool asks_for_help(const std::string& word) {
+  return word == "--help" || word == "-h";
+}
+
 // The command line, read before MPI starts so that the watchdog can cover that too.
 struct Invocation {
   std::string name;
   std::unique_ptr<Command> command;
   Flags flags;
+  FairseqFlags fairseq;
   double heartbeat_timeout = 300;
+  Path log_file;
   std::string answer;  // to --help or --version, which need no job
 
   void parse(std::vector<std::string> words) {
     if (words.empty()) throw InputError("a command is needed.\n\n{}", overview());
-    name = words.front();
-    words.erase(words.begin());
-    if (name == "--help" || name == "-h" || name == "help") answer = overview();
-    if (name == "--version") answer = fmt::format("weft {}\n", program_version());
+    if (words.front() == "help") {
+      words.erase(words.begin());
+      words.insert(words.begin() + (words.empty() ? 0 : 1), "--help");
+    }
+    if (asks_for_help(words.front())) answer = overview();
+    if (words.front() == "--version") answer = fmt::format("weft {}\n", program_version());
     if (!answer.empty()) return;
 
-    const auto* entry = std::ranges::find_if(kCommands, [&](const CommandEntry& known) { return name == known.name; });
-    if (entry == kCommands.end()) throw InputError("'{}' is not a command.\n\n{}", name, overview());
-    command = entry->make();
+    const CommandEntry& entry = command_named(words.front());
+    words.erase(words.begin());
+    name = entry.name;
+    command = entry.make();
     command->declare(flags);
-    flags.section("Watchdog", Flags::Scope::job);
-    flags.add("heartbeat-timeout", heartbeat_timeout,
-              "End the job if a rank is stuck for this many seconds; 0 is never.", {-1});
-    if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
-      answer = fmt::format(
-          "usage: weft {} {} [flags] [--input DECK]\n{}\nA deck holds `name = value` lines, which the "
-          "command line overrides. Defaults are in brackets.\n{}",
-          entry->name, entry->usage, entry->summary, flags.help());
+    if (name != "report") declare_job_flags();
+    fairseq.declare(flags, name);
+    if (const auto help = std::ranges::find_if(words, asks_for_help); help != words.end()) {
+      answer = fmt::format("usage: weft {} {} [flags] [--input DECK]\n{}\n{}", name, entry.usage, entry.summary,
+                           flags.help(help + 1 != words.end() ? help[1] : ""));
       return;
     }
     flags.parse(words);
+    fairseq.adapt(flags);
     heartbeat_timeout = std::max(heartbeat_timeout, 0.0);
     command->check(flags);
+  }
+
+  void declare_job_flags() {
+    flags.section("The job", Flags::Scope::job);
+    flags.add("heartbeat-timeout", heartbeat_timeout,
+              "End the job if a rank is stuck for this many seconds; 0 is never.", {-1});
+    flags.section("The job", Flags::Scope::host);
+    flags.add("log-file", log_file, "Append the log to this file too.");
   }
 
   // Collective. Ranks that differ in any of this would compute nonsense, or wait for each other for ever.
@@ -99,6 +129,8 @@ int run_job(const Invocation& invocation, const std::exception_ptr& parse_error)
       if (parse_error) std::rethrow_exception(parse_error);
     });
     invocation.check_all_ranks_agree(world);
+    if (!invocation.log_file.empty()) world.on_root([&] { log::copy_to_file(invocation.log_file); });
+    world.together([&] { invocation.fairseq.check_against(world); });
     for (const std::string& note : invocation.flags.notes()) log::warn("{}", note);
     exit_code = invocation.command->run({world, invocation.flags, invocation.heartbeat_timeout});
   } catch (const SharedError& error) {
@@ -129,6 +161,8 @@ int main(int argc, char** argv) {
     return 0;
   }
   try {
+    if (const std::optional<int> exit_code = parse_error ? std::nullopt : invocation.command->run_alone())
+      return *exit_code;
     check_launch();
   } catch (const InputError& error) {
     if (is_first_process()) log::alert(error.what());

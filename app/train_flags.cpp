@@ -22,6 +22,7 @@ void declare_files(Flags& flags, TrainOptions& options) {
   flags.add("finetune-from-model", options.finetune_from_model, "Start weights: a checkpoint or a .safetensors file.");
   flags.add("restore-file", options.restart.restore_file, "Go back to this checkpoint, once.");
   flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
+  flags.add("tensorboard-logdir", options.log.tensorboard_logdir, "Where to write event files for TensorBoard.");
   flags.add("after-save", options.save.after_save, "A program to run on each new checkpoint, with no shell.");
 }
 
@@ -62,7 +63,7 @@ void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
             kPositive);
   flags.add("end-learning-rate", schedule.end_learning_rate, "polynomial_decay: the last rate.");
   flags.add("power", schedule.power, "polynomial_decay: the exponent.");
-  flags.add("min-lr", schedule.min_lr, "cosine: the floor.");
+  flags.add("min-lr", schedule.min_lr, "cosine: the floor. Otherwise the old name of --stop-min-lr.");
   flags.add("lr-period-updates", schedule.lr_period_updates, "cosine: the first period. By default up to --max-update.",
             kPositive);
   flags.add("t-mult", schedule.t_mult, "cosine: how much longer each period is.", kPositive);
@@ -156,13 +157,22 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("reset-meters", restart.reset_meters, "Forget the best score and the patience used.");
 }
 
+// Only the cosine schedule has a floor. Beside any other, the flag comes from a script for fairseq 0.10 or older.
+void take_old_min_lr(Flags& flags, TrainOptions& options) {
+  if (!flags.given("min-lr") || options.schedule.kind == ScheduleKind::cosine) return;
+  flags.note_unless(!flags.given("stop-min-lr"), {"min-lr"}, "beside --stop-min-lr");
+  if (flags.given("stop-min-lr")) return;
+  options.stop_min_lr = options.schedule.min_lr;
+  flags.note("--min-lr is taken as --stop-min-lr, of which it is the old name, since the schedule is not cosine");
+}
+
 void note_unused_flags(Flags& flags, const TrainOptions& options) {
   const ScheduleKind kind = options.schedule.kind;
   const std::string schedule = "with this --lr-scheduler";
   flags.note_unless(kind == ScheduleKind::inverse_sqrt || kind == ScheduleKind::cosine, {"warmup-init-lr"}, schedule);
   flags.note_unless(kind == ScheduleKind::polynomial_decay, {"total-num-update", "end-learning-rate", "power"},
                     schedule);
-  flags.note_unless(kind == ScheduleKind::cosine, {"min-lr", "lr-period-updates", "t-mult", "lr-shrink"}, schedule);
+  flags.note_unless(kind == ScheduleKind::cosine, {"lr-period-updates", "t-mult", "lr-shrink"}, schedule);
   flags.note_unless(
       options.backend.dtype == DType::f16,
       {"fp16-init-scale", "fp16-scale-window", "fp16-scale-tolerance", "min-loss-scale", "threshold-loss-scale"},
@@ -228,6 +238,7 @@ void TrainFlags::check(Flags& flags) {
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
   memory.check(flags);
   check_link(flags, options);
+  take_old_min_lr(flags, options);
   note_unused_flags(flags, options);
 }
 

@@ -12,18 +12,27 @@
 #include <mutex>
 #include <string>
 
+#include "core/error.hpp"
+#include "core/log_file.hpp"
+
 namespace weft::log {
 namespace {
 
 struct Console {
   std::mutex mutex;
   std::FILE* stream = stdout;
+  std::FILE* copy = nullptr;  // open until the process ends
   bool enabled = true;
   bool status_shown = false;
 
   static void put(std::FILE* to, std::string_view text) {
     std::fwrite(text.data(), 1, text.size(), to);
     std::fflush(to);
+  }
+  void put_line(std::FILE* to, std::string_view line) {
+    clear_status();
+    put(to, line);
+    if (copy != nullptr) put(copy, line);
   }
   void clear_status() {
     if (std::exchange(status_shown, false)) put(stream, "\r\033[K");
@@ -70,6 +79,16 @@ void use_standard_error() {
   console().stream = stderr;
 }
 
+void copy_to_file(const Path& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  std::FILE* file = std::fopen(path.c_str(), "ae");
+  if (file == nullptr)
+    throw InputError("--log-file {}: {}. Choose a path that you can write to.", path.string(), system_message());
+  const std::lock_guard lock(console().mutex);
+  console().copy = file;
+}
+
 bool is_terminal() {
   const std::lock_guard lock(console().mutex);
   return terminal_width(console().stream) > 0;
@@ -79,8 +98,7 @@ void write(std::string_view level, std::string_view tag, std::string_view text) 
   Console& out = console();
   const std::lock_guard lock(out.mutex);
   if (!out.enabled) return;
-  out.clear_status();
-  Console::put(out.stream, fmt::format("{} | {} | {} | {}\n", timestamp(), level, tag, text));
+  out.put_line(out.stream, fmt::format("{} | {} | {} | {}\n", timestamp(), level, tag, text));
 }
 
 void status(std::string_view text) {
@@ -97,8 +115,7 @@ void status(std::string_view text) {
 void alert(std::string_view text) {
   Console& out = console();
   const std::lock_guard lock(out.mutex);
-  out.clear_status();
-  Console::put(stderr, fmt::format("weft: {}\n", text));
+  out.put_line(stderr, fmt::format("weft: {}\n", text));
 }
 
 }  // namespace weft::log

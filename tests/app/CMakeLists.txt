@@ -12,6 +12,9 @@ target_link_libraries(weft_test_faults PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(app_test weft_test_faults)
 set_target_properties(weft_test_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
+weft_add_test(fairseq_test context_window_test.cpp fairseq_lines_test.cpp flags_test.cpp pictures_test.cpp
+  USES weft_test_program weft_app)
+
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)
   weft_add_test(emulated_gpu_test emulated_gpu_test.cpp USES weft_test_program LABELS emulated TIMEOUT 900)

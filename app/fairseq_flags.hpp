@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "app/flags.hpp"
+#include "comm/world.hpp"
+
+namespace weft {
+
+// Lets a command read command lines that were written for fairseq. Each flag that it lacks is taken as one that it
+// has, accepted with a note, or refused with advice (fairseq_table.cpp).
+class FairseqFlags {
+ public:
+  // After the command's own flags. Does nothing for a command that has no counterpart in fairseq.
+  void declare(Flags& flags, const std::string& command);
+
+  // After parsing. Points the names of fairseq's checkpoints at Weft's.
+  void adapt(Flags& flags) const;
+
+  // Throws InputError if a flag describes another launch than this one.
+  void check_against(const World& world) const;
+
+ private:
+  void declare_launch(Flags& flags);
+
+  std::map<std::string, int64_t> launch_;  // the flags that describe the launch, if given
+};
+
+// Weft's name for one of fairseq's programs, such as "eval" for "eval-lm". Any other name is returned as it is.
+std::string command_for_fairseq(const std::string& name);
+
+}  // namespace weft
