@@ -21,6 +21,7 @@ weft_add_layer(app
   prep.cpp
   report.cpp
   spelling.cpp
+  tokenizer_flags.cpp
   train.cpp
   train_flags.cpp
   ${version_file}

@@ -10,9 +10,6 @@
 namespace weft {
 namespace {
 
-// Independent streams of one seed. Resumed runs depend on these values.
-enum class Stream : uint64_t { order = 0xDA7A0001, ties = 0xDA7A0002, dropout = 0xDA7A0003 };
-
 int64_t length_limit(const BatchOptions& options) {
   return options.max_tokens > 0 ? std::min(options.max_tokens, options.max_positions) : options.max_positions;
 }
@@ -40,23 +37,15 @@ class LanguageModelPlan : public BatchPlan {
   int64_t skipped_samples() const final { return skipped_; }
 
   void load(MicroBatch& batch, int64_t epoch, int64_t index) const final {
-    if (index < 0 || index >= size()) throw Error("an epoch of {} micro-batches has no number {}", size(), index);
-    batch.inputs.clear();
-    batch.targets.clear();
-    batch.dropout_keys.clear();
-    batch.offsets.assign(1, 0);
+    begin_batch(batch, index, size());
     fill(batch, epoch, index);
   }
 
  protected:
   virtual void fill(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
 
-  uint64_t key_of(Stream stream, int64_t epoch) const {
-    return keyed_random(keyed_random(options_.seed, static_cast<uint64_t>(stream)), epoch);
-  }
-
   int64_t shuffled(int64_t index, int64_t count, int64_t epoch) const {
-    return options_.shuffle ? Permutation(count, key_of(Stream::order, epoch))[index] : index;
+    return options_.shuffle ? Permutation(count, stream_key(options_, RandomStream::order, epoch))[index] : index;
   }
 
   // The sample is the target. The input is one token behind it, and opens with the end-of-text token at a start.
@@ -65,7 +54,6 @@ class LanguageModelPlan : public BatchPlan {
     const int64_t end = first + sample.size();
     batch.inputs.resize(end);
     batch.targets.resize(end);
-    batch.dropout_keys.resize(end);
     batch.offsets.push_back(static_cast<int32_t>(end));
 
     corpus_.read_tokens(sample.begin, std::span(batch.targets).subspan(first));
@@ -73,10 +61,7 @@ class LanguageModelPlan : public BatchPlan {
     batch.inputs[first] = corpus_.info().vocabulary.eos_id;
     if (!at_start) corpus_.read_tokens(sample.begin - 1, {&batch.inputs[first], 1});
 
-    const uint64_t key = key_of(Stream::dropout, epoch);
-    for (int64_t i = 0; i < sample.size(); ++i) {
-      batch.dropout_keys[first + i] = static_cast<uint32_t>(keyed_random(key, sample.begin + i));
-    }
+    append_dropout_keys(stream_key(options_, RandomStream::dropout, epoch), sample, batch.dropout_keys);
   }
 
   const Corpus& corpus_;
@@ -131,7 +116,7 @@ class IndexedPlan final : public LanguageModelPlan {
         samples_(cut_at_documents(corpus, options.break_mode, options.tokens_per_sample)) {
     drop_long_samples();
     sort_by_length();
-    starts_ = batch_starts(samples_, options);
+    starts_ = batch_starts(std::ssize(samples_), [&](int64_t s) { return samples_[s].size(); }, options);
     for (size_t b = 1; b < starts_.size(); ++b) {
       int64_t tokens = 0;
       for (int64_t s = starts_[b - 1]; s < starts_[b]; ++s) tokens += samples_[s].size();
@@ -159,7 +144,7 @@ class IndexedPlan final : public LanguageModelPlan {
 
   // No two samples compare equal, so the order is the same with any standard library.
   void sort_by_length() {
-    const uint64_t key = key_of(Stream::ties, 0);
+    const uint64_t key = stream_key(options_, RandomStream::ties, 0);
     uint64_t comparisons = 0;
     std::sort(samples_.begin(), samples_.end(), [&](Range a, Range b) {
       if (++comparisons % (1U << 20) == 0) activity::tick();
@@ -177,34 +162,17 @@ class IndexedPlan final : public LanguageModelPlan {
   std::vector<int64_t> starts_;
 };
 
-void check(const BatchOptions& options) {
-  const auto at_least = [](const char* flag, int64_t value, int64_t lowest) {
-    if (value < lowest) throw InputError("{} is {}, but must be positive.", flag, value);
-  };
-  at_least("--tokens-per-sample", options.tokens_per_sample, 1);
-  at_least("--batch-size", options.batch_size, 0);
-  at_least("--max-tokens", options.max_tokens, 0);
-  at_least("--required-batch-size-multiple", options.required_batch_size_multiple, 1);
-  at_least("--max-target-positions", options.max_positions, 1);
-  if (options.batch_size == 0 && options.max_tokens == 0) {
-    throw InputError("the size of a batch is not set. Give --batch-size or --max-tokens.");
-  }
-}
-
 }  // namespace
 
 std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options) {
-  check(options);
+  check_batch_options(options);
   std::unique_ptr<BatchPlan> plan;
   if (options.break_mode == BreakMode::none) {
     plan = std::make_unique<StreamPlan>(corpus, options);
   } else {
     plan = std::make_unique<IndexedPlan>(corpus, options);
   }
-  if (plan->limits().tokens > INT32_MAX) {
-    throw InputError("a micro-batch would have {} tokens, more than 2^31 - 1. Lower --batch-size or --max-tokens.",
-                     plan->limits().tokens);
-  }
+  check_batch_limits(plan->limits());
   return plan;
 }
 

@@ -1,5 +1,7 @@
 #include "data/batching.hpp"
 
+#include "core/hash.hpp"
+
 namespace weft {
 namespace {
 
@@ -45,19 +47,62 @@ int64_t trim_to_multiple(const BatchOptions& options, int64_t samples) {
   return samples < multiple ? samples : samples / multiple * multiple;
 }
 
-std::vector<int64_t> batch_starts(const std::vector<Range>& samples, const BatchOptions& options) {
+std::vector<int64_t> batch_starts(int64_t samples, const std::function<int64_t(int64_t)>& length_of,
+                                  const BatchOptions& options) {
   std::vector<int64_t> starts{0};
-  while (starts.back() < std::ssize(samples)) {
+  while (starts.back() < samples) {
     const int64_t first = starts.back();
-    int64_t longest = samples[first].size();
+    int64_t longest = length_of(first);
     int64_t count = 1;
-    for (; first + count < std::ssize(samples); ++count) {
-      longest = std::max(longest, samples[first + count].size());
+    for (; first + count < samples; ++count) {
+      longest = std::max(longest, length_of(first + count));
       if (!batch_fits(options, count + 1, longest)) break;
     }
     starts.push_back(first + trim_to_multiple(options, count));
   }
   return starts;
+}
+
+void check_batch_options(const BatchOptions& options) {
+  const auto at_least = [](const char* flag, int64_t value, int64_t lowest) {
+    if (value < lowest) throw InputError("{} is {}, but must be positive.", flag, value);
+  };
+  at_least("--tokens-per-sample", options.tokens_per_sample, 1);
+  at_least("--batch-size", options.batch_size, 0);
+  at_least("--max-tokens", options.max_tokens, 0);
+  at_least("--required-batch-size-multiple", options.required_batch_size_multiple, 1);
+  at_least("--max-source-positions", options.max_source_positions, 1);
+  at_least("--max-target-positions", options.max_positions, 1);
+  if (options.batch_size == 0 && options.max_tokens == 0) {
+    throw InputError("the size of a batch is not set. Give --batch-size or --max-tokens.");
+  }
+}
+
+void check_batch_limits(const BatchLimits& limits) {
+  if (limits.tokens <= INT32_MAX) return;
+  throw InputError("a micro-batch would have {} tokens, more than 2^31 - 1. Lower --batch-size or --max-tokens.",
+                   limits.tokens);
+}
+
+uint64_t stream_key(const BatchOptions& options, RandomStream stream, int64_t epoch) {
+  return keyed_random(keyed_random(options.seed, static_cast<uint64_t>(stream)), epoch);
+}
+
+void begin_batch(MicroBatch& batch, int64_t index, int64_t count) {
+  if (index < 0 || index >= count) throw Error("an epoch of {} micro-batches has no number {}", count, index);
+  batch.inputs.clear();
+  batch.targets.clear();
+  batch.dropout_keys.clear();
+  batch.offsets.assign(1, 0);
+  batch.source.clear();
+  batch.source_dropout_keys.clear();
+  batch.source_offsets.assign(1, 0);
+}
+
+void append_dropout_keys(uint64_t key, Range tokens, std::vector<uint32_t>& keys) {
+  for (int64_t token = tokens.begin; token < tokens.end; ++token) {
+    keys.push_back(static_cast<uint32_t>(keyed_random(key, token)));
+  }
 }
 
 }  // namespace weft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "data/batch_plan.hpp"
@@ -17,6 +18,27 @@ bool batch_fits(const BatchOptions& options, int64_t samples, int64_t longest);
 int64_t trim_to_multiple(const BatchOptions& options, int64_t samples);
 
 // Batch b is samples [starts[b], starts[b + 1]). Each sample must fit by itself.
-std::vector<int64_t> batch_starts(const std::vector<Range>& samples, const BatchOptions& options);
+std::vector<int64_t> batch_starts(int64_t samples, const std::function<int64_t(int64_t)>& length_of,
+                                  const BatchOptions& options);
+
+// Both throw InputError.
+void check_batch_options(const BatchOptions& options);
+void check_batch_limits(const BatchLimits& limits);
+
+// Independent streams of one seed. Resumed runs depend on these values.
+enum class RandomStream : uint64_t {
+  order = 0xDA7A0001,
+  ties = 0xDA7A0002,
+  dropout = 0xDA7A0003,
+  source_dropout = 0xDA7A0004,
+};
+
+uint64_t stream_key(const BatchOptions& options, RandomStream stream, int64_t epoch);
+
+// Empties `batch`, which is to become number `index` of `count`.
+void begin_batch(MicroBatch& batch, int64_t index, int64_t count);
+
+// One for each of these tokens of the corpus.
+void append_dropout_keys(uint64_t key, Range tokens, std::vector<uint32_t>& keys);
 
 }  // namespace weft

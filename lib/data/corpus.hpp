@@ -32,10 +32,11 @@ class Corpus {
   virtual void read_offsets(int64_t first, std::span<int64_t> offsets) const = 0;
 };
 
-// Whether the folder `data` has a split of this name, such as "valid".
+// Whether `data` has a split of this name, such as "valid". It is a folder of token files or a fairseq data-bin, or a
+// list of them between colons.
 bool has_split(const Path& data, const std::string& split);
 
-// Throws InputError if the split is missing, truncated, foreign or empty.
+// Throws InputError if the split is missing, truncated, foreign, empty or parallel.
 std::unique_ptr<Corpus> open_corpus(const Path& data, const std::string& split);
 
 }  // namespace weft

@@ -25,6 +25,14 @@ void Dictionary::append(std::string_view symbol, int64_t count) {
   symbol_of_id_.push_back(number);
 }
 
+std::string Dictionary::line_of(std::span<const int32_t> ids) const {
+  std::string line;
+  for (const int32_t id : ids) {
+    if (id != kBos && id != kEos) line.append(line.empty() ? "" : " ").append(symbol_of(id));
+  }
+  return line;
+}
+
 Dictionary Dictionary::build(const WordCounts& counted, const DictionaryLimits& limits) {
   Dictionary dictionary;
   std::vector<int32_t> order;

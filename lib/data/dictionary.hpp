@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,6 +51,9 @@ class Dictionary {
     return number == StringTable::kAbsent ? kUnknown : id_of_symbol_[number];
   }
   std::string_view symbol_of(int32_t id) const { return symbols_[symbol_of_id_.at(id)]; }
+
+  // The symbols between spaces, without <s> and </s>.
+  std::string line_of(std::span<const int32_t> ids) const;
 
  private:
   Dictionary();

@@ -168,7 +168,10 @@ void Gpt2Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids) {
 
 std::string Gpt2Tokenizer::decode(std::span<const int32_t> ids) const {
   std::string text;
-  for (const int32_t id : ids) text += id == eos_id_ ? "\n" : bytes_of_id_.at(id);
+  for (const int32_t id : ids) {
+    // A model may have more ids than its tokenizer.
+    if (id < std::ssize(bytes_of_id_)) text += id == eos_id_ ? "\n" : bytes_of_id_.at(id);
+  }
   return text;
 }
 

@@ -13,6 +13,8 @@ namespace weft::token_file {
 static_assert(std::endian::native == std::endian::little, "arrays move between file and memory unconverted");
 
 inline constexpr int64_t kFormatVersion = 1;
+inline constexpr const char* kSourceGroup = "/source";
+inline constexpr const char* kTargetGroup = "/target";
 
 // The bytes of the narrowest unsigned type that holds every id: 1, 2 or 4.
 int64_t id_bytes(const Vocabulary& vocabulary);

@@ -18,7 +18,9 @@ class ByteTokenizer final : public Tokenizer {
 
   std::string decode(std::span<const int32_t> ids) const override {
     std::string text;
-    for (const int32_t id : ids) text += id == kEos ? '\n' : static_cast<char>(checked_cast<unsigned char>(id));
+    for (const int32_t id : ids) {
+      if (id <= kEos) text += id == kEos ? '\n' : static_cast<char>(id);
+    }
     return text;
   }
 
@@ -44,6 +46,8 @@ class WordTokenizer final : public Tokenizer {
     }
     return text;
   }
+
+  std::string symbols(std::span<const int32_t> ids) const override { return dictionary_.line_of(ids); }
 
  private:
   Dictionary dictionary_;
@@ -78,6 +82,8 @@ class RenumberedGpt2 final : public Tokenizer {
     return text;
   }
 
+  std::string symbols(std::span<const int32_t> ids) const override { return dictionary_.line_of(ids); }
+
  private:
   Gpt2Tokenizer gpt2_;
   Dictionary dictionary_;
@@ -97,6 +103,15 @@ Dictionary dictionary_of(const TokenizerSpec& spec) {
 }
 
 }  // namespace
+
+std::string Tokenizer::symbols(std::span<const int32_t> ids) const {
+  const int32_t eos_id = vocabulary().eos_id;
+  std::string line;
+  for (const int32_t id : ids) {
+    if (id != eos_id) line.append(line.empty() ? "" : " ").append(std::to_string(id));
+  }
+  return line;
+}
 
 std::unique_ptr<Tokenizer> make_tokenizer(const TokenizerSpec& spec) {
   if (spec.kind == "bytes") return std::make_unique<ByteTokenizer>();

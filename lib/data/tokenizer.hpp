@@ -22,12 +22,17 @@ struct TokenizerSpec {
 inline constexpr const char* kDictionaryRole = "dict.txt";
 inline constexpr const char* kEncoderRole = "encoder.json";
 inline constexpr const char* kMergesRole = "vocab.bpe";
+inline constexpr const char* kSentencePieceRole = "sentencepiece.model";
+inline constexpr const char* kTokenizerJsonRole = "tokenizer.json";
+inline constexpr const char* kEosTokenRole = "eos_token";
 
 // The ids that a model must know of.
 struct Vocabulary {
   int64_t size = 0;
   int32_t eos_id = 0;
   int32_t pad_id = -1;  // fairseq dictionaries have one; -1 otherwise
+
+  int32_t unk_id() const { return pad_id == 1 ? 3 : -1; }
 
   friend bool operator==(const Vocabulary&, const Vocabulary&) = default;
 };
@@ -44,6 +49,10 @@ class Tokenizer {
 
   // The end-of-text token becomes a line break.
   virtual std::string decode(std::span<const int32_t> ids) const = 0;
+
+  // As in fairseq's S-, T- and H- lines: the symbols between spaces, without <s> and the end-of-text token. Where a
+  // token has no symbol, its number stands for it.
+  virtual std::string symbols(std::span<const int32_t> ids) const;
 };
 
 std::unique_ptr<Tokenizer> make_tokenizer(const TokenizerSpec& spec);

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "data/corpus.hpp"
+#include "data/parallel_corpus.hpp"
+
+namespace weft::token_file {
+
+// What a parallel file holds. A language that it does not name is empty.
+struct Sides {
+  Languages languages;
+  bool has_target = false;
+};
+
+// Nothing if the file has a single stream of tokens.
+std::optional<Sides> sides_of(const Path& path);
+
+// `group` is empty for a single stream, or else "/source" or "/target".
+std::unique_ptr<Corpus> open(const Path& path, const std::string& group = "");
+
+}  // namespace weft::token_file
