@@ -10,6 +10,7 @@ weft_add_layer(app
   check.cpp
   common_flags.cpp
   eval.cpp
+  export.cpp
   fairseq_flags.cpp
   fairseq_table.cpp
   flags.cpp
@@ -32,3 +33,6 @@ add_dependencies(weft_app weft_version)
 add_executable(weft main.cpp)
 target_link_libraries(weft PRIVATE weft_app)
 install(TARGETS weft)
+
+configure_file(weft_from_fairseq.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq COPYONLY)
+install(PROGRAMS weft_from_fairseq.py TYPE BIN RENAME weft-from-fairseq)

@@ -36,6 +36,7 @@ std::unique_ptr<Command> make_train_command();
 std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_generate_command();
+std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_check_command();
 
 const char* program_version();

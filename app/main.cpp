@@ -25,6 +25,7 @@ constexpr std::array kCommands{
     CommandEntry{"train", "DATA --arch ARCH --batch-size N", "Train a model, or resume its run.", make_train_command},
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
     CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
+    CommandEntry{"export", "--path MODEL --out DIR", "Write a model for fairseq or transformers.", make_export_command},
     CommandEntry{"check", "[--json]", "Test the devices of this allocation.", make_check_command},
     CommandEntry{"report", "METRICS... --out PAGE", "Draw runs in one HTML page.", make_report_command},
 };

@@ -170,6 +170,23 @@ CheckpointHeader header_from_json(const std::string& text) {
   return header;
 }
 
+std::string model_to_json(const ModelConfig& model) {
+  Json json;
+  model_fields(Writer{json}, model);
+  return json.dump();
+}
+
+ModelConfig model_from_json(const std::string& text) {
+  ModelConfig model;
+  try {
+    model_fields(Reader{Json::parse(text)}, model);
+  } catch (const Json::exception& error) {
+    throw InputError("{}", error.what());
+  }
+  check_config(model);
+  return model;
+}
+
 std::vector<std::string> model_changes(const ModelConfig& before, const ModelConfig& now) {
   Json old_fields;
   Json new_fields;

@@ -60,6 +60,10 @@ struct CheckpointHeader {
 std::string to_json(const CheckpointHeader& header);
 CheckpointHeader header_from_json(const std::string& text);  // throws InputError
 
+// The header's `model`, which has neither the arch's name nor its dropout.
+std::string model_to_json(const ModelConfig& model);
+ModelConfig model_from_json(const std::string& text);  // throws InputError
+
 // "--flag was X, now Y" for each difference that gives the weights another shape or meaning.
 std::vector<std::string> model_changes(const ModelConfig& before, const ModelConfig& now);
 std::vector<std::string> option_changes(const OptionValues& before, const OptionValues& now);

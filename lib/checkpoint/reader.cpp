@@ -29,17 +29,22 @@ CheckpointReader::CheckpointReader(const Path& path)
   }
 }
 
+void CheckpointReader::read(format::Array array, const Parameter& parameter, int64_t first,
+                            std::span<float> values) const {
+  const std::string name = format::dataset_name(array, parameter.name);
+  const hdf5::Dataset dataset = archive_.describe(name);
+  if (dataset.type != hdf5::Type::f32 || dataset.shape != parameter.shape || !dataset.offset) {
+    throw InputError("{} is damaged: {} is not a contiguous fp32 array of the model's shape.", file_.path().string(),
+                     name);
+  }
+  file_.read_at(*dataset.offset + first * size_of(DType::f32), std::as_writable_bytes(values));
+}
+
 uint64_t CheckpointReader::read(format::Array array, Tensor local, const ShardedModel& model) const {
   uint64_t sum = 0;
   model.host.write(local, [&](std::span<float> values, int64_t index, int64_t first) {
     const Parameter& parameter = model.parameters()[index];
-    const std::string name = format::dataset_name(array, parameter.name);
-    const hdf5::Dataset dataset = archive_.describe(name);
-    if (dataset.type != hdf5::Type::f32 || dataset.shape != parameter.shape || !dataset.offset) {
-      throw InputError("{} is damaged: {} is not a contiguous fp32 array of the model's shape.", file_.path().string(),
-                       name);
-    }
-    file_.read_at(*dataset.offset + first * size_of(DType::f32), std::as_writable_bytes(values));
+    read(array, parameter, first, values);
     sum += checksum(values, parameter, first);
   });
   return sum;

@@ -23,6 +23,9 @@ class CheckpointReader {
   const TokenizerSpec& tokenizer() const { return tokenizers_.target; }
   const Tokenizers& tokenizers() const { return tokenizers_; }
 
+  // A run of one parameter.
+  void read(checkpoint_format::Array array, const Parameter& parameter, int64_t first, std::span<float> values) const;
+
   // Fills this rank's part of an array, and returns that part's checksum.
   uint64_t read(checkpoint_format::Array array, Tensor local, const ShardedModel& model) const;
 

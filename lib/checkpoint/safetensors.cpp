@@ -1,13 +1,12 @@
 #include "checkpoint/safetensors.hpp"
 
+#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "kernels/half.hpp"
 
 namespace weft {
 namespace {
-
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 
 // 0 for the types that cannot be weights.
 int64_t element_bytes(const std::string& dtype) {
@@ -35,6 +34,9 @@ Safetensors::Safetensors(const Path& path) : file_(path, File::Mode::read) {
   };
   uint64_t header_bytes = 0;
   file_.read_at(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  if (std::memcmp(&header_bytes, "version ", sizeof header_bytes) == 0) {
+    throw InputError("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder.", path.string());
+  }
   if (header_bytes > kMaxHeaderBytes) throw foreign("it does not begin with the length of a header");
   const auto data_start = static_cast<int64_t>(sizeof header_bytes + header_bytes);
   if (data_start > file_.size()) throw truncated();
@@ -44,7 +46,10 @@ Safetensors::Safetensors(const Path& path) : file_(path, File::Mode::read) {
   try {
     const nlohmann::json header = nlohmann::json::parse(text);
     for (const auto& [name, fields] : header.items()) {
-      if (name == "__metadata__") continue;
+      if (name == "__metadata__") {
+        if (!fields.is_null()) fields.get_to(metadata_);
+        continue;
+      }
       const auto begin = fields.at("data_offsets").at(0).get<int64_t>();
       const auto end = fields.at("data_offsets").at(1).get<int64_t>();
       if (begin < 0 || end < begin) throw foreign(name + " has impossible offsets");

@@ -19,10 +19,15 @@ class Safetensors {
     Range bytes;  // in the file
   };
 
+  using Metadata = std::map<std::string, std::string>;
+
+  static constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
   explicit Safetensors(const Path& path);
 
   const Path& path() const { return file_.path(); }
   const std::map<std::string, Entry>& entries() const { return entries_; }
+  const Metadata& metadata() const { return metadata_; }
 
   // From F32, F16 or BF16.
   void read(const std::string& name, int64_t first, std::span<float> values) const;
@@ -30,6 +35,7 @@ class Safetensors {
  private:
   File file_;
   std::map<std::string, Entry> entries_;
+  Metadata metadata_;
 };
 
 }  // namespace weft

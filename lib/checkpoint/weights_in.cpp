@@ -1,15 +1,17 @@
 #include "checkpoint/weights_in.hpp"
 
+#include <algorithm>
 #include <set>
 
+#include "checkpoint/hf_folder.hpp"
 #include "core/text.hpp"
 #include "model/initial_weights.hpp"
 
 namespace weft {
 namespace {
 
-constexpr const char* kTokenTable = "decoder.embed_tokens.weight";
-constexpr const char* kOutputTable = "decoder.output_projection.weight";
+using std::filesystem::exists;
+
 constexpr const char* kCure = "Give the --arch and --decoder-* flags, and the data, that it was trained with.";
 
 std::string shape_text(const std::vector<int64_t>& shape) {
@@ -18,34 +20,22 @@ std::string shape_text(const std::vector<int64_t>& shape) {
   return "[" + join(extents, ", ") + "]";
 }
 
-// fairseq stores a tied table under both its names. The last row tells that from two separate tables.
-bool repeats_token_table(const Safetensors& file, const std::string& name) {
-  const std::vector<int64_t>& shape = file.entries().at(kTokenTable).shape;
-  if (name != kOutputTable || file.entries().at(name).shape != shape) return false;
-  std::vector<float> tokens(shape[1]);
-  std::vector<float> outputs(shape[1]);
-  file.read(kTokenTable, (shape[0] - 1) * shape[1], tokens);
-  file.read(kOutputTable, (shape[0] - 1) * shape[1], outputs);
-  return tokens == outputs;
+// What PyTorch saves beside the weights: version numbers, causal masks and rotary frequencies.
+bool is_buffer(const std::string& name) {
+  const auto endings = {".version", "._float_tensor", ".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"};
+  return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
-void check_names_and_shapes(const Safetensors& file, const Model& model) {
-  const std::string path = file.path().string();
-  std::set<std::string> used;
-  for (const Parameter& parameter : model.layout().parameters()) {
-    const auto entry = file.entries().find(parameter.name);
-    if (entry == file.entries().end()) throw InputError("{} has no {}. {}", path, parameter.name, kCure);
-    if (entry->second.shape != parameter.shape) {
-      throw InputError("{}: {} has the shape {}, but the model needs {}. {}", path, parameter.name,
-                       shape_text(entry->second.shape), shape_text(parameter.shape), kCure);
-    }
-    used.insert(parameter.name);
-  }
-  for (const auto& [name, entry] : file.entries()) {
-    if (used.contains(name) || name.ends_with(".version") || name.ends_with("._float_tensor")) continue;
-    if (!repeats_token_table(file, name))
-      throw InputError("{} has a {}, but the model has none. {}", path, name, kCure);
-  }
+// A tied table may be stored under each of its names. The last row tells that from separate tables.
+bool same_table(const TensorFiles& tensors, const std::string& one, const std::string& other) {
+  const std::vector<int64_t>& shape = tensors.shape(one);
+  if (tensors.shape(other) != shape) return false;
+  const auto last_row = [&](const std::string& name) {
+    std::vector<float> row(shape[1]);
+    tensors.read({name, shape}, shape[1], (shape[0] - 1) * shape[1], row);
+    return row;
+  };
+  return last_row(one) == last_row(other);
 }
 
 }  // namespace
@@ -58,29 +48,93 @@ void initialise_weights(ShardedModel& model, uint64_t seed) {
 }
 
 ModelFile::ModelFile(const Path& path) : path_(path) {
-  if (path.extension() == ".safetensors") {
-    safetensors_.emplace(path);
+  std::error_code unreadable;  // which opening it then reports
+  if (std::filesystem::is_directory(path, unreadable)) {
+    open_folder(path);
+  } else if (path.extension() == ".safetensors") {
+    open_safetensors(path);
   } else if (path.extension() == ".pt") {
-    throw InputError("{} is a PyTorch pickle, which Weft does not read. Save its weights as a .safetensors file.",
+    throw InputError("{} is a PyTorch pickle, which Weft does not read. Convert it with weft-from-fairseq.",
                      path.string());
   } else {
     checkpoint_.emplace(path);
+    description_ = describe(checkpoint_->header(), checkpoint_->tokenizers());
+  }
+  if (tensors_ && description_) {
+    check_tensors(description_->model, parameters_of(description_->model),
+                  hf_prefix_ ? "Check that config.json belongs to these weights." : "Export or convert it again.");
+  }
+}
+
+void ModelFile::open_folder(const Path& folder) {
+  if (!exists(folder / kHfConfig)) {
+    if (exists(folder / kWeightsFile)) return open_safetensors(folder / kWeightsFile);
+    throw InputError("{} is a folder with neither {} nor {}. If it holds checkpoints, name one of them.",
+                     folder.string(), kHfConfig, kWeightsFile);
+  }
+  description_ = describe_hf_folder(folder);
+  const std::vector<std::string> names = tensors_.emplace(hf_weights_in(folder)).names();
+  const std::string prefix = hf_body_prefix(description_->model);
+  const bool prefixed = std::ranges::any_of(names, [&](const std::string& name) { return name.starts_with(prefix); });
+  hf_prefix_ = prefixed ? prefix : "";
+}
+
+void ModelFile::open_safetensors(const Path& file) {
+  description_ = from_metadata(tensors_.emplace(file).metadata(), file);
+  if (tensors_->contains(kTokenTable) || file.filename() != kWeightsFile) return;
+  const Path folder = file.has_parent_path() ? file.parent_path() : ".";
+  if (exists(folder / kHfConfig)) open_folder(folder);
+}
+
+TensorPlace ModelFile::place_of(const Parameter& parameter) const {
+  if (hf_prefix_) return hf_place(description_->model, parameter, *hf_prefix_);
+  return {parameter.name, parameter.shape};
+}
+
+void ModelFile::check_tensors(const ModelConfig& config, const std::vector<Parameter>& parameters,
+                              const char* cure) const {
+  const std::string path = tensors_->path().string();
+  std::set<std::string> used;
+  std::string token_table;
+  for (const Parameter& parameter : parameters) {
+    const TensorPlace place = place_of(parameter);
+    if (!tensors_->contains(place.tensor)) throw InputError("{} has no {}. {}", path, place.tensor, cure);
+    if (tensors_->shape(place.tensor) != place.shape) {
+      throw InputError("{}: {} has the shape {}, but the model needs {}. {}", path, place.tensor,
+                       shape_text(tensors_->shape(place.tensor)), shape_text(place.shape), cure);
+    }
+    used.insert(place.tensor);
+    if (parameter.name == kTokenTable) token_table = place.tensor;
+  }
+  const std::vector<std::string> aliases =
+      hf_prefix_ ? std::vector<std::string>{kHfOutputTable} : fairseq_aliases(config);
+  for (const std::string& name : tensors_->names()) {
+    if (used.contains(name) || is_buffer(name)) continue;
+    if (std::ranges::count(aliases, name) > 0 && same_table(*tensors_, token_table, name)) continue;
+    throw InputError("{} has a {}, but the model has none. {}", path, name, cure);
   }
 }
 
 void ModelFile::check_fits(const Model& model) const {
-  if (safetensors_) return check_names_and_shapes(*safetensors_, model);
-  const std::vector<std::string> changes = model_changes(checkpoint_->header().model, model.config());
-  if (!changes.empty()) throw InputError("{} holds another model: {}. {}", path_.string(), join(changes, "; "), kCure);
+  if (!description_) return check_tensors(model.config(), model.layout().parameters(), kCure);
+  const std::vector<std::string> changes = model_changes(description_->model, model.config());
+  if (changes.empty()) return;
+  throw InputError("{} holds another model: {}. Leave out --arch and the model's other flags.", path_.string(),
+                   join(changes, "; "));
+}
+
+void ModelFile::read(const Parameter& parameter, int64_t first, std::span<float> values) const {
+  if (checkpoint_) return checkpoint_->read(checkpoint_format::weights, parameter, first, values);
+  tensors_->read(place_of(parameter), row_size(parameter), first, values);
 }
 
 void ModelFile::load(ShardedModel& model, const Mesh& mesh) const {
   const Tensor master = model.weights.master();
   mesh.world().together([&] {
     check_fits(model.model);
-    if (!safetensors_) return;
+    if (checkpoint_) return;
     model.host.write(master, [&](std::span<float> values, int64_t parameter, int64_t first) {
-      safetensors_->read(model.parameters()[parameter].name, first, values);
+      read(model.parameters()[parameter], first, values);
     });
   });
   read_arrays(checkpoint(), std::span(&master, 1), model, mesh);

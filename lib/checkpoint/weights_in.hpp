@@ -2,21 +2,28 @@
 
 #include <optional>
 
+#include "checkpoint/description.hpp"
 #include "checkpoint/reader.hpp"
-#include "checkpoint/safetensors.hpp"
+#include "checkpoint/tensor_files.hpp"
 
 namespace weft {
 
 // Each rank makes only its own slice, and the result does not depend on the layout.
 void initialise_weights(ShardedModel& model, uint64_t seed);
 
-// What --path and --finetune-from-model name: a Weft checkpoint, or a .safetensors file with fairseq's names.
+// What --path and --finetune-from-model name: a Weft checkpoint, a Hugging Face folder, or a .safetensors file with
+// fairseq's names, or the folder that such a file was exported to.
 class ModelFile {
  public:
-  // Not collective. Throws InputError.
+  // Not collective. Throws InputError, also if the weights are not those of the model that is described.
   explicit ModelFile(const Path& path);
 
-  // Null for a .safetensors file, which describes neither its arch nor its tokenizer.
+  const Path& path() const { return path_; }
+
+  // Null for a .safetensors file that does not say what it holds.
+  const ModelDescription* description() const { return description_ ? &*description_ : nullptr; }
+
+  // Null for the other kinds.
   const CheckpointReader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
 
   // Throws InputError unless the file holds exactly this model's weights.
@@ -25,10 +32,20 @@ class ModelFile {
   // Collective. Each rank reads only its own slice.
   void load(ShardedModel& model, const Mesh& mesh) const;
 
+  // A run of one parameter, with no checksum verified.
+  void read(const Parameter& parameter, int64_t first, std::span<float> values) const;
+
  private:
+  void open_folder(const Path& folder);
+  void open_safetensors(const Path& file);
+  TensorPlace place_of(const Parameter& parameter) const;
+  void check_tensors(const ModelConfig& config, const std::vector<Parameter>& parameters, const char* cure) const;
+
   Path path_;
+  std::optional<ModelDescription> description_;
   std::optional<CheckpointReader> checkpoint_;
-  std::optional<Safetensors> safetensors_;
+  std::optional<TensorFiles> tensors_;
+  std::optional<std::string> hf_prefix_;  // if the tensors have transformers' names
 };
 
 }  // namespace weft

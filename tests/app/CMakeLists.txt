@@ -7,6 +7,7 @@ weft_add_test(app_test
   bad_input_test.cpp checkpoints_test.cpp failures_test.cpp layouts_test.cpp reference_test.cpp usage_test.cpp
   USES weft_test_program weft_checkpoint
   TIMEOUT 900)
+weft_add_test(models_test export_test.cpp hf_models_test.cpp USES weft_test_program weft_checkpoint)
 add_library(weft_test_faults MODULE faults.cpp)
 target_link_libraries(weft_test_faults PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(app_test weft_test_faults)

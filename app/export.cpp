@@ -1,0 +1,61 @@
+#include "app/command.hpp"
+#include "checkpoint/weights_out.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+class ExportCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.section("Files", Flags::Scope::host);
+    flags.add_custom(
+        "path", [this](const std::string& text) { add_models(text); }, [this] { return join(paths_, ":"); },
+        "The model. Several, between colons or with --path repeated, are averaged.");
+    flags.add("out", options_.out, "The folder to make.");
+    flags.section("Format", Flags::Scope::job);
+    flags.add_choice("format", options_.format,
+                     Names<ExportFormat>{{{"fairseq", ExportFormat::fairseq}, {"hf", ExportFormat::hf}}},
+                     "Whose names and files. By default hf for the gpt2 and llama archs, and otherwise fairseq.");
+    flags.add("bf16", bf16_, "Round the weights to bfloat16.");
+    flags.add("fp16", fp16_, "Round the weights to float16.");
+    flags.add("no-tokenizer", options_.no_tokenizer, "Leave out the tokenizer.");
+  }
+
+  void check(Flags& flags) override {
+    flags.require("path", "the checkpoint to export");
+    flags.require("out", "the folder to make");
+    if (bf16_ && fp16_) throw InputError("--bf16 cannot go with --fp16. Give only one.");
+    options_.dtype = bf16_ ? DType::bf16 : (fp16_ ? DType::f16 : DType::f32);
+    options_.models.assign(paths_.begin(), paths_.end());
+  }
+
+  int run(const Job& job) override {
+    job.world.on_root([&] { export_model(options_); });
+    return 0;
+  }
+
+ private:
+  // A file's own name may have a colon.
+  void add_models(const std::string& text) {
+    std::error_code absent;
+    const size_t before = paths_.size();
+    for (const std::string& path : std::filesystem::exists(text, absent) ? std::vector{text} : split(text, ':')) {
+      if (!path.empty()) paths_.push_back(path);
+    }
+    if (paths_.size() == before) throw InputError("names no file.");
+  }
+
+  ExportOptions options_;
+  std::vector<std::string> paths_;
+  bool bf16_ = false;
+  bool fp16_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_export_command() {
+  return std::make_unique<ExportCommand>();
+}
+
+}  // namespace weft

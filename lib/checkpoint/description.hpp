@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/header.hpp"
+#include "checkpoint/safetensors.hpp"
+
+namespace weft {
+
+// What a MODEL says of itself, beside its weights.
+struct ModelDescription {
+  ModelConfig model;  // with the dropout that it was trained with
+  Tokenizers tokenizers;
+  std::string source_lang;
+  std::string target_lang;
+  OptionValues options;  // --tokens-per-sample and --sample-break-mode, where they are known
+  int64_t updates = 0;
+};
+
+ModelDescription describe(const CheckpointHeader& header, const Tokenizers& tokenizers);
+
+// As the metadata of a .safetensors file, which docs/models.md describes.
+Safetensors::Metadata to_metadata(const ModelDescription& description);
+
+// Nothing if Weft's keys are absent. Throws InputError, which names `file`.
+std::optional<ModelDescription> from_metadata(const Safetensors::Metadata& metadata, const Path& file);
+
+// The stored model for further training without --arch. The flags may set its dropout, and its longest sample unless
+// positions are learned. Throws InputError if they would make it another model.
+ModelConfig adopt_model(const ModelConfig& stored, const ModelOptions& flags, int64_t tokens_per_sample,
+                        const Path& file);
+
+}  // namespace weft

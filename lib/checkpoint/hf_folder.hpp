@@ -1,0 +1,21 @@
+#pragma once
+
+#include <array>
+
+#include "checkpoint/description.hpp"
+
+// A model's folder as transformers saves it.
+namespace weft {
+
+inline constexpr const char* kHfConfig = "config.json";
+inline constexpr const char* kWeightsFile = "model.safetensors";
+
+// Files that Weft has no use for, such as a chat template. They travel with the tokenizer, so an export has them too.
+inline constexpr std::array kHfCompanions{"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                                          "chat_template.jinja"};
+
+// Both throw InputError. A tokenizer that Weft cannot run is left out, with a warning.
+ModelDescription describe_hf_folder(const Path& folder);
+Path hf_weights_in(const Path& folder);  // model.safetensors, or the index of its parts
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "checkpoint/safetensors.hpp"
+#include "checkpoint/tensor_place.hpp"
+
+namespace weft {
+
+// The tensors of one model, in a .safetensors file or in the several that an index lists.
+class TensorFiles {
+ public:
+  // A .safetensors file, or a .safetensors.index.json. Throws InputError.
+  explicit TensorFiles(const Path& path);
+
+  const Path& path() const { return path_; }
+  const Safetensors::Metadata& metadata() const { return files_.front().metadata(); }
+  std::vector<std::string> names() const;
+  bool contains(const std::string& tensor) const { return file_of_.contains(tensor); }
+  const std::vector<int64_t>& shape(const std::string& tensor) const;
+
+  // A run of a parameter's elements. Only the rows that it touches are read.
+  void read(const TensorPlace& place, int64_t row_size, int64_t first, std::span<float> values) const;
+
+ private:
+  void add(const Path& file);
+
+  Path path_;
+  std::vector<Safetensors> files_;
+  std::map<std::string, size_t> file_of_;
+};
+
+}  // namespace weft
