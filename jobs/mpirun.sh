@@ -1,0 +1,156 @@
+#!/usr/bin/env bash
+# usage: mpirun.sh [--host NAME[:RANKS],...] [--hostfile FILE] [--gpus NAME=LIST]... DECK [FLAGS...]
+#
+# Runs `weft train --input DECK FLAGS...` under Open MPI. A command such as `check` may stand in place of DECK.
+#   --host a:8,b:2   A host without a count gets a rank for each GPU, or one rank that uses all its cores.
+#                    The default is the batch job's hosts, or else this one.
+#   --hostfile FILE  Lines of `NAME slots=RANKS`, or a NAME for each rank.
+#   --gpus b=0,2     The GPUs to use on that host.
+# The program is $WEFT_PROGRAM, or the weft that is beside this script, on PATH or in the checkout's build/bin.
+# USR1, TERM or Ctrl-C makes it save and exit with 75. A second Ctrl-C ends it at once.
+set -euo pipefail
+
+refuse() {
+  echo "${0##*/}: $1" >&2
+  exit 2
+}
+
+hosts=()
+declare -A ranks=() gpus=()
+add_host() {
+  [[ $1 =~ ^[[:alnum:]][[:alnum:]._-]*$ ]] || refuse "'$1' is not a host's name."
+  [[ $2 =~ ^([1-9][0-9]{0,4})?$ ]] || refuse "'$2' is not a number of ranks for $1."
+  [[ -n ${ranks[$1]:-} ]] || hosts+=("$1")
+  ranks[$1]=$((${ranks[$1]:-0} + ${2:-0}))
+}
+
+while [[ ${1:-} == -* ]]; do
+  case $1:${2:+given} in
+    --host:given)
+      IFS=, read -ra list <<<"$2"
+      for entry in "${list[@]}"; do
+        IFS=: read -r host count <<<"$entry"
+        add_host "$host" "$count"
+      done
+      ;;
+    --hostfile:given)
+      [[ -r $2 && ! -d $2 ]] || refuse "--hostfile $2 cannot be read."
+      while read -r host count _; do
+        count=${count:-1}
+        [[ -z $host ]] || add_host "$host" "${count#slots=}"
+      done < <(sed 's/#.*//; s/\r$//; $a\ ' <"$2")
+      ((${#hosts[@]})) || refuse "--hostfile $2 names no host."
+      ;;
+    --gpus:given)
+      [[ $2 =~ ^([[:alnum:]._-]+)=([[:alnum:]-]+(,[[:alnum:]-]+)*)$ ]] || refuse "--gpus takes NAME=LIST, as in b=0,2."
+      gpus[${BASH_REMATCH[1]}]=${BASH_REMATCH[2]}
+      ;;
+    --help:* | -h:*) sed -n '2,10s/^# \{0,1\}//p' "$0" && exit ;;
+    *) refuse "$1 is not known, or lacks its value. Weft's flags go after the deck. See --help." ;;
+  esac
+  shift 2
+done
+(($#)) || refuse "give a deck. See --help."
+[[ $1 =~ ^(train|check|prep|eval|generate|export|plan)$ ]] || set -- train --input "$@"
+for word; do [[ $word != : ]] || refuse "mpirun takes a lone ':' for its own. Write it as --FLAG=:"; done
+[[ ${#hosts[@]} -gt 0 || -n ${SLURM_JOB_ID:-}${PBS_JOBID:-} ]] || add_host "$HOSTNAME" ""
+for host in "${!gpus[@]}"; do [[ -n ${ranks[$host]:-} ]] || refuse "--gpus names $host, which --host does not."; done
+
+here=$(dirname "$(readlink -f "$0")")
+weft=$(PATH=$here:$PATH:$here/../build/bin type -P "${WEFT_PROGRAM:-weft}") ||
+  refuse "${WEFT_PROGRAM:-weft} is not there. Build it, put it on PATH, or set WEFT_PROGRAM."
+weft=$(realpath -s "$weft")
+# Its full path tells mpirun where its daemon is on the other hosts.
+mpirun=$(type -P mpirun) || refuse "there is no mpirun on PATH. Load or install Open MPI."
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# A broken login or a missing file would make mpirun hang or ramble, so all hosts are asked first, and at once.
+# Each answers with its version of Weft, its cores and its GPUs.
+question="cd ${PWD@Q} || exit 3
+export LD_LIBRARY_PATH=$(printf %q "${LD_LIBRARY_PATH:-}")
+version=\$(${weft@Q} --version </dev/null) || exit 4
+echo \"weft-host|\$version|\$(OMP_NUM_THREADS= nproc)|\$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)\""
+read -ra ssh <<<"${OMPI_MCA_plm_rsh_agent:-ssh}"
+asking=()
+for host in "${hosts[@]}"; do
+  shell=("${ssh[@]}" -o BatchMode=yes "$host" bash)
+  [[ $host != localhost && ${host%%.*} != "${HOSTNAME%%.*}" ]] || shell=(bash)
+  timeout --foreground 60 "${shell[@]}" <<<"$question" >"$scratch/$host.out" 2>"$scratch/$host.err" &
+  asking+=($!)
+done
+
+flags=(
+  --bind-to none                # Weft shares out a host's cores; mpirun would give a rank just one
+  --allow-run-as-root           # as in most containers
+  --mca plm_rsh_no_tree_spawn 1 # log in only from this host, as was just tried
+)
+# ssh passes on no variables.
+shared=()
+for name in $(compgen -e); do
+  case $name in LD_LIBRARY_PATH | OMP_* | NCCL_* | UCX_* | FI_* | WEFT_* | CUDA_DEVICE_ORDER) shared+=(-x "$name") ;; esac
+done
+programs=()
+crowded=
+for i in "${!hosts[@]}"; do
+  host=${hosts[i]} status=0
+  wait "${asking[i]}" || status=$?
+  case $status in
+    0) ;;
+    3) refuse "$host has no folder $PWD. Start in one that all hosts have." ;;
+    4) refuse "$weft does not run on $host. Put it and its libraries at the same paths there. $(<"$scratch/$host.err")" ;;
+    *) refuse "\`ssh $host\` must work with no password or question: try ssh-copy-id $host. $(<"$scratch/$host.err")" ;;
+  esac
+  IFS='|' read -r _ version cores found < <(grep '^weft-host|' "$scratch/$host.out") ||
+    refuse "$host did not answer. See whether \`ssh $host bash\` gives a shell."
+  [[ $version == "${first_version:=$version}" ]] ||
+    refuse "$host has $version, but ${hosts[0]} has $first_version. Put the same build on all hosts."
+  own=()
+  if [[ -n ${gpus[$host]:-} ]]; then
+    own=(-x "CUDA_VISIBLE_DEVICES=${gpus[$host]}")
+    commas=${gpus[$host]//[^,]/} && found=$((${#commas} + 1))
+  fi
+  count=$((${ranks[$host]} ? ${ranks[$host]} : found ? found : 1))
+  ((count <= cores)) || crowded=yes
+  programs+=(: -np "$count" --host "$host:$count" "${shared[@]}" "${own[@]}" "$weft" "$@")
+done
+((${#hosts[@]})) || programs=(: "${shared[@]}" "$weft" "$@")
+[[ -z $crowded ]] || flags+=(--mca mpi_yield_when_idle 1) # a waiting rank must not spin on another's core
+
+# Passes on mpirun's errors, and notes when they say that the job has failed.
+relay() {
+  trap '' USR1 TERM INT HUP
+  while IFS= read -r line || [[ -n $line ]]; do
+    printf '%s\n' "$line" >&2
+    [[ $line != *'MPI_ABORT was invoked'* ]] || : >"$scratch/failed"
+  done
+}
+mkfifo "$scratch/errors"
+relay <"$scratch/errors" &
+relay_id=$!
+
+# TERM or INT to mpirun would leave the ranks one second to save. So it gets a process group of its own, and USR1.
+[[ ! -t 0 ]] || exec </dev/null
+set -m
+"$mpirun" "${flags[@]}" "${programs[@]:1}" 2>"$scratch/errors" &
+job=$!
+set +m
+trap 'kill -USR1 "$job" 2>/dev/null || :' USR1 TERM HUP
+trap 'kill -USR1 "$job" 2>/dev/null || :; trap "kill -TERM $job || :" INT' INT
+
+# When a host is cut off, mpirun waits for it for ever. It gets 5 s from an abort, and 60 s from its last rank here.
+program=${weft##*/} healthy_at=$SECONDS ranks_seen_at=''
+while kill -0 "$job" 2>/dev/null; do
+  [[ -e $scratch/failed ]] || healthy_at=$SECONDS
+  if pgrep -P "$job" -x "${program:0:15}" &>/dev/null; then ranks_seen_at=$SECONDS; fi
+  if ((SECONDS - healthy_at > 5 || SECONDS - ${ranks_seen_at:-$SECONDS} > 60)); then
+    disown "$job" && kill -KILL -- "-$job"
+    echo "${0##*/}: the job is over but mpirun hung, so it was ended. A host may be down or cut off." >&2
+    exit 1
+  fi
+  sleep 0.5 || :
+done
+status=0
+wait "$job" || status=$?
+timeout 2 tail -s 0.02 --pid="$relay_id" -f /dev/null || : # its last lines
+exit "$status"

@@ -1,0 +1,34 @@
+#!/bin/bash
+# usage: sbatch [-N NODES --ntasks-per-node GPUS --gpus-per-node GPUS -t TIME ...] slurm-mpirun.sh DECK [FLAGS...]
+#
+# Like slurm-srun.sh, for sites whose Slurm has no PMIx. It needs weft-mpirun, which is built and installed beside weft.
+#
+#SBATCH --job-name=weft
+#SBATCH --nodes=2
+#SBATCH --time=4:00:00
+# Whole nodes, with all their memory: Weft shares out a node's cores among its ranks.
+#SBATCH --exclusive
+#SBATCH --mem=0
+# B: sends the warning to this shell, since Slurm does not see the ranks that mpirun starts on the first node.
+#SBATCH --signal=B:USR1@180
+# Allow a new start, and let it add to the same log.
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -u
+weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
+  { echo "${WEFT_PROGRAM:-weft} is not there. Put it on PATH, or set WEFT_PROGRAM." >&2 && exit 2; }
+
+# mpirun takes the hosts and their ranks from Slurm.
+WEFT_PROGRAM=$weft "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" &
+launcher=$!
+ended=
+trap 'kill -USR1 "$launcher"' USR1
+trap 'ended=yes' TERM # scancel or preemption
+while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
+wait "$launcher"
+status=$?
+
+if [[ $status == 75 && -z $ended ]]; then
+  scontrol requeue "$SLURM_JOB_ID" || echo "The job could not be requeued. Submit it again to carry on." >&2
+fi
+exit "$status"

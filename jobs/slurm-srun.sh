@@ -1,0 +1,43 @@
+#!/bin/bash
+# usage: sbatch [-N NODES --ntasks-per-node GPUS --gpus-per-node GPUS -t TIME ...] slurm-srun.sh DECK [FLAGS...]
+#
+# Runs `weft train --input DECK FLAGS...`, saves before the time is up, and requeues itself until training is done.
+# A command such as `check` may stand in place of DECK. The program is $WEFT_PROGRAM, or the weft on PATH or in
+# ./build/bin. If `srun --mpi=list` lacks pmix, use slurm-mpirun.sh.
+#
+#SBATCH --job-name=weft
+#SBATCH --nodes=2
+#SBATCH --time=4:00:00
+# Whole nodes, with all their memory: Weft shares out a node's cores among its ranks.
+#SBATCH --exclusive
+#SBATCH --mem=0
+# USR1 makes the ranks save and exit with 75. Raise the 180 seconds if a save takes longer.
+#SBATCH --signal=USR1@180
+# Allow a new start, and let it add to the same log.
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -u
+[[ ${1:-} =~ ^(train|check|prep|eval|generate|export|plan)$ ]] || set -- train --input "$@"
+PATH=$PATH:$PWD/build/bin
+
+flags=(
+  --mpi=pmix         # how the ranks find each other
+  --kill-on-bad-exit # or one dead rank leaves the rest waiting
+)
+# srun does not inherit --cpus-per-task. Without one, it might bind each rank to a single core.
+flags+=("${SLURM_CPUS_PER_TASK:+--cpus-per-task=}${SLURM_CPUS_PER_TASK:---cpu-bind=none}")
+
+# TERM comes from scancel or preemption. The ranks get it too, and this shell must outlive their save.
+ended=
+trap 'ended=yes' TERM
+trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1 # for one sent to this shell alone
+srun "${flags[@]}" "${WEFT_PROGRAM:-weft}" "$@" &
+step=$!
+while kill -0 "$step" 2>/dev/null; do wait "$step"; done
+wait "$step"
+status=$?
+
+if [[ $status == 75 && -z $ended ]]; then
+  scontrol requeue "$SLURM_JOB_ID" || echo "The job could not be requeued. Submit it again to carry on." >&2
+fi
+exit "$status"
