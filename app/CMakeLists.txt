@@ -26,7 +26,7 @@ weft_add_layer(app
   train.cpp
   train_flags.cpp
   ${version_file}
-  USES train infer report
+  USES train infer report check
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json weft_cuda)
 add_dependencies(weft_app weft_version)
 
@@ -36,3 +36,8 @@ install(TARGETS weft)
 
 configure_file(weft_from_fairseq.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq COPYONLY)
 install(PROGRAMS weft_from_fairseq.py TYPE BIN RENAME weft-from-fairseq)
+
+# A batch system runs a copy of its script, which finds the launcher beside the program.
+configure_file(${PROJECT_SOURCE_DIR}/jobs/mpirun.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-mpirun COPYONLY)
+install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-mpirun TYPE BIN)
+install(PROGRAMS ../jobs/pbs.sh ../jobs/slurm-mpirun.sh ../jobs/slurm-srun.sh DESTINATION share/weft/jobs)

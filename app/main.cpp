@@ -26,7 +26,7 @@ constexpr std::array kCommands{
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
     CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
     CommandEntry{"export", "--path MODEL --out DIR", "Write a model for fairseq or transformers.", make_export_command},
-    CommandEntry{"check", "[--json]", "Test the devices of this allocation.", make_check_command},
+    CommandEntry{"check", "[--json]", "Test the hosts, devices and links.", make_check_command},
     CommandEntry{"report", "METRICS... --out PAGE", "Draw runs in one HTML page.", make_report_command},
 };
 
@@ -122,6 +122,7 @@ struct Invocation {
 int run_job(const Invocation& invocation, const std::exception_ptr& parse_error) {
   Watchdog watchdog(invocation.heartbeat_timeout);
   const MpiSession session;
+  watchdog.await_contact(/*impatient=*/invocation.name == "check");
   const World world;
   watchdog.watch(world);
   int exit_code = 0;
@@ -129,6 +130,7 @@ int run_job(const Invocation& invocation, const std::exception_ptr& parse_error)
     world.together([&] {
       if (parse_error) std::rethrow_exception(parse_error);
     });
+    check_launch(world);
     invocation.check_all_ranks_agree(world);
     if (!invocation.log_file.empty()) world.on_root([&] { log::copy_to_file(invocation.log_file); });
     world.together([&] { invocation.fairseq.check_against(world); });

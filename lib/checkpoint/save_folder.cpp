@@ -15,6 +15,10 @@ using Op = Communicator::Op;
 
 constexpr const char* kTemporaryPrefix = ".weft-";
 
+Path temporary_in(const Path& folder, uint64_t job_key, const std::string& purpose) {
+  return folder / fmt::format("{}{:016x}-{}.tmp", kTemporaryPrefix, job_key, purpose);
+}
+
 void copy_and_sync(const Path& from, const Path& to) {
   const File source(from, File::Mode::read);
   const File target(to, File::Mode::create);
@@ -37,7 +41,7 @@ uint64_t shared_random(const World& world) {
 
 SaveFolder::SaveFolder(Path path, const Mesh& mesh) : path_(std::move(path)), job_key_(shared_random(mesh.world())) {
   const World& world = mesh.world();
-  const int64_t folder = discover(world);
+  const int64_t folder = discover_folder(path_, world, job_key_);
   const bool common = mesh.shard().reduced(folder, Op::min) == mesh.shard().reduced(folder, Op::max);
   const bool candidate = common && mesh.shard().rank() == 0;
   const Communicator rivals = world.all().split(candidate ? static_cast<int>(folder) : world.size(), mesh.group());
@@ -61,21 +65,21 @@ SaveFolder::SaveFolder(Path path, const Mesh& mesh) : path_(std::move(path)), jo
 
 // The lowest rank that is not yet placed leaves a mark, and the others look for it by name. A listing of the folder
 // would not do, since NFS may serve an old one.
-int64_t SaveFolder::discover(const World& world) const {
+int64_t discover_folder(const Path& path, const World& world, uint64_t job_key) {
   int64_t folder = -1;
   for (;;) {
     const int64_t marker = world.all().reduced(int64_t{folder < 0 ? world.rank() : world.size()}, Op::min);
     if (marker == world.size()) return folder;
-    const Path mark = temporary(fmt::format("mark{}", marker));
+    const Path mark = temporary_in(path, job_key, fmt::format("mark{}", marker));
     world.together([&] {
       if (world.rank() != marker) return;
       std::error_code failure;
-      fs::create_directories(path_, failure);
+      fs::create_directories(path, failure);
       try {
         if (failure) throw Error("cannot create it: {}.", failure.message());
         File(mark, File::Mode::create).sync();
       } catch (const Error& error) {
-        throw InputError("--save-dir {}: {} Choose a folder that you can write to, or give --no-save.", path_.string(),
+        throw InputError("--save-dir {}: {} Choose a folder that you can write to, or give --no-save.", path.string(),
                          error.what());
       }
     });
@@ -87,7 +91,7 @@ int64_t SaveFolder::discover(const World& world) const {
 }
 
 Path SaveFolder::temporary(const std::string& purpose) const {
-  return path_ / fmt::format("{}{:016x}-{}.tmp", kTemporaryPrefix, job_key_, purpose);
+  return temporary_in(path_, job_key_, purpose);
 }
 
 void SaveFolder::remove_own_temporaries() const {

@@ -32,9 +32,6 @@ class SaveFolder {
   void abandon_later_than(int64_t saved_at) const;
 
  private:
-  // The lowest rank that sees the same folder as this one.
-  int64_t discover(const World& world) const;
-
   void remove_temporaries(const std::string& prefix) const;
 
   Path path_;
@@ -44,6 +41,10 @@ class SaveFolder {
   std::optional<int> writing_group_;
   std::optional<Lease> lease_;
 };
+
+// Collective. Creates the folder, and returns the lowest rank that sees the same one as this rank. Throws if it cannot
+// be written. `job_key` is from shared_random().
+int64_t discover_folder(const Path& path, const World& world, uint64_t job_key);
 
 // Collective. A random number that all ranks share.
 uint64_t shared_random(const World& world);

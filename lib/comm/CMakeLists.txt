@@ -1,5 +1,5 @@
 weft_add_layer(comm
-  abort.cpp heartbeat.cpp launch_check.cpp stop_vote.cpp watchdog.cpp
+  abort.cpp heartbeat.cpp interfaces.cpp launch_check.cpp mpi_exchange.cpp stop_vote.cpp watchdog.cpp
   backend.cpp communicator.cpp cores.cpp gpu_choice.cpp layout.cpp mesh.cpp mpi_collectives.cpp mpi_lane.cpp world.cpp
   USES kernels cuda
   PUBLIC MPI::MPI_CXX
@@ -8,6 +8,6 @@ weft_add_layer(comm
 if(WEFT_CUDA_MODE STREQUAL "OFF")
   target_sources(weft_comm PRIVATE nccl_absent.cpp)
 else()
-  target_sources(weft_comm PRIVATE nccl_collectives.cpp nccl_communicator.cpp)
+  target_sources(weft_comm PRIVATE nccl_collectives.cpp nccl_communicator.cpp nccl_exchange.cpp)
   target_link_libraries(weft_comm PRIVATE weft::nccl weft::cudart)
 endif()

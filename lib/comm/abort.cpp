@@ -1,9 +1,14 @@
 #include "comm/abort.hpp"
 
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <mutex>
 
 #include "comm/world.hpp"
@@ -13,6 +18,12 @@ namespace {
 
 std::mutex words_mutex;
 std::string words;
+std::atomic<int> failure_code = 0;
+
+// In one call, so that the lines of several ranks do not mix.
+void write_whole(int file, const std::string& text) {
+  [[maybe_unused]] const ssize_t written = ::write(file, text.data(), text.size());
+}
 
 struct Place {
   int rank = 0;
@@ -61,14 +72,36 @@ std::string last_words() {
   return words.empty() ? "" : "\n      " + words;
 }
 
-void abort_job(const std::string& message, int exit_code) {
+void announce_failure(const std::string& message, int exit_code) {
   // The write or the abort may block, on a full pipe or a cut link. Nor is the log used: a stuck thread may hold it.
-  std::signal(SIGALRM, SIG_DFL);
-  alarm(5);
-  const std::string text = fmt::format("weft: {}{}\n", message, last_words());
-  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
-  if (place_in_job().size > 1) MPI_Abort(MPI_COMM_WORLD, exit_code);
-  std::_Exit(exit_code);
+  if (int none = 0; failure_code.compare_exchange_strong(none, exit_code)) {
+    std::signal(SIGALRM, [](int) { std::_Exit(failure_code); });
+    alarm(5);
+  }
+  write_whole(STDERR_FILENO, fmt::format("weft: {}{}\n", message, last_words()));
+}
+
+void end_job() {
+  if (place_in_job().size > 1) MPI_Abort(MPI_COMM_WORLD, failure_code);
+  std::_Exit(failure_code);
+}
+
+void abort_job(const std::string& message, int exit_code) {
+  announce_failure(message, exit_code);
+  end_job();
+}
+
+void record_on_this_host(const std::string& message) {
+  const char* folder = std::getenv("TMPDIR");
+  const std::string path = fmt::format("{}/weft-{}.log", folder != nullptr ? folder : "/tmp", geteuid());
+  const int file = ::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+  if (file < 0) return;
+  // The folder is open to all, so the file might be another user's.
+  if (struct stat status{}; fstat(file, &status) == 0 && status.st_uid == geteuid() && status.st_nlink == 1) {
+    write_whole(file,
+                fmt::format("{:%F %T} | process {} | {}\n", fmt::localtime(std::time(nullptr)), getpid(), message));
+  }
+  ::close(file);
 }
 
 void abort_on_uncaught_errors() {

@@ -12,6 +12,13 @@ inline constexpr int kExitStopped = 75;
 // Prints the message and ends every rank, or at least this one if MPI does not answer.
 [[noreturn]] void abort_job(const std::string& message, int exit_code);
 
+// The same in two steps, for a rank that lets others speak in between. After the first the process has five seconds.
+void announce_failure(const std::string& message, int exit_code);
+[[noreturn]] void end_job();
+
+// Adds the message to $TMPDIR/weft-UID.log, since the output of a host that is cut off reaches nobody.
+void record_on_this_host(const std::string& message);
+
 // A sentence to follow any such message: where the last checkpoint is.
 void set_last_words(const std::string& text);
 std::string last_words();

@@ -52,10 +52,25 @@ std::vector<int64_t> cores_of(const cpu_set_t& cpus) {
 
 }  // namespace
 
+CoreUse core_use(const World& world) {
+  std::vector<int64_t> used = cores_of(allowed_cpus());
+  world.node().all_reduce(std::span(used), Communicator::Op::max);
+  const auto present = static_cast<double>(std::ranges::count(cores_of(unbound_cpus()), 1));
+  return {static_cast<int>(std::ranges::count(used, 1)), static_cast<int>(std::min(present, cpu_quota()))};
+}
+
+std::string advice_on_binding(const std::string& host, CoreUse cores) {
+  const bool under_srun = std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+  return fmt::format(
+      "the ranks on {} are bound to {} of its {} cores. To use the rest, give {}.", host, cores.bound, cores.present,
+      under_srun ? "srun --cpu-bind=none or --cpus-per-task=N" : "mpirun --bind-to none or --map-by slot:PE=N");
+}
+
 int default_threads(const World& world) {
   const std::vector<int64_t> mine = cores_of(allowed_cpus());
   std::vector<int64_t> users = mine;
   world.node().all_reduce(std::span(users), Communicator::Op::sum);
+  const CoreUse cores = core_use(world);
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return omp_get_max_threads();
 
   double share = 0;
@@ -64,16 +79,7 @@ int default_threads(const World& world) {
   const double quota = cpu_quota();
   const int threads = std::max(1, static_cast<int>(std::min(share, quota / world.node().size()) + 1e-6));
 
-  if (world.is_root() && std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) {
-    const auto bound = std::ssize(users) - std::ranges::count(users, 0);
-    const auto present = std::min(static_cast<double>(std::ranges::count(cores_of(unbound_cpus()), 1)), quota);
-    if (static_cast<double>(2 * bound) <= present) {
-      log::warn(
-          "the ranks on {} are bound to {} of its {:.0f} cores. To use the rest, give mpirun --bind-to none or "
-          "--map-by slot:PE=N.",
-          world.host_of(0), bound, present);
-    }
-  }
+  if (has_launcher() && cores.wasteful()) log::warn("{}", advice_on_binding(world.host_of(0), cores));
   return threads;
 }
 

@@ -45,6 +45,7 @@ Heartbeat::News Heartbeat::poll() {
     if (!heard_.goodbye) listen();
   }
   if (completes(count_)) {
+    news.counted = true;
     news.progressed = std::exchange(last_progress_, census_[0]) != census_[0];
     all_leaving_ = std::cmp_equal(census_[1], ring_.size());
   }

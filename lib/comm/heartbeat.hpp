@@ -21,6 +21,7 @@ class Heartbeat {
 
   struct News {
     bool heard = false;       // from the watched rank
+    bool counted = false;     // a census has finished, so all ranks were in reach
     bool progressed = false;  // some rank of the job has
   };
   News poll();

@@ -1,8 +1,13 @@
 #include "comm/launch_check.hpp"
 
+#include <array>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
+#include <set>
 
 #include "comm/world.hpp"
+#include "core/log.hpp"
 
 namespace weft {
 namespace {
@@ -10,6 +15,37 @@ namespace {
 long variable(const char* name, long otherwise) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::strtol(text, nullptr, 10) : otherwise;
+}
+
+void check_torchrun(int ranks) {
+  if (const long size = variable("WORLD_SIZE", 1); size > ranks) {
+    throw InputError(
+        "WORLD_SIZE is {0}, as torchrun sets it, but the size of the MPI job is {1}. Start Weft with: mpirun -np {0} "
+        "weft ... (or unset WORLD_SIZE).",
+        size, ranks);
+  }
+}
+
+// Most builds of Open MPI fail at this with a page of advice for administrators, but some work.
+void warn_of_pmi2() {
+  if (variable("SLURM_STEP_ID", -1) < 0 || variable("PMI_RANK", -1) != 0 || variable("PMIX_RANK", -1) >= 0) return;
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> library{};
+  int length = 0;
+  MPI_Get_library_version(library.data(), &length);
+  if (!std::string_view(library.data()).starts_with("Open MPI")) return;
+  log::alert("srun uses PMI-2, which few builds of Open MPI speak. If MPI fails to start, use srun --mpi=pmix.");
+}
+
+void warn_of_idle_pbs_hosts(const World& world) {
+  const char* path = std::getenv("PBS_NODEFILE");
+  if (path == nullptr || !world.is_root() || world.size() == 1 || world.node_count() > 1) return;
+  std::ifstream file(path);
+  const std::set<std::string> hosts{std::istream_iterator<std::string>(file), {}};
+  if (hosts.size() < 2) return;
+  log::alert(fmt::format(
+      "PBS gave this job {} hosts, but all its ranks are on {}. This MPI does not read PBS_NODEFILE: use jobs/pbs.sh, "
+      "or give mpirun --hostfile $PBS_NODEFILE.",
+      hosts.size(), world.host_of(0)));
 }
 
 }  // namespace
@@ -22,19 +58,28 @@ bool is_first_process() {
 }
 
 void check_launch() {
-  if (has_launcher()) return;
+  if (has_launcher()) return warn_of_pmi2();
   if (const long tasks = variable("SLURM_STEP_NUM_TASKS", 1); tasks > 1) {
     throw InputError(
         "srun started {} tasks that MPI cannot join into one job. Use srun --mpi=pmix, or mpirun inside "
         "the batch script.",
         tasks);
   }
-  if (const long size = variable("WORLD_SIZE", 1); size > 1) {
-    throw InputError(
-        "WORLD_SIZE is {0}, as torchrun sets it, but MPI sees one rank. Start Weft with: mpirun -np {0} "
-        "weft ... (or unset WORLD_SIZE to run alone).",
-        size);
-  }
+  check_torchrun(1);
+}
+
+void check_launch(const World& world) {
+  world.together([&] {
+    for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
+      if (variable(name, 1) <= world.size()) continue;
+      throw InputError(
+          "the launcher started {} ranks, but each would train alone, since it belongs to another MPI than Weft was "
+          "built with. Use that MPI's mpirun, or srun --mpi=pmix.",
+          variable(name, 1));
+    }
+    check_torchrun(world.size());
+  });
+  warn_of_idle_pbs_hosts(world);
 }
 
 }  // namespace weft

@@ -3,6 +3,9 @@
 #include <unistd.h>
 
 #include "comm/abort.hpp"
+#include "comm/interfaces.hpp"
+#include "comm/launch_check.hpp"
+#include "core/log.hpp"
 
 namespace weft {
 namespace {
@@ -14,6 +17,15 @@ constexpr double kLongestGap = 0.5;
 
 // Lets a message that names a rank come before the one that cannot.
 constexpr double kGrace = 5;
+
+// On several hosts, the seconds by which a rank that can name the silent one speaks before the others, and for which
+// each then waits, so that all have spoken before the launcher kills them.
+constexpr double kHeadStart = 1;
+constexpr double kLinger = 2.5;
+
+// Seconds after which the first messages count as late, and as lost.
+constexpr double kLateContact = 5;
+constexpr double kLostContact = 15;
 
 std::string describe(const activity::Snapshot& activity) {
   std::string text = phase_name(activity.phase);
@@ -27,12 +39,20 @@ Watchdog::Watchdog(double timeout_seconds) : timeout_(timeout_seconds) {
   if (timeout_ > 0) thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });
 }
 
+void Watchdog::await_contact(bool impatient) {
+  const std::lock_guard lock(mutex_);
+  contact_ = Contact::awaited;
+  impatient_ = impatient;
+  ages_.own_progress = 0;
+}
+
 void Watchdog::watch(const World& world) {
   // A rank with another setting would leave a gap in the ring.
   const double shortest = world.all().reduced(timeout_, Communicator::Op::min);
-  if (shortest <= 0) return;
   const Communicator ring = world.all().duplicate();
   const std::lock_guard lock(mutex_);
+  contact_ = Contact::not_awaited;
+  if (shortest <= 0) return;
   world_ = &world;
   heartbeat_.emplace(ring);
   ages_ = {.beat = timeout_};
@@ -56,7 +76,8 @@ void Watchdog::run(const std::stop_token& stop) {
     const bool was_leaving = leaving_;
     changed_.wait_for(lock, stop, leaving_ && heartbeat_ ? 1ms : 100ms, [&] { return leaving_ != was_leaving; });
     const double elapsed = std::min(std::exchange(gap, {}).seconds(), kLongestGap);
-    for (double* age : {&ages_.own_progress, &ages_.heard, &ages_.any_progress, &ages_.beat}) *age += elapsed;
+    for (double* age : {&ages_.own_progress, &ages_.heard, &ages_.any_progress, &ages_.beat, &ages_.census})
+      *age += elapsed;
 
     const activity::Snapshot mine = activity::snapshot();
     if (std::exchange(progress, mine.progress) != mine.progress || (mine.waiting && heartbeat_)) ages_.own_progress = 0;
@@ -72,11 +93,32 @@ void Watchdog::exchange(const activity::Snapshot& mine) {
   }
   const Heartbeat::News news = heartbeat_->poll();
   if (news.heard) ages_.heard = 0;
+  if (news.counted) ages_.census = 0;
   if (news.progressed) ages_.any_progress = 0;
   if (heartbeat_->finished()) changed_.notify_all();
 }
 
-void Watchdog::judge(const activity::Snapshot& mine) const {
+void Watchdog::judge_first_contact() {
+  const bool lost = ages_.own_progress > (impatient_ ? std::min(kLostContact, timeout_) : timeout_);
+  if (!lost && (contact_ == Contact::late || ages_.own_progress < kLateContact)) return;
+  contact_ = Contact::late;
+  const std::string message =
+      fmt::format("process {} ({}) has waited {:.0f} s for its first messages.\n      {}", getpid(), host_name(),
+                  ages_.own_progress, advice_on_no_contact(network_interfaces()));
+  if (lost) abort_job(message, kExitFailure);
+  if (is_first_process()) log::alert(message);
+}
+
+void Watchdog::give_up(const std::string& message) {
+  announce_failure(message, kExitFailure);
+  if (world_->node_count() == 1) end_job();
+  record_on_this_host(message);
+  if (!given_up_) given_up_.emplace();
+}
+
+void Watchdog::judge(const activity::Snapshot& mine) {
+  if (given_up_ && given_up_->seconds() > kLinger) end_job();
+  if (contact_ != Contact::not_awaited) return judge_first_contact();
   if (ages_.own_progress > timeout_) {
     const std::string who =
         heartbeat_ ? world_->name_of(world_->rank()) : fmt::format("process {} ({})", getpid(), host_name());
@@ -86,12 +128,22 @@ void Watchdog::judge(const activity::Snapshot& mine) const {
         fmt::format("{} has made no progress for {:g} s, in {}.\n      {}", who, timeout_, describe(mine), advice),
         kExitFailure);
   }
-  if (!heartbeat_) return;
-  if (ages_.heard > timeout_) {
-    abort_job(fmt::format("{} has been silent for {:g} s, last in {}.\n      It has stopped, or its link is down. The "
-                          "other ranks cannot go on without it.",
-                          world_->name_of(heartbeat_->watched_rank()), timeout_, describe(heartbeat_->watched())),
-              kExitFailure);
+  if (heartbeat_) judge_others(mine);
+}
+
+void Watchdog::judge_others(const activity::Snapshot& mine) {
+  if (ages_.heard > timeout_ && !std::exchange(named_silent_rank_, true)) {
+    give_up(
+        fmt::format("{} has been silent for {:g} s, last in {}.\n      It has stopped, or its link is down, so {} "
+                    "ends the job.",
+                    world_->name_of(heartbeat_->watched_rank()), timeout_, describe(heartbeat_->watched()),
+                    world_->name_of(world_->rank())));
+  }
+  if (given_up_) return;
+  if (ages_.census > timeout_ + kHeadStart && world_->node_count() > 1) {
+    return give_up(
+        fmt::format("{} lost touch with part of the job {:g} s ago, in {}: a rank has stopped, or a link is down.",
+                    world_->name_of(world_->rank()), timeout_ + kHeadStart, describe(mine)));
   }
   if (ages_.any_progress > timeout_ + kGrace && world_->is_root()) {
     abort_job(fmt::format("all ranks have waited for each other for {:g} s; rank 0 is in {}.\n      A link or a device "

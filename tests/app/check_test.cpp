@@ -44,6 +44,7 @@ TEST_F(Check, NamesTheRankWhoseGpuIsWrong) {
 TEST_F(Check, NoRankTakesCudnnIfItDisagreesOnOne) {
   const Outcome outcome = run_with_second_rank("WEFT_EMULATOR_CUDNN=disagrees");
   EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("NCCL inside nodes [^\n]*bit/s, ranks 0 and 1 on "));
   EXPECT_THAT(outcome.errors, AllOf(testing::ContainsRegex("WARNING[^\n]*own attention[^\n]*rank 1 [^\n]*key gradient"),
                                     Not(HasSubstr("is by the emulator's cuDNN"))));
 }
