@@ -8,12 +8,12 @@ set(WEFT_TEST_ENVIRONMENT
   WEFT_SOURCE_DIR=${PROJECT_SOURCE_DIR} WEFT_PROGRAM=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft
   WEFT_MPIEXEC=${MPIEXEC_EXECUTABLE})
 
-# weft_add_test(NAME SOURCES... [USES targets...] [RANKS counts...] [LABELS labels...] [TIMEOUT seconds])
+# weft_add_test(NAME SOURCES... [USES targets...] [RANKS counts...] [LABELS labels...] [TIMEOUT seconds] [LOCK name])
 #
 # Builds a GoogleTest program. Without RANKS each case is a CTest test of its own. With RANKS the whole program runs
-# under MPI, once at each count.
+# under MPI, once at each count. Cases with the same LOCK run one at a time.
 function(weft_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT" "USES;RANKS;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT;LOCK" "USES;RANKS;LABELS")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 300)
   endif()
@@ -34,7 +34,8 @@ function(weft_add_test name)
     set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_properties.cmake)
     file(WRITE ${script} "if(${name}_cases)
   set_tests_properties(\${${name}_cases} PROPERTIES
-    TIMEOUT ${arg_TIMEOUT} LABELS [[${arg_LABELS}]] ENVIRONMENT [[${WEFT_TEST_ENVIRONMENT}]])
+    TIMEOUT ${arg_TIMEOUT} LABELS [[${arg_LABELS}]] RESOURCE_LOCK [[${arg_LOCK}]]
+    ENVIRONMENT [[${WEFT_TEST_ENVIRONMENT}]])
 endif()\n")
     set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
   endif()

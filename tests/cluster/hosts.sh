@@ -12,7 +12,8 @@
 #   hosts.sh folder                print the state folder. Its local/ is a different folder on each host.
 #
 # WEFT_CLUSTER (default: weft) names the cluster, so that several can exist at once. The switch has a namespace of its
-# own and the hosts have no default route, so no packet can leave them.
+# own and the hosts have no default route, so no packet can leave them. If WEFT_CLUSTER_OWNER is a process id, the
+# cluster goes down when that process ends, however it does.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -78,6 +79,7 @@ up() {
   subnet=10.77.$(($(cksum <<<"$cluster" | cut -d' ' -f1) % 256))
   for host; do add_host "$host" "$subnet.$((++number))"; done
   trap - EXIT
+  [[ -z ${WEFT_CLUSTER_OWNER:-} ]] || setsid -f "$BASH" "$0" follow-owner </dev/null &>/dev/null
 }
 
 # Again and again, since a process may fork meanwhile.
@@ -152,6 +154,12 @@ esac
 case $action in
   up) up "$@" ;;
   down) down ;;
+  follow-owner)
+    exec {mine}<"$state/hosts" # gone from the folder once this cluster is down, even if another takes its name
+    while [[ $state/hosts -ef /dev/fd/$mine ]]; do
+      if kill -0 "$WEFT_CLUSTER_OWNER"; then sleep 1; else down; fi
+    done
+    ;;
   on) on "$@" ;;
   rate) rate "$@" ;;
   bytes) ip -n "$cluster.$1" -s link show eth0 | awk '/RX:/ { getline; got = $1 } /TX:/ { getline; print got, $1 }' ;;
@@ -160,5 +168,5 @@ case $action in
   vanish) cut_link "$1" && kill_all_in "$cluster.$1" ;;
   pids) ip netns pids "$cluster.$1" | grep -vxF "$(<"$state/$1.pid")" || : ;;
   folder) echo "$state" ;;
-  *) sed -n '2,15s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,16s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
 esac

@@ -11,10 +11,10 @@ while [[ $1 == -* ]]; do
 done
 host=$1
 shift
+cd "${HOME:-/}"
 if ! "$hosts" on "$host" true 2>/dev/null; then
   echo "ssh: connect to host $host: No route to host" >&2
   exit 255
 fi
-cd "${HOME:-/}"
 exec "$hosts" on "$host" env -i PATH=/usr/bin:/bin HOME="$PWD" TMPDIR="$("$hosts" folder)/local/tmp" \
   WEFT_CLUSTER="${WEFT_CLUSTER:-weft}" sh -c "$*"

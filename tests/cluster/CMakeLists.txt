@@ -1,0 +1,8 @@
+add_library(weft_test_cluster STATIC cluster.cpp)
+target_link_libraries(weft_test_cluster PUBLIC weft_test_program)
+
+weft_add_test(launch_test launch_test.cpp USES weft_test_cluster)
+weft_add_test(cluster_test batch_test.cpp hosts_test.cpp USES weft_test_cluster LABELS cluster LOCK cluster TIMEOUT 600)
+if(WEFT_CUDA_MODE STREQUAL "EMULATED")
+  weft_add_test(cluster_gpu_test gpu_test.cpp USES weft_test_cluster LABELS cluster emulated LOCK cluster TIMEOUT 600)
+endif()

@@ -1,0 +1,126 @@
+#include "cluster.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "core/text.hpp"
+
+namespace weft::test {
+
+namespace fs = std::filesystem;
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+std::string weft_program() {
+  return environment("WEFT_PROGRAM", "weft");
+}
+
+std::string job_script(const std::string& name) {
+  return source_dir() / "jobs" / name;
+}
+
+void write_script(const Path& path, const std::string& body) {
+  write_file(path, "#!/bin/bash\n" + body + "\n");
+  fs::permissions(path, fs::perms::owner_all);
+}
+
+Words awkward_words() {
+  return {
+      "--adam-betas", "(0.9,  0.98)", "it's \"so\"", "\"quoted\"", "$(touch run) `x` $HOME", "*", "", "a\\b;c", "--"};
+}
+
+void write_mock_weft(const Path& path, const std::string& more, const std::string& version) {
+  write_script(path, fmt::format(R"sh([[ $1 != --version ]] || exec echo weft {}
+echo "$HOSTNAME $(printf '<%s>' "$@")"
+{})sh",
+                                 version, more));
+}
+
+std::string as_mock_prints(const Words& arguments) {
+  return fmt::format(" <{}>\n", join(arguments, "><"));
+}
+
+void ClusterTest::SetUp() {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can make test hosts";
+  if (execute({"unshare", "--net", "--uts", "--mount", "true"}).exit_code != 0) {
+    GTEST_SKIP() << "this system does not allow new namespaces";
+  }
+  if (execute({"sh", "-c", "PATH=$PATH:/usr/sbin; command -v ip"}).exit_code != 0) GTEST_SKIP() << "needs iproute2";
+
+  // Without the settings that keep the other tests on one host, and those that the job scripts must not need.
+  environment_ = words(fmt::format(
+      "-u OMPI_MCA_oob_tcp_if_include -u OMPI_MCA_rmaps_base_oversubscribe -u OMPI_MCA_hwloc_base_binding_policy "
+      "-u OMPI_ALLOW_RUN_AS_ROOT -u OMPI_MCA_odls_base_sigkill_timeout -u SLURM_JOB_ID -u PBS_JOBID -u PBS_NODEFILE "
+      "OMPI_MCA_btl=self,vader,tcp WEFT_CLUSTER=test{0} WEFT_CLUSTER_OWNER={0}",
+      getpid()));
+  environment_.push_back("OMPI_MCA_plm_rsh_agent=" + tool("ssh.sh")[0]);
+  const Outcome up = execute(tool("hosts.sh") + words("up " + host_names()));
+  if (up.exit_code != 0) {
+    ASSERT_NE(environment("CI"), "true") << up.all();
+    GTEST_SKIP() << "test hosts cannot be made here: " << up.all();
+  }
+  state_ = trim(hosts({"folder"}));
+}
+
+void ClusterTest::TearDown() {
+  if (!state_.empty()) hosts({"down"});
+}
+
+std::string ClusterTest::hosts(const Words& arguments) const {
+  const Outcome outcome = execute(tool("hosts.sh") + arguments);
+  if (outcome.exit_code != 0) throw Error("hosts.sh {} failed:\n{}", join(arguments, " "), outcome.all());
+  return outcome.output;
+}
+
+Words ClusterTest::tool(const std::string& name) {
+  return {source_dir() / "tests/cluster" / name};
+}
+
+std::vector<pid_t> ClusterTest::ranks_on(const std::string& host) const {
+  std::vector<pid_t> ranks;
+  std::istringstream ids(hosts({"pids", host}));
+  for (pid_t id = 0; ids >> id;) {
+    std::string name;
+    if (std::ifstream(fmt::format("/proc/{}/comm", id)) >> name && name == "weft") ranks.push_back(id);
+  }
+  return ranks;
+}
+
+void ClusterTest::write_deck(int64_t updates) const {
+  if (!fs::exists(dir_ / "data")) prepare_data();
+  write_file(dir_ / "new.deck", fmt::format(R"(data = data
+arch = transformer_lm_gpt2_tiny
+decoder-layers = 2
+decoder-embed-dim = 24
+decoder-ffn-embed-dim = 40
+decoder-attention-heads = 2
+tokens-per-sample = 16
+batch-size = 2
+batches-per-update = 17
+lr = 0.01
+clip-norm = 0.4
+threads = 1
+device = cpu
+reproducible
+disable-validation
+no-epoch-checkpoints
+save-interval = 9999
+log-interval = 1
+max-update = {}
+)",
+                                            updates > 0 ? updates : 1'000'000));
+  fs::rename(dir_ / "new.deck", dir_ / kDeck);
+}
+
+std::string ClusterTest::hash_of_unbroken_run() const {
+  const Outcome outcome = execute({weft_program(), "train", "--input", kDeck, "--save-dir", "unbroken"});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+  return final_hash("unbroken");
+}
+
+}  // namespace weft::test
