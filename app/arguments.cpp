@@ -4,6 +4,7 @@
 #include <array>
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
+#include <cctype>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -111,7 +112,8 @@ std::vector<Setting> read_deck(const Path& path) {
     line = stripped(line);
     if (line.empty() || line.starts_with('#')) continue;
     const size_t end = std::min(line.find_first_of("=#"), line.size());
-    const std::string name = plain_name(stripped(line.substr(0, end)));
+    std::string name = plain_name(stripped(line.substr(0, end)));
+    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
     if (name.empty() || name.find_first_of(" \t:") != std::string::npos)
       throw InputError("{}expected `name = value`.", place);
     settings.push_back({name, std::nullopt, place});

@@ -63,7 +63,8 @@ Axis value_axis(const LineChart& chart) {
       if ((curve.style == Curve::Style::faint) != faint) continue;
       for (const Point& point : curve.points) {
         least = std::min(least, point.least);
-        most = std::max(most, point.most);
+        // The first few updates of a long run would flatten all the rest.
+        most = std::max(most, &point == &curve.points.front() ? point.mean : point.most);
       }
     }
   }

@@ -43,12 +43,12 @@ main { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(360px,
 figcaption { margin-bottom: 6px; font-weight: 600 }
 figcaption span, footer { font-size: 12px }
 figure > svg { display: block; width: 100% }
-text { fill: var(--soft); font-size: 10.5px }
+text { fill: var(--soft); font-size: 10.5px; stroke: var(--card); stroke-width: 2; paint-order: stroke }
 .bars rect + text { font-size: 9px }
 .grid { stroke: var(--rule) }
 .axis { stroke: var(--soft); stroke-opacity: .55 }
 polyline { fill: none; stroke: currentColor; stroke-width: 1.6; stroke-linejoin: round; stroke-linecap: round }
-polygon { fill: currentColor; opacity: .15 }
+polygon { fill: currentColor; stroke: currentColor; stroke-linejoin: round; opacity: .19 }
 circle, rect, .mark { fill: currentColor }
 .dashed polyline { stroke-dasharray: 5 4 }
 .faint { opacity: .8 }

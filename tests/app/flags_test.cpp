@@ -166,6 +166,7 @@ TEST_F(Decks, AnyWayOfSavingGivesTheSameValues) {
     std::string text;
     for (auto [name, value] : settings) {
       if (random() % 2 == 0) std::ranges::replace(name, '-', '_');
+      if (random() % 2 == 0) name[0] += 'A' - 'a';
       if (!text.empty()) text += any({"\n", "\r\n", "\r", "\n\n", "\r\n \r\n", "\n# größer = 1\n"});
       const std::string quoted = any({value, '"' + value + '"', "'" + value + "'", "“" + value + "”"});
       text += fmt::format("{}{}{}{}{}={}{}{}", any({"", "\xEF\xBB\xBF"}), any(spaces), any({"", "--"}), name,
