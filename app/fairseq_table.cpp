@@ -41,8 +41,16 @@ constexpr auto kGroups = std::to_array<Group>({
     {kNeedless, "generate", "buffer-size=", "input is read as it arrives"},
     {kNeedless, "prep eval generate",
      "log-format= log-interval= no-progress-bar tensorboard-logdir=", "only training has a periodic log"},
+    {kNeedless, "prep eval generate",
+     "optimizer= lr-scheduler= fp16-init-scale= fp16-scale-window= fp16-scale-tolerance= min-loss-scale= "
+     "threshold-loss-scale= "
+     "train-subset= valid-subset= disable-validation validate-interval= validate-interval-updates= "
+     "validate-after-updates= "
+     "batch-size-valid,max-sentences-valid= max-tokens-valid= cpu-offload no-reshard-after-forward",
+     "it concerns only training"},
     {kNeedless, "prep eval", "seed=", "nothing is drawn at random"},
-    {kNeedless, "prep", "task= cpu fp16 bf16", "preparing text does not depend on it"},
+    {kNeedless, "prep", "task= criterion= cpu fp16 bf16 amp memory-efficient-fp16 memory-efficient-bf16",
+     "preparing text does not depend on it"},
     {kNeedless, "eval generate", "criterion= required-batch-size-multiple=", "the result does not depend on it"},
     {kNeedless, "eval", "quiet", "only the result is printed"},
     {kNeedless, "train plan", "gen-subset=", "training reads --train-subset and --valid-subset"},
@@ -120,12 +128,12 @@ constexpr auto kGroups = std::to_array<Group>({
      "The loss is per token, over the whole split."},
     {kRefused, "eval generate", "results-path=", "Redirect standard output."},
     {kRefused, "generate", "score-reference", "`weft eval` scores a split."},
-    {kRefused, "generate", "scoring=bleu sacrebleu", "Run the scorer on the printed hypotheses."},
+    {kRefused, "", "scoring=bleu sacrebleu", "Run the scorer on the printed hypotheses."},
     {kRefused, "generate",
      "nbest=1 unkpen=0 unnormalized match-source-len prefix-size=0 no-repeat-ngram-size=0 constraints? "
      "diverse-beam-groups=-1 diverse-beam-strength= diversity-rate=-1 lm-path= lm-weight=0 retain-dropout "
      "retain-dropout-modules= print-step iter-decode-max-iter= iter-decode-eos-penalty= iter-decode-with-beam= "
-     "iter-decode-force-max-iter decoding-format= eos-token=",
+     "iter-decode-force-max-iter iter-decode-with-external-reranker retain-iter-history decoding-format= eos-token=",
      "Weft has plain beam search and sampling: see --beam, --lenpen and --sampling."},
 });
 
