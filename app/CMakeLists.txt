@@ -23,8 +23,11 @@ weft_add_layer(app
   report.cpp
   spelling.cpp
   tokenizer_flags.cpp
+  standard_streams.cpp
   train.cpp
   train_flags.cpp
+  translation_flags.cpp
+  translation_run.cpp
   ${version_file}
   USES train infer report check
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json weft_cuda)

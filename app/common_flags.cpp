@@ -3,7 +3,7 @@
 namespace weft {
 
 void declare_task(Flags& flags, std::string& task) {
-  flags.add_one_of("task", task, {"language_modeling"}, "What the model does.");
+  flags.add_one_of("task", task, {"translation", "language_modeling"}, "By default that of the arch.");
 }
 
 void declare_arch(Flags& flags, ModelOptions& model) {

@@ -5,10 +5,8 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "data/context_plan.hpp"
 #include "infer/scoring.hpp"
 #include "train/metrics.hpp"
-#include "train/training_data.hpp"
 
 namespace weft {
 namespace {
@@ -34,19 +32,20 @@ class EvalCommand final : public Command {
   }
 
   int run(const Job& job) override {
-    std::unique_ptr<Corpus> corpus;
-    job.world.together([&] { corpus = open_corpus(model_.data, subset_); });
-    check_same_on_all_ranks(corpus->info(), job.world);
-    LoadedModel loaded(model_, job, &corpus->info(), batches_.tokens_per_sample);
-    std::unique_ptr<BatchPlan> plan;
-    job.world.together([&] { plan = plan_with_context(*corpus, batch_options(job.flags, loaded), context_window_); });
-    if (plan->skipped_samples() > 0) log::warn("{} samples are too long, and are skipped", plan->skipped_samples());
+    LoadedModel loaded(model_, job);
+    loaded.open(subset_, batches_.tokens_per_sample);
+    check_with_model(job, [&](Flags& flags) {
+      flags.note_unless(!loaded.translates(), {"context-window"}, "in translation");
+      loaded.split()->make_plan(batch_options(flags, loaded), context_window_);
+    });
+    const BatchPlan& plan = *loaded.split()->plan;
 
-    ShardedModel& model = loaded.load({Mode::evaluate, model_.backend.dtype, plan->limits(), kBatchesInFlight});
+    ShardedModel& model =
+        loaded.load({.mode = Mode::evaluate, .limits = plan.limits(), .batches_in_flight = kBatchesInFlight});
     Metrics metrics(metrics_file_, job.world);
     Tally tally(loaded.device(), loaded.arena());
     const Stopwatch watch;
-    const Totals totals = *Scorer{model, tally, loaded.mesh()}.score(*plan, subset_);
+    const Totals totals = *Scorer{model, tally, loaded.mesh()}.score(plan, subset_);
     if (!std::isfinite(totals.loss)) {
       throw SharedError(
           fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", model_.path.string()),
@@ -74,10 +73,13 @@ class EvalCommand final : public Command {
     }
     batches.shuffle = false;
     batches.max_positions = loaded.config().max_positions;
-    if (loaded.config().positions != Positions::learned)
+    if (loaded.translates()) {
+      batches.max_source_positions = loaded.config().encoder->max_positions;
+    } else if (loaded.config().positions != Positions::learned) {
       batches.max_positions = std::max(batches.max_positions, batches.tokens_per_sample);
+    }
     if (batches.batch_size == 0 && batches.max_tokens == 0)
-      batches.max_tokens = std::max(kDefaultMaxTokens, batches.max_positions);
+      batches.max_tokens = std::max({kDefaultMaxTokens, batches.max_positions, batches.max_source_positions});
     return batches;
   }
 

@@ -1,18 +1,21 @@
 #include "app/loaded_model.hpp"
 
 #include "app/common_flags.hpp"
+#include "app/tokenizer_flags.hpp"
+#include "app/translation_flags.hpp"
 #include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "train/memory_plan.hpp"
 #include "train/summary.hpp"
-#include "train/training_data.hpp"
 
 namespace weft {
 
 void ModelFlags::declare(Flags& flags) {
   flags.section("Model", Flags::Scope::host);
   flags.add("path", path, "A checkpoint, or a .safetensors file with fairseq's names.");
-  flags.add("data", data, "DATA: the folder of token files.");
+  flags.add("data", data, "DATA: a folder of token files, or a fairseq data-bin.");
+  declare_languages(flags, languages);
+  declare_tokenizer(flags, tokenizer);
   flags.section("Ranks and precision", Flags::Scope::job);
   declare_placement(flags, backend, shard_size);
   declare_precision(flags, backend);
@@ -21,30 +24,67 @@ void ModelFlags::declare(Flags& flags) {
   declare_arch(flags, arch);
 }
 
-LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job, const CorpusInfo* corpus, int64_t tokens_per_sample)
-    : mesh_(job.world, flags.shard_size) {
-  job.world.together([&] {
+void check_with_model(const Job& job, const std::function<void(Flags&)>& check) {
+  Flags flags = job.flags;
+  job.world.together([&] { check(flags); });
+  for (const std::string& note : std::span(flags.notes()).subspan(job.flags.notes().size())) log::warn("{}", note);
+}
+
+LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job)
+    : flags_(flags), job_(job), mesh_(job.world, flags.shard_size) {
+  check_with_model(job, [&](Flags& given) {
     file_.emplace(flags.path);
     if (const CheckpointReader* checkpoint = file_->checkpoint()) {
+      described_ = true;
       config_ = checkpoint->header().model;
-      tokenizer_ = checkpoint->tokenizer();
-      if (corpus != nullptr) check_same_vocabulary(*corpus, config_.vocabulary, tokenizer_, flags.path);
-      for (const std::string& name : arch_flag_names()) {
-        if (job.flags.given(name)) log::warn("--{} has no effect, since a checkpoint describes its own model", name);
-      }
+      tokenizers_ = checkpoint->tokenizers();
+      languages_ = {checkpoint->header().source_lang, checkpoint->header().target_lang};
+      given.note_unless(false, arch_flag_names(), "since --path describes its own model");
     } else {
-      job.flags.require("arch", "a .safetensors file does not say what model it holds");
-      job.flags.require("data", "a .safetensors file holds no vocabulary");
-      config_ = configure_model(flags.arch, corpus->vocabulary, tokens_per_sample);
+      given.require("arch", "this .safetensors file does not say what model it holds");
+      given.require("data", "this .safetensors file holds no vocabulary");
     }
-    if (tokenizer_.kind.empty() && corpus != nullptr) tokenizer_ = corpus->tokenizer;
+    translates_ = described_ ? config_.encoder.has_value() : is_translation_arch(flags.arch.arch);
+    check_task(given, flags.task, described_ ? config_.arch : flags.arch.arch, translates_);
+    given.note_unless(!translates_ || !flags.data.empty(), {"source-lang", "target-lang"}, "without DATA");
   });
-  BackendOptions backend = flags.backend;
-  backend.timeout_seconds = job.heartbeat_timeout;
+}
+
+// The model's languages say which direction of DATA is meant, unless the flags do.
+void LoadedModel::open_split(std::string subset) {
+  std::optional<Languages> languages;
+  if (translates_) languages = flags_.languages == Languages{} ? languages_ : flags_.languages;
+  for (const char* name : {"valid", "train", "test"}) {
+    if (subset.empty() && has_split(flags_.data, name, languages)) subset = name;
+  }
+  split_.emplace(flags_.data, subset.empty() ? "train" : subset, languages);
+}
+
+void LoadedModel::open(const std::string& subset, int64_t tokens_per_sample) {
+  job_.world.together([&] {
+    if (!flags_.data.empty()) open_split(subset);
+    if (!described_) {
+      config_ = configure_model(flags_.arch, split_->info().vocabulary, tokens_per_sample, split_->source_vocabulary());
+    }
+    if (split_) {
+      split_->check_ids(config_, tokenizers_, flags_.path);
+      // DATA may know how text becomes ids where the model has only a dictionary, or nothing.
+      const auto complete = [](TokenizerSpec& own, const TokenizerSpec& other) {
+        if (!other.kind.empty() && (own.kind.empty() || own.kind == "none")) own = other;
+      };
+      complete(tokenizers_.source, split_->tokenizers().source);
+      complete(tokenizers_.target, split_->tokenizers().target);
+    }
+    tokenizers_ = attach_tokenizers(tokenizers_, config_, flags_.tokenizer);
+  });
+  if (split_) split_->check_same_on_all_ranks(job_.world);
+  BackendOptions backend = flags_.backend;
+  backend.timeout_seconds = job_.heartbeat_timeout;
   backend_ = open_backend(mesh_, backend);
 }
 
-ShardedModel& LoadedModel::load(const ModelUse& use) {
+ShardedModel& LoadedModel::load(ModelUse use) {
+  use.dtype = flags_.backend.dtype;
   Arena counter;
   log_setup(mesh_, backend_, ShardedModel(config_, use, false, mesh_.layout(), mesh_.seat(), backend_, counter).model,
             use.dtype);

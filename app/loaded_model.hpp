@@ -4,7 +4,7 @@
 
 #include "app/command.hpp"
 #include "checkpoint/weights_in.hpp"
-#include "data/corpus.hpp"
+#include "train/split.hpp"
 
 namespace weft {
 
@@ -12,7 +12,9 @@ namespace weft {
 struct ModelFlags {
   Path data;
   Path path;
-  std::string task = "language_modeling";
+  std::string task;
+  Languages languages;
+  TokenizerOptions tokenizer;
   ModelOptions arch;
   BackendOptions backend;
   std::string shard_size = "node";
@@ -20,17 +22,25 @@ struct ModelFlags {
   void declare(Flags& flags);
 };
 
-// The model that --path names, on the devices of a job.
+// Collective. Runs a check of the flags that had to wait until the model was known, and logs its notes.
+void check_with_model(const Job& job, const std::function<void(Flags&)>& check);
+
+// The model that --path names, on the devices of a job. The three steps are collective.
 class LoadedModel {
  public:
-  // Collective. A .safetensors file takes its vocabulary and tokenizer from the corpus, and its arch from the flags.
-  LoadedModel(const ModelFlags& flags, const Job& job, const CorpusInfo* corpus, int64_t tokens_per_sample);
+  LoadedModel(const ModelFlags& flags, const Job& job);
 
-  // Collective. Allocates the model for this use, and reads its weights.
-  ShardedModel& load(const ModelUse& use);
+  // Opens a split of DATA, if that is given: this one, or with no name any. A file that does not describe its model
+  // takes the vocabulary from there, and the arch from the flags.
+  void open(const std::string& subset, int64_t tokens_per_sample);
 
+  // Allocates the model for this use, in the precision of the flags, and reads its weights.
+  ShardedModel& load(ModelUse use);
+
+  bool translates() const { return translates_; }
   const ModelConfig& config() const { return config_; }
-  const TokenizerSpec& tokenizer() const { return tokenizer_; }
+  const Tokenizers& tokenizers() const { return tokenizers_; }
+  std::optional<Split>& split() { return split_; }
   const CheckpointHeader* header() const {
     return file_->checkpoint() != nullptr ? &file_->checkpoint()->header() : nullptr;
   }
@@ -39,10 +49,18 @@ class LoadedModel {
   Arena& arena() { return arena_; }
 
  private:
+  void open_split(std::string subset);
+
+  const ModelFlags& flags_;
+  const Job& job_;
   Mesh mesh_;
   std::optional<ModelFile> file_;
+  bool described_ = false;
+  bool translates_ = false;
   ModelConfig config_;
-  TokenizerSpec tokenizer_;
+  Tokenizers tokenizers_;
+  Languages languages_;
+  std::optional<Split> split_;
   Backend backend_;
   Arena arena_;
   std::optional<ShardedModel> model_;

@@ -2,6 +2,8 @@
 
 #include "app/common_flags.hpp"
 #include "app/link_flags.hpp"
+#include "app/tokenizer_flags.hpp"
+#include "app/translation_flags.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -144,7 +146,8 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("keep-best-checkpoints", keep.keep_best_checkpoints, "Keep this many of the best, named by score.", {-1});
   flags.add("no-epoch-checkpoints", keep.no_epoch_checkpoints, "No file for each epoch.");
   flags.add("no-last-checkpoints", keep.no_last_checkpoints, "No checkpoint_last.h5.");
-  flags.add_one_of("best-checkpoint-metric", keep.best_checkpoint_metric, {"loss", "nll_loss", "ppl"}, "The score.");
+  flags.add_one_of("best-checkpoint-metric", keep.best_checkpoint_metric, {"loss", "nll_loss", "ppl", "bleu"},
+                   "The score.");
   flags.add("maximize-best-checkpoint-metric", keep.maximize_best_checkpoint_metric, "A higher score is better.");
 
   RestartOptions& restart = options.restart;
@@ -206,6 +209,12 @@ void TrainFlags::declare(Flags& flags) {
   flags.add("activation-dropout,relu-dropout", options.model.activation_dropout, "After the activation.", kFraction);
   flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
+  flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
+
+  flags.section("Translation", Scope::job);
+  declare_languages(flags, options.data.languages);
+  declare_bleu(flags, options.bleu);
+  declare_tokenizer(flags, options.data.tokenizer);
 
   flags.section("Batches", Scope::job);
   flags.add("train-subset", options.data.train_subset, "The split to train on.");
@@ -236,6 +245,11 @@ void TrainFlags::check(Flags& flags) {
     throw InputError("--restore-file and --finetune-from-model both say where to start. Give only one.");
   }
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
+  const bool translates = is_translation_arch(options.model.arch);
+  check_task(flags, task, options.model.arch, translates);
+  check_bleu(flags, options);
+  if (translates && options.data.tokens_per_update)
+    flags.require("max-tokens", "it gives --tokens-per-update its micro-batches' size");
   memory.check(flags);
   check_link(flags, options);
   take_old_min_lr(flags, options);

@@ -9,7 +9,7 @@ namespace weft {
 // The flags that describe a training run. Flags keeps references into this, so it must not move after declare().
 struct TrainFlags {
   TrainOptions options;
-  std::string task = "language_modeling";
+  std::string task;
   std::string criterion = "cross_entropy";
   MemoryFlags memory;
 

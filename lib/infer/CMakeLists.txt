@@ -1,1 +1,3 @@
-weft_add_layer(infer generator.cpp sampler.cpp scoring.cpp tally.cpp USES shard data)
+weft_add_layer(infer
+  beam.cpp bleu.cpp generator.cpp moses.cpp sampler.cpp scoring.cpp sentence_text.cpp tally.cpp translator.cpp
+  USES shard data)

@@ -4,12 +4,11 @@
 
 namespace weft {
 
-ModelUse Generator::model_use(const ModelConfig& config, DType dtype) {
-  return {.mode = Mode::decode, .dtype = dtype, .limits = {config.max_positions, 1, config.max_positions}};
+ModelUse Generator::model_use(const ModelConfig& config) {
+  return {.mode = Mode::decode, .limits = {config.max_positions, 1, config.max_positions}};
 }
 
-Generator::Generator(ShardedModel& model, const Mesh& mesh, Device& device, Arena& arena,
-                     const GeneratorOptions& options)
+Generator::Generator(ShardedModel& model, const Mesh& mesh, Device& device, Arena& arena, const BeamOptions& options)
     : model_(model),
       mesh_(mesh),
       device_(device),
@@ -26,7 +25,7 @@ int32_t Generator::choose(ConstTensor logits, const Prompt& prompt, int64_t step
   const Vocabulary& vocabulary = model_.model.config().vocabulary;
   constexpr float never = -std::numeric_limits<float>::infinity();
   if (vocabulary.pad_id >= 0) values[vocabulary.pad_id] = never;
-  if (step < options_.min_tokens) values[vocabulary.eos_id] = never;
+  if (step < options_.min_len) values[vocabulary.eos_id] = never;
   return choose_token(values, options_.sampling, keyed_random(keyed_random(options_.seed, prompt.number), step));
 }
 
@@ -54,7 +53,7 @@ std::vector<int32_t> Generator::continue_prompt(const std::optional<Prompt>& pro
     cached.end = std::ssize(text);
     const int32_t token = choose(logits, *prompt, cached.end - start);
     if (token != config.vocabulary.eos_id) text.push_back(token);
-    active = token != config.vocabulary.eos_id && std::ssize(text) - start < options_.max_tokens;
+    active = token != config.vocabulary.eos_id && std::ssize(text) - start < options_.max_len_b;
   }
   return {text.begin() + start, text.end()};
 }

@@ -4,17 +4,10 @@
 #include <vector>
 
 #include "comm/mesh.hpp"
-#include "infer/sampler.hpp"
+#include "infer/beam.hpp"
 #include "shard/sharded_model.hpp"
 
 namespace weft {
-
-struct GeneratorOptions {
-  SamplingOptions sampling;
-  int64_t min_tokens = 1;
-  int64_t max_tokens = 200;
-  uint64_t seed = 1;
-};
 
 struct Prompt {
   std::vector<int32_t> ids;
@@ -25,9 +18,9 @@ struct Prompt {
 // them.
 class Generator {
  public:
-  static ModelUse model_use(const ModelConfig& config, DType dtype);
+  static ModelUse model_use(const ModelConfig& config);
 
-  Generator(ShardedModel& model, const Mesh& mesh, Device& device, Arena& arena, const GeneratorOptions& options);
+  Generator(ShardedModel& model, const Mesh& mesh, Device& device, Arena& arena, const BeamOptions& options);
 
   // Collective over the shard group, whose ranks each pass a prompt of their own or none. Returns the new tokens, up
   // to but not including the end-of-text token.
@@ -39,7 +32,7 @@ class Generator {
   ShardedModel& model_;
   const Mesh& mesh_;
   Device& device_;
-  GeneratorOptions options_;
+  BeamOptions options_;
   Tensor logits_;
   Tensor host_logits_;
 };

@@ -20,8 +20,9 @@ constexpr int64_t kOnDevice = 3 * ExactSum::kLimbs + 1;  // the first two fields
 
 }  // namespace
 
-Tally::Tally(Device& device, Arena& arena)
+Tally::Tally(Device& device, Arena& arena, bool by_sentence)
     : device_(device),
+      by_sentence_(by_sentence),
       sums_(arena.take(Use::scratch, DType::i64, 1, kOnDevice)),
       on_host_(arena.take(Use::scratch, DType::i64, 1, kOnDevice, Memory::pinned)) {}
 
@@ -54,7 +55,8 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, bool wants_to_st
           .sequences = all.sequences,
           .batches = all.batches,
           .faults = all.faults,
-          .stop_votes = all.stop_votes};
+          .stop_votes = all.stop_votes,
+          .by_sentence = by_sentence_};
 }
 
 Totals Tally::within(const Communicator& ranks) const {
@@ -62,7 +64,10 @@ Totals Tally::within(const Communicator& ranks) const {
   std::memcpy(squares.limbs.data(), on_host_.as<int64_t>() + ptrdiff_t{2} * ExactSum::kLimbs, sizeof(squares.limbs));
   squares.carry();
   ranks.all_reduce(std::span<int64_t>(squares.limbs), Communicator::Op::sum);
-  return {.squared_norm = squares.value(), .tokens = ranks.reduced(counts_.tokens, Communicator::Op::sum)};
+  return {.squared_norm = squares.value(),
+          .tokens = ranks.reduced(counts_.tokens, Communicator::Op::sum),
+          .sequences = ranks.reduced(counts_.sequences, Communicator::Op::sum),
+          .by_sentence = by_sentence_};
 }
 
 }  // namespace weft

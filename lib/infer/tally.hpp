@@ -1,6 +1,7 @@
 #pragma once
 
 #include <numbers>
+#include <optional>
 
 #include "comm/world.hpp"
 #include "data/batch_feed.hpp"
@@ -20,15 +21,21 @@ struct Totals {
   int64_t faults = 0;  // terms that fixed point could not hold
   int64_t stop_votes = 0;
 
-  // Per token, as logged.
-  double loss_bits() const { return loss / static_cast<double>(tokens) / std::numbers::ln2; }
+  bool by_sentence = false;    // --sentence-avg
+  std::optional<double> bleu;  // of a validation
+
+  // What the loss and its gradient are divided by.
+  int64_t sample_size() const { return by_sentence ? sequences : tokens; }
+
+  // As logged.
+  double loss_bits() const { return loss / static_cast<double>(sample_size()) / std::numbers::ln2; }
   double nll_loss_bits() const { return nll_loss / static_cast<double>(tokens) / std::numbers::ln2; }
 };
 
 // One rank's part of the Totals, kept on the device until they are wanted.
 class Tally {
  public:
-  Tally(Device& device, Arena& arena);
+  Tally(Device& device, Arena& arena, bool by_sentence = false);
 
   void clear();
   void count(const MicroBatch& batch);
@@ -47,6 +54,7 @@ class Tally {
 
  private:
   Device& device_;
+  bool by_sentence_;
   Tensor sums_;
   Tensor on_host_;
   Totals counts_;

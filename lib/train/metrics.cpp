@@ -87,12 +87,14 @@ void Metrics::update(const UpdateRecord& record) {
 }
 
 void Metrics::valid(const std::string& subset, int64_t updates, const Totals& totals) {
-  write(line_of({{"kind", "valid"},
-                 {"subset", subset},
-                 {"num_updates", updates},
-                 {"loss", totals.loss_bits()},
-                 {"nll_loss", totals.nll_loss_bits()},
-                 {"tokens", totals.tokens}}));
+  Json line{{"kind", "valid"},
+            {"subset", subset},
+            {"num_updates", updates},
+            {"loss", totals.loss_bits()},
+            {"nll_loss", totals.nll_loss_bits()},
+            {"tokens", totals.tokens}};
+  if (totals.bleu) line["bleu"] = *totals.bleu;
+  write(line_of(line));
 }
 
 void Metrics::end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes) {

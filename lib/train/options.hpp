@@ -6,6 +6,10 @@
 #include "checkpoint/retention.hpp"
 #include "comm/backend.hpp"
 #include "data/batch_plan.hpp"
+#include "data/parallel_corpus.hpp"
+#include "data/tokenizer_options.hpp"
+#include "infer/beam.hpp"
+#include "infer/sentence_text.hpp"
 #include "model/config.hpp"
 #include "optim/adam.hpp"
 #include "optim/loss_scale.hpp"
@@ -17,6 +21,8 @@ namespace weft {
 
 struct DataOptions {
   Path data;
+  Languages languages;
+  TokenizerOptions tokenizer;
   std::string train_subset = "train";
   std::optional<std::string> valid_subset;  // names between commas; by default "valid", if it exists
   BatchOptions batches;
@@ -34,6 +40,7 @@ struct SolverOptions {
   LinkOptions link;
   double clip_norm = 0;
   double label_smoothing = 0;
+  bool sentence_avg = false;
   bool reproducible = false;
   bool checkpoint_activations = false;
   bool no_reshard_after_forward = false;
@@ -45,6 +52,15 @@ struct ValidationOptions {
   int64_t validate_interval_updates = 0;
   int64_t validate_after_updates = 0;
   int64_t patience = -1;
+};
+
+struct BleuOptions {
+  bool eval_bleu = false;
+  BeamOptions beam;
+  std::string beam_text;  // as it was given
+  TextOptions text;
+  bool tokenized = false;
+  bool print_samples = false;
 };
 
 // Things to do once, as the run starts or starts again.
@@ -88,6 +104,7 @@ struct TrainOptions {
   double stop_time_hours = 0;
   int64_t hash_interval = 500;
   ValidationOptions validation;
+  BleuOptions bleu;
   RestartOptions restart;
   SaveOptions save;
   LogOptions log;

@@ -40,6 +40,7 @@ void Reporter::Meter::add(const UpdateRecord& record) {
   totals.nll_loss += record.totals.nll_loss;
   totals.tokens += record.totals.tokens;
   totals.sequences += record.totals.sequences;
+  totals.by_sentence = record.totals.by_sentence;
   ++updates;
   clipped += record.clipped ? 1 : 0;
   gradient_norms += record.gradient_norm;
@@ -57,8 +58,10 @@ Reporter::Reporter(const TrainOptions& options, double peak_tokens_per_second, c
 
 Reporter::Fields Reporter::loss_fields(const Totals& totals) const {
   Fields fields{{"loss", number(totals.loss_bits(), 3)}};
-  if (options_.solver.label_smoothing > 0) fields.emplace_back("nll_loss", number(totals.nll_loss_bits(), 3));
+  if (options_.solver.label_smoothing > 0 || totals.by_sentence)
+    fields.emplace_back("nll_loss", number(totals.nll_loss_bits(), 3));
   fields.emplace_back("ppl", number(std::exp2(totals.nll_loss_bits()), 2));
+  if (totals.bleu) fields.emplace_back("bleu", number(*totals.bleu, 2));
   return fields;
 }
 

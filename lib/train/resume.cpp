@@ -54,6 +54,16 @@ std::string recorded(const CheckpointHeader& header, const std::string& flag) {
   return found != header.options.end() ? found->second : "";
 }
 
+// Ids mean what the dictionary says, if there is one, whatever BPE is attached to it.
+uint64_t ids_digest(const Tokenizers& tokenizers) {
+  const auto of = [](const TokenizerSpec& spec) {
+    const auto dictionary = spec.files.find(kDictionaryRole);
+    return checkpoint_format::tokenizer_digest(dictionary == spec.files.end() ? spec
+                                                                              : TokenizerSpec{"none", {*dictionary}});
+  };
+  return of(tokenizers.target) + 3 * of(tokenizers.source);
+}
+
 }  // namespace
 
 Resume::Resume(const TrainOptions& options, const TrainingData& data, const Mesh& mesh, const SaveFolder* folder)
@@ -100,8 +110,16 @@ void Resume::refuse_changes(const FoundCheckpoint& found) const {
         "another --save-dir for a new run.",
         found.path.string(), join(changes, "; "));
   }
+  const Languages& languages = data_.train().text.languages;
+  if (languages.source != languages.target &&
+      languages == Languages{found.header.target_lang, found.header.source_lang}) {
+    throw InputError(
+        "cannot resume from {0}, which translates the other way. Give -s {2} -t {1}, or choose another "
+        "--save-dir for a new run.",
+        found.path.string(), languages.source, languages.target);
+  }
   const uint64_t before = found.header.tokenizer_digest;
-  const uint64_t now = checkpoint_format::tokenizer_digest(data_.info().tokenizer);
+  const uint64_t now = ids_digest(data_.tokenizers);
   if (before != now && before != 0 && now != 0) {
     throw InputError(
         "cannot resume from {}, because {} was made with another dictionary or tokenizer. Prepare it with "
@@ -161,8 +179,7 @@ void Resume::start_afresh(Solver& solver) const {
   mesh_.world().together([&] {
     file.emplace(options_.finetune_from_model);
     if (const CheckpointReader* checkpoint = file->checkpoint()) {
-      check_same_vocabulary(data_.info(), checkpoint->header().model.vocabulary, checkpoint->tokenizer(),
-                            options_.finetune_from_model);
+      data_.train().check_ids(checkpoint->header().model, checkpoint->tokenizers(), options_.finetune_from_model);
     }
   });
   file->load(solver.model(), mesh_);
@@ -256,13 +273,15 @@ CheckpointHeader Resume::start(Solver& solver, int threads) {
   CheckpointHeader header{.run_id = fmt::format("{:016x}", shared_random(mesh_.world())),
                           .program = options_.program,
                           .model = data_.model,
+                          .source_lang = data_.train().text.languages.source,
+                          .target_lang = data_.train().text.languages.target,
                           .options = options_.values,
                           .requests = requests_,
                           .without_last = options_.save.retention.no_last_checkpoints,
-                          .tokenizer_digest = checkpoint_format::tokenizer_digest(data_.info().tokenizer),
-                          .data_digest = data_.info().digest,
+                          .tokenizer_digest = ids_digest(data_.tokenizers),
+                          .data_digest = data_.train().digest(),
                           .threads = threads,
-                          .progress = {.epoch_batches = data_.train.plan->size(),
+                          .progress = {.epoch_batches = data_.train().plan->size(),
                                        .batches_per_update = batches_per_update(),
                                        .loss_scale = {first_loss_scale(options_)}}};
   if (found_) carry_over(header);

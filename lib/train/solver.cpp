@@ -9,9 +9,9 @@
 namespace weft {
 namespace {
 
-// What turns the summed gradient into the mean over tokens, with no loss scale.
+// What turns the summed gradient into the mean over tokens (or sentences), with no loss scale.
 double per_token(const Totals& totals, const Step& step) {
-  return 1 / (static_cast<double>(totals.tokens) * step.loss_scale);
+  return 1 / (static_cast<double>(totals.sample_size()) * step.loss_scale);
 }
 
 }  // namespace
@@ -74,7 +74,9 @@ SolverBuffers::SolverBuffers(const SolverSetup& setup, const Layout& layout, int
       moments_{take_state(arena, backend, Use::optimizer, DType::f32, sharded_.slicing.local_size()),
                take_state(arena, backend, Use::optimizer, DType::f32, sharded_.slicing.local_size())},
       link_buffers_(setup.options.link, sharded_.slicing, backend, arena),
-      tally_(*backend.device, arena) {}
+      tally_(*backend.device, arena, setup.options.sentence_avg) {
+  if (setup.search) translator_.emplace(*setup.search, sharded_, *backend.device, arena);
+}
 
 Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena)
     : SolverBuffers(setup, mesh.layout(), mesh.seat(), backend, arena),

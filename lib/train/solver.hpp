@@ -2,6 +2,7 @@
 
 #include "comm/stop_vote.hpp"
 #include "infer/tally.hpp"
+#include "infer/translator.hpp"
 #include "shard/gradients.hpp"
 #include "shard/sharded_model.hpp"
 #include "train/options.hpp"
@@ -37,7 +38,8 @@ struct SolverSetup {
   ModelConfig model;
   ModelUse use;
   SolverOptions options;
-  int64_t batch_tokens = 1;  // the most that a training micro-batch has
+  int64_t batch_tokens = 1;          // the most that a training micro-batch has
+  std::optional<SearchPlan> search;  // for --eval-bleu; `use` has been extended by it
 };
 
 // Every buffer that one seat needs for training. Building it only takes them, and asks nothing of other ranks or of the
@@ -57,6 +59,7 @@ class SolverBuffers {
   AdamMoments moments_;
   LinkBuffers link_buffers_;
   Tally tally_;
+  std::optional<Translator> translator_;
 };
 
 // One rank's share of the model and of the optimizer, and the update that advances them.
@@ -71,6 +74,7 @@ class Solver : public SolverBuffers {
 
   Tally& tally() { return tally_; }
   ReplicaLink& link() { return link_; }
+  Translator& translator() { return translator_.value(); }
 
   // Local arrays, in a checkpoint's order.
   std::array<Tensor, 3> state() const { return {sharded_.weights.master(), moments_.first, moments_.second}; }

@@ -6,6 +6,7 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "infer/scoring.hpp"
+#include "train/bleu_validation.hpp"
 #include "train/memory_plan.hpp"
 #include "train/network_watch.hpp"
 #include "train/reporter.hpp"
@@ -96,7 +97,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       schedule_(agreed_schedule(options, world)),
       mesh_(world, options.shard_size),
       data_(options, world),
-      feed_(*data_.train.plan),
+      feed_(*data_.train().plan),
       stop_(world, options.stop_time_hours * 3600),
       stragglers_(world) {
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
@@ -109,7 +110,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
   log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.info().tokens),
             format_count(progress_.epoch_batches), progress_.batches_per_update);
-  const int64_t most_tokens = progress_.batches_per_update * data_.train.plan->limits().tokens;
+  const int64_t most_tokens = progress_.batches_per_update * data_.train().plan->limits().tokens;
   if (most_tokens < options.data.tokens_per_update.value_or(0)) {
     log::warn(
         "an update has at most {} tokens, since micro-batches are smaller than their nominal size. See "
@@ -120,7 +121,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   const Model& model = solver_->model().model;
   const double peak_flops =
       world.all().reduced(backend_.device->peak_flops(options.backend.dtype), Communicator::Op::sum);
-  reporter_.emplace(options, peak_flops / flops_per_token(model, data_.train.plan->limits().length), world,
+  reporter_.emplace(options, peak_flops / flops_per_token(model, data_.train().plan->limits().length), world,
                     first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.layout().count(), backend_.device->info().kind, planned_bytes_);
@@ -128,14 +129,16 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
 
 // The solver is built twice: first on an arena that only counts, to see whether it fits.
 void Trainer::allocate(const Resume& resume) {
-  const int64_t batches = std::min(resume.batches_per_update(), data_.train.plan->size());
-  const SolverSetup setup{.model = data_.model,
-                          .use = {.dtype = options_.backend.dtype,
-                                  .limits = data_.limits(),
-                                  .batches_in_flight = ceil_div(batches, world_.size()),
-                                  .recompute = options_.solver.checkpoint_activations},
-                          .options = options_.solver,
-                          .batch_tokens = data_.train.plan->limits().tokens};
+  const int64_t batches = std::min(resume.batches_per_update(), data_.train().plan->size());
+  SolverSetup setup{.model = data_.model,
+                    .use = {.dtype = options_.backend.dtype,
+                            .limits = data_.limits(),
+                            .batches_in_flight = ceil_div(batches, world_.size()),
+                            .recompute = options_.solver.checkpoint_activations},
+                    .options = options_.solver,
+                    .batch_tokens = data_.train().plan->limits().tokens,
+                    .search = data_.search};
+  if (data_.search) data_.search->extend(setup.use);
   Arena counter;
   log_setup(mesh_, backend_, Solver(setup, mesh_, backend_, counter).model().model, options_.backend.dtype);
   planned_bytes_ = plan_memory(counter, *backend_.device, world_);
@@ -254,7 +257,7 @@ bool Trainer::do_chores() {
                          (epoch_ends ? is_due(progress_.epoch, validation.validate_interval) : saves) ||
                          is_due(progress_.updates, validation.validate_interval_updates);
   std::optional<double> score;
-  if (validates && warmed_up && !data_.valid.empty() && (stop_voted_ || !validate(score))) return false;
+  if (validates && warmed_up && !data_.valid().empty() && (stop_voted_ || !validate(score))) return false;
   progress_.chores_pending = false;
   if (saves || is_finished()) {
     if (score && retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
@@ -272,10 +275,14 @@ bool Trainer::validate(std::optional<double>& score) {
   const Scorer scorer{solver_->model(), solver_->tally(), mesh_, static_cast<float>(options_.solver.label_smoothing),
                       &stop_};
   std::vector<std::pair<Totals, double>> results;
-  for (const Split& split : data_.valid) {
+  for (const Split& split : data_.valid()) {
     const Stopwatch watch;
-    const std::optional<Totals> totals = scorer.score(*split.plan, split.name);
+    std::optional<Totals> totals = scorer.score(*split.plan, split.name);
     if (!totals) return false;
+    if (data_.search && std::isfinite(totals->loss)) {
+      totals->bleu = validation_bleu(split, data_, options_.bleu, solver_->translator(), mesh_, stop_);
+      if (!totals->bleu) return false;
+    }
     results.emplace_back(*totals, watch.seconds());
   }
   const Totals& first = results.front().first;
@@ -288,13 +295,14 @@ bool Trainer::validate(std::optional<double>& score) {
   const RetentionOptions& retention = options_.save.retention;
   score = retention.best_checkpoint_metric == "loss" ? first.loss_bits() : first.nll_loss_bits();
   if (retention.best_checkpoint_metric == "ppl") score = std::exp2(*score);
+  if (retention.best_checkpoint_metric == "bleu") score = first.bleu;
   const bool improved = retention.is_better(*score, progress_.best_score);
   if (improved) progress_.best_score = score;
   progress_.stale_validations = improved ? 0 : progress_.stale_validations + 1;
   unsaved_ = true;
   for (size_t i = 0; i < results.size(); ++i) {
-    metrics_->valid(data_.valid[i].name, progress_.updates, results[i].first);
-    reporter_->valid(data_.valid[i].name, results[i].first, results[i].second, progress_);
+    metrics_->valid(data_.valid()[i].name, progress_.updates, results[i].first);
+    reporter_->valid(data_.valid()[i].name, results[i].first, results[i].second, progress_);
   }
   if (progress_.stale_validations == options_.validation.patience && !improved) {
     log::info("stopping early: {} validations in a row were no better (--patience)", progress_.stale_validations);
@@ -303,7 +311,7 @@ bool Trainer::validate(std::optional<double>& score) {
 }
 
 void Trainer::save(const std::vector<std::string>& kept) {
-  if (saver_) saver_->save(run_, {data_.info().tokenizer}, *solver_, kept);
+  if (saver_) saver_->save(run_, data_.tokenizers, *solver_, kept);
   unsaved_ = false;
 }
 

@@ -1,4 +1,4 @@
-add_library(weft_test_program STATIC program.cpp)
+add_library(weft_test_program STATIC program.cpp reference.cpp)
 target_include_directories(weft_test_program PUBLIC .)
 target_link_libraries(weft_test_program PUBLIC weft_test_support nlohmann_json::nlohmann_json)
 add_dependencies(weft_test_program weft)
@@ -27,4 +27,11 @@ endif()
 weft_add_test(slow_links_test slow_links_test.cpp USES weft_test_program weft_data)
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(slow_links_gpu_test slow_links_gpu_test.cpp USES weft_test_program LABELS emulated)
+endif()
+
+weft_add_test(translation_test translation_test.cpp USES weft_test_program TIMEOUT 900)
+if(WEFT_CUDA_MODE STREQUAL "EMULATED")
+  add_test(NAME translation_on_emulator COMMAND translation_test --gtest_filter=TranslationOnDevice.*)
+  set_tests_properties(translation_on_emulator PROPERTIES
+    TIMEOUT 900 LABELS emulated ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda")
 endif()

@@ -1,8 +1,6 @@
 // The whole program with --device cuda, on the emulator.
 
-#include <nlohmann/json.hpp>
-
-#include "program.hpp"
+#include "reference.hpp"
 
 namespace weft::test {
 namespace {
@@ -36,29 +34,19 @@ class EmulatedReference : public EmulatedGpu, public testing::WithParamInterface
 
 TEST_P(EmulatedReference, MatchesFairseqWithTheSameBitsUnderEverySchedule) {
   WEFT_REQUIRE_SHARED();
-  const Path folder = shared_dir() / "reference" / "lm-gpt3";
-  const nlohmann::json recorded = nlohmann::json::parse(read_file(folder / "case.json"));
-  succeed(fmt::format("prep --only-source --trainpref '{}' --destdir data", (folder / "text").string()));
+  const RecordedRun recorded("lm-gpt3");
+  succeed(recorded.prep());
   const auto train = [&](const std::string& name, int updates) {
     succeed(
-        fmt::format("train data {} --finetune-from-model '{}' --device cuda --disable-validation --no-save "
-                    "--metrics-file {}/metrics.jsonl --max-update {}",
-                    recorded["train_flags"].get<std::string>(), (folder / "start.safetensors").string(), name, updates),
+        fmt::format("{} --device cuda --disable-validation --no-save --metrics-file {}/metrics.jsonl --max-update {}",
+                    recorded.train(), name, updates),
         GetParam());
     return metrics(name, "update");
   };
 
   use(kTimings.back());
   const std::vector<Metric> updates = train("whole", 20);
-  ASSERT_EQ(updates.size(), recorded["updates"].size());
-  for (size_t i = 0; i < updates.size(); ++i) {
-    const auto expected = [&](const char* key) { return recorded["updates"][i][key].get<double>(); };
-    EXPECT_NEAR(updates[i]["loss"], expected("loss"), 0.003) << "update " << i + 1;
-    EXPECT_NEAR(updates[i]["gnorm"], expected("gnorm"), 0.005) << "update " << i + 1;
-    EXPECT_NEAR(updates[i]["lr"], expected("lr"), 1e-12) << "update " << i + 1;
-    EXPECT_EQ(updates[i]["wpb"], expected("wpb"));
-    EXPECT_EQ(updates[i]["bsz"], expected("bsz"));
-  }
+  recorded.expect_same_updates(updates);
 
   // The first update has a learning rate of 0, so the third is the first to read changed weights.
   for (const Timing& timing : std::span(kTimings).first(kTimings.size() - 1)) {
@@ -77,6 +65,16 @@ INSTANTIATE_TEST_SUITE_P(On, EmulatedReference, testing::Values("1", "2x2", "1+2
   std::ranges::replace(name, '+', '_');
   return name;
 });
+
+TEST_F(EmulatedGpu, TranslationMatchesFairseq) {
+  WEFT_REQUIRE_SHARED();
+  const RecordedRun recorded("translation");
+  use(kTimings.front());
+  succeed(recorded.train(recorded.folder() / "data-bin") +
+              " --device cuda --disable-validation --no-save --metrics-file run/metrics.jsonl",
+          "1+2");
+  recorded.expect_same_updates(metrics("run", "update"));
+}
 
 TEST_F(EmulatedGpu, TheMachineCheckPassesAndNoticesWrongProducts) {
   const auto check = [&](const std::string& options) {

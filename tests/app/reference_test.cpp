@@ -1,10 +1,8 @@
 // Weft against runs recorded from fairseq 0.12.3.
 
-#include <nlohmann/json.hpp>
-
+#include "reference.hpp"
 #include "checkpoint/safetensors.hpp"
 #include "data/hdf5.hpp"
-#include "program.hpp"
 
 namespace weft::test {
 namespace {
@@ -33,27 +31,14 @@ void expect_same_weights(const Path& checkpoint, const Path& recorded) {
 TEST_P(FairseqReference, GivesItsFiguresAndWeights) {
   WEFT_REQUIRE_SHARED();
   const auto& [name, layout] = GetParam();
-  const Path folder = shared_dir() / "reference" / name;
-  const nlohmann::json recorded = nlohmann::json::parse(read_file(folder / "case.json"));
-  succeed(fmt::format("prep {0} --trainpref '{1}' --validpref '{1}' --destdir data",
-                      recorded["prep_flags"].get<std::string>(), (folder / "text").string()));
-  succeed(fmt::format(
-              "train data {} --finetune-from-model '{}' --save-dir run --save-interval 20 --validate-interval 20 {}",
-              recorded["train_flags"].get<std::string>(), (folder / "start.safetensors").string(), device_flags()),
-          layout);
-
-  const std::vector<Metric> updates = metrics("run", "update");
-  ASSERT_EQ(updates.size(), recorded["updates"].size());
-  for (size_t i = 0; i < updates.size(); ++i) {
-    const auto expected = [&](const char* key) { return recorded["updates"][i][key].get<double>(); };
-    EXPECT_NEAR(updates[i]["loss"], expected("loss"), 0.003) << "update " << i + 1;
-    EXPECT_NEAR(updates[i]["gnorm"], expected("gnorm"), 0.005) << "update " << i + 1;
-    EXPECT_NEAR(updates[i]["lr"], expected("lr"), 1e-12) << "update " << i + 1;
-    EXPECT_EQ(updates[i]["wpb"], expected("wpb"));
-    EXPECT_EQ(updates[i]["bsz"], expected("bsz"));
-  }
-  EXPECT_NEAR(metrics("run", "valid").back()["loss"], recorded["valid_loss"].get<double>(), 0.003);
-  expect_same_weights(dir_ / "run" / "checkpoint_last.h5", folder / "end.safetensors");
+  const RecordedRun recorded(name);
+  succeed(recorded.prep());
+  // One layout reads fairseq's own data-bin.
+  const Path data = layout == "2x2" ? recorded.folder() / "data-bin" : "data";
+  succeed(recorded.train(data) + " --save-dir run --save-interval 20 --validate-interval 20 " + device_flags(), layout);
+  recorded.expect_same_updates(metrics("run", "update"));
+  EXPECT_NEAR(metrics("run", "valid").back()["loss"], recorded.valid_loss(), 0.003);
+  expect_same_weights(dir_ / "run" / "checkpoint_last.h5", recorded.folder() / "end.safetensors");
 }
 
 std::string case_name(const testing::TestParamInfo<FairseqReference::ParamType>& info) {
@@ -63,7 +48,7 @@ std::string case_name(const testing::TestParamInfo<FairseqReference::ParamType>&
 }
 
 INSTANTIATE_TEST_SUITE_P(Runs, FairseqReference,
-                         testing::Combine(testing::Values("lm-gpt3", "lm-postnorm"),
+                         testing::Combine(testing::Values("lm-gpt3", "lm-postnorm", "translation"),
                                           testing::Values("1", "2x2", "1+2")),
                          case_name);
 

@@ -1,0 +1,130 @@
+#include "app/translation_flags.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace weft {
+namespace {
+
+constexpr int64_t kMostSampledFrom = 1000;
+
+// The keys of --eval-bleu-args are the flags of `weft generate`.
+BeamOptions search_from_json(const std::string& text) {
+  const nlohmann::json json = nlohmann::json::parse(text.substr(0, 1 << 12), nullptr, false);
+  if (!json.is_object()) throw InputError(R"(is not a JSON object. Write it like '{{"beam": 5, "max_len_b": 10}}'.)");
+  BeamOptions search;
+  Flags flags;
+  declare_search(flags, search);
+  try {
+    for (const auto& [key, value] : json.items()) {
+      if (!flags.has(replaced(key, "_", "-"))) throw InputError("Weft's search has no setting {}.", key);
+      flags.set(replaced(key, "_", "-"), value.dump());
+    }
+    check_search(flags, search, true);
+  } catch (const InputError& error) {
+    throw InputError("cannot be used: {}", error.what());
+  }
+  return search;
+}
+
+}  // namespace
+
+void declare_languages(Flags& flags, Languages& languages) {
+  flags.add("source-lang,s", languages.source, "The language to translate from. By default as DATA has it.");
+  flags.add("target-lang,t", languages.target, "The language to translate into.");
+}
+
+void declare_search(Flags& flags, BeamOptions& search) {
+  SamplingOptions& sampling = search.sampling;
+  flags.add("beam", search.beam, "Hypotheses for each sentence. A language model has only 1.", {1, 1000});
+  flags.add("lenpen", search.lenpen, "A score is divided by the length to this power.", {-100, 100});
+  flags.add("unnormalized", search.unnormalized, "Do not divide it.");
+  flags.add("unkpen", search.unkpen, "Taken from the log-probability of <unk>.");
+  flags.add("max-len-a", search.max_len_a, "A translation has at most a x its source's length + b tokens.");
+  flags.add("max-len-b", search.max_len_b, "That b; or the most tokens to add to a prompt.");
+  flags.add("min-len", search.min_len, "The fewest tokens.");
+  flags.add("sampling", sampling.sampling, "Draw each token at random, rather than take the likeliest.");
+  flags.add("temperature", sampling.temperature, "Lower is tamer.", {1e-6});
+  flags.add("sampling-topk", sampling.top_k, "Draw from only this many of the likeliest.", {-1});
+  flags.add("sampling-topp", sampling.top_p, "Draw from the fewest that have this much probability.", {-1, 1});
+  flags.add("seed", search.seed, "Decides the draws.");
+}
+
+void check_search(Flags& flags, const BeamOptions& search, bool translates) {
+  const SamplingOptions& sampling = search.sampling;
+  flags.note_unless(sampling.sampling, {"sampling-topk", "sampling-topp", "seed"}, "without --sampling");
+  flags.note_unless(sampling.sampling || translates, {"temperature"}, "without --sampling");
+  flags.note_unless(translates, {"lenpen", "unnormalized", "unkpen", "max-len-a"}, "on a language model");
+  flags.note_unless(!search.unnormalized, {"lenpen"}, "with --unnormalized");
+  if (search.max_len_b == 0 && (!translates || search.max_len_a == 0)) {
+    throw InputError("--max-len-b 0 leaves no room for a token. Raise it.");
+  }
+  if (!translates && flags.given("beam") && search.beam > 1) {
+    throw InputError("--beam {}: a language model has no beam search. Leave it out, or use --sampling.", search.beam);
+  }
+  if (translates && sampling.sampling && (sampling.top_k < 1 || sampling.top_k > kMostSampledFrom)) {
+    throw InputError("--sampling of translations needs --sampling-topk, from 1 to {}.", kMostSampledFrom);
+  }
+}
+
+void declare_bpe_removal(Flags& flags, const std::string& names, TextOptions& text) {
+  flags.add_optional(
+      names, text.remove_bpe, "subword_nmt",
+      "Join pieces that were cut before `weft prep`: subword_nmt (if no value is given) or sentencepiece.");
+}
+
+void declare_bleu(Flags& flags, BleuOptions& bleu) {
+  flags.add("eval-bleu", bleu.eval_bleu, "Translate the validation splits, and score them as sacreBLEU does.");
+  flags.add_custom(
+      "eval-bleu-args",
+      [&bleu](const std::string& text) {
+        bleu.beam = search_from_json(text);
+        bleu.beam_text = text;
+      },
+      [&bleu] { return bleu.beam_text; }, R"(The search, like '{"beam": 5, "max_len_a": 1.2, "max_len_b": 10}'.)");
+  flags.add_choice("eval-bleu-detok", bleu.text.moses, Names<bool>{{{"space", false}, {"moses", true}}},
+                   "The tokenizer to undo before scoring.");
+  declare_bpe_removal(flags, "eval-bleu-remove-bpe", bleu.text);
+  flags.add("eval-tokenized-bleu", bleu.tokenized, "Split the text only at spaces.");
+  flags.add("eval-bleu-print-samples", bleu.print_samples, "Log a translation at each validation.");
+}
+
+void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates) {
+  if (!task.empty() && (task == "translation") != translates) {
+    throw InputError("--task {} does not go with the arch {}, which is for --task {}. Change one of them.", task, arch,
+                     translates ? "translation" : "language_modeling");
+  }
+  const auto note = [&](bool used, std::vector<std::string> names, const char* when) {
+    std::erase_if(names, [&](const std::string& name) { return !flags.has(name); });
+    flags.note_unless(used, names, when);
+  };
+  note(translates,
+       {"source-lang", "target-lang", "encoder-layers", "encoder-embed-dim", "encoder-ffn-embed-dim",
+        "encoder-attention-heads", "encoder-normalize-before", "encoder-learned-pos", "max-source-positions",
+        "share-all-embeddings"},
+       "on a language model");
+  note(!translates, {"tokens-per-sample", "sample-break-mode"}, "in translation");
+  note(arch == "llama", {"rope-theta"}, "without --arch llama");
+  note(arch != "llama", {"activation-fn"}, "with --arch llama, which has SwiGLU");
+}
+
+void check_bleu(Flags& flags, const TrainOptions& options) {
+  const RetentionOptions& retention = options.save.retention;
+  const bool by_bleu = retention.best_checkpoint_metric == "bleu";
+  if (options.bleu.eval_bleu && !is_translation_arch(options.model.arch)) {
+    throw InputError("--eval-bleu is for translation, and --arch {} is a language model. Leave it out.",
+                     options.model.arch);
+  }
+  if (by_bleu && !options.bleu.eval_bleu) throw InputError("--best-checkpoint-metric bleu needs --eval-bleu.");
+  if (by_bleu && !retention.maximize_best_checkpoint_metric) {
+    throw InputError(
+        "--best-checkpoint-metric bleu would keep the worst model. Add --maximize-best-checkpoint-metric.");
+  }
+  check_bpe_removal(options.bleu.text, "--eval-bleu-remove-bpe");
+  flags.note_unless(
+      options.bleu.eval_bleu,
+      {"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu", "eval-bleu-print-samples"},
+      "without --eval-bleu");
+  flags.note_unless(!options.validation.disable_validation, {"eval-bleu"}, "with --disable-validation");
+}
+
+}  // namespace weft

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "app/flags.hpp"
+#include "train/options.hpp"
+
+// The flags of translation, which several commands share.
+namespace weft {
+
+void declare_languages(Flags& flags, Languages& languages);
+
+// How to search or sample. The check notes flags that have no effect.
+void declare_search(Flags& flags, BeamOptions& search);
+void check_search(Flags& flags, const BeamOptions& search, bool translates);
+
+// --remove-bpe under these names.
+void declare_bpe_removal(Flags& flags, const std::string& names, TextOptions& text);
+
+// --eval-bleu and its like.
+void declare_bleu(Flags& flags, BleuOptions& bleu);
+
+// Refuses a --task that the arch does not do, and notes the flags of the other task.
+void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates);
+void check_bleu(Flags& flags, const TrainOptions& options);
+
+}  // namespace weft

@@ -1,0 +1,188 @@
+#include "app/translation_run.hpp"
+
+#include <numbers>
+
+#include "core/activity.hpp"
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "infer/bleu.hpp"
+
+namespace weft {
+namespace {
+
+// What both kinds of input share: the search, the limit on a source's length, and the closing counts.
+class TranslationRun {
+ public:
+  TranslationRun(LoadedModel& loaded, const TranslationOptions& options, int64_t longest_source)
+      : loaded_(loaded), options_(options), limit_(loaded.config().encoder->max_positions) {
+    std::optional<SearchPlan> plan;
+    world().together([&] {
+      source_.emplace(loaded.tokenizers().source, options.text);
+      target_.emplace(loaded.tokenizers().target, options.text);
+      plan.emplace(options.search, loaded.config(), std::min(longest_source, limit_), options.batch_size,
+                   options.max_tokens);
+    });
+    ModelUse use{.mode = Mode::evaluate};
+    plan->extend(use);
+    ShardedModel& model = loaded.load(use);
+    translator_.emplace(*plan, model, loaded.device(), loaded.arena());
+    watch_ = {};
+  }
+
+  const World& world() const { return loaded_.mesh().world(); }
+  const SentenceText& source() const { return *source_; }
+  const SentenceText& target() const { return *target_; }
+
+  // False for a sentence that is too long and is to be skipped.
+  bool admits(const Sentence& sentence, const std::string& origin) {
+    if (std::ssize(sentence.ids) <= limit_) return true;
+    if (!options_.skip_invalid_size) {
+      throw InputError(
+          "{}, line {}, has {} tokens, but the model's --max-source-positions is {}. Split it, or skip such "
+          "lines with --skip-invalid-size-inputs-valid-test.",
+          origin, sentence.number + 1, sentence.ids.size(), limit_);
+    }
+    ++skipped_;
+    return false;
+  }
+
+  void translate(std::vector<Sentence> sentences, const Translator::Done& done) {
+    sentences_ += std::ssize(sentences);
+    translator_->translate(std::move(sentences), loaded_.mesh(), [&](const Sentence& sentence, const auto& hypotheses) {
+      tokens_ += std::ssize(hypotheses.front().tokens) + 1;
+      done(sentence, hypotheses);
+    });
+    log::status("");
+  }
+
+  // Collective.
+  void log_counts() const {
+    const int64_t tokens = world().all().reduced(tokens_, Communicator::Op::sum);
+    const double seconds = watch_.seconds();
+    if (skipped_ > 0)
+      log::warn("{} lines are longer than --max-source-positions, and were skipped", format_count(skipped_));
+    log::info("Translated {} sentences ({} tokens) in {:.1f}s ({:.2f} sentences/s, {:.2f} tokens/s)",
+              format_count(sentences_), format_count(tokens), seconds, static_cast<double>(sentences_) / seconds,
+              static_cast<double>(tokens) / seconds);
+  }
+
+ private:
+  LoadedModel& loaded_;
+  const TranslationOptions& options_;
+  int64_t limit_;
+  std::optional<SentenceText> source_;
+  std::optional<SentenceText> target_;
+  std::optional<Translator> translator_;
+  Stopwatch watch_;
+  int64_t sentences_ = 0;
+  int64_t tokens_ = 0;
+  int64_t skipped_ = 0;
+};
+
+// Scores are in bits.
+std::string hypothesis_lines(int64_t number, const Hypothesis& hypothesis, const SentenceText& writer) {
+  std::vector<std::string> by_token;
+  by_token.reserve(hypothesis.log_probabilities.size());
+  for (const float value : hypothesis.log_probabilities)
+    by_token.push_back(fmt::format("{:.4f}", value / std::numbers::ln2));
+  return fmt::format("H-{0}\t{1}\t{2}\nD-{0}\t{1}\t{3}\nP-{0}\t{4}\n", number, hypothesis.score / std::numbers::ln2,
+                     writer.symbols(hypothesis.tokens), writer.text(hypothesis.tokens), join(by_token, " "));
+}
+
+int64_t longest_document(const Corpus& corpus) {
+  std::vector<int64_t> offsets;
+  int64_t longest = 0;
+  for (int64_t first = 0; first < corpus.info().documents; first += kSentencesAtOnce) {
+    offsets.resize(std::min(kSentencesAtOnce, corpus.info().documents - first) + 1);
+    corpus.read_offsets(first, offsets);
+    for (size_t i = 1; i < offsets.size(); ++i) longest = std::max(longest, offsets[i] - offsets[i - 1]);
+  }
+  return longest;
+}
+
+}  // namespace
+
+void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
+  const Split& split = *loaded.split();
+  const Corpus& sources = *split.text.source;
+  const World& world = loaded.mesh().world();
+  int64_t longest = 0;
+  world.together([&] { longest = longest_document(sources); });
+  TranslationRun run(loaded, options, longest);
+  const auto scored_words = [&](std::span<const int32_t> ids, const char* unknown) {
+    return options.sacrebleu ? words_13a(run.target().text(ids, unknown))
+                             : plain_words(run.target().words(ids, unknown));
+  };
+  constexpr const char* kUnknownInReference = "<<unk>>";  // which no hypothesis can match
+
+  Bleu bleu;
+  for (int64_t first = 0; first < sources.info().documents; first += kSentencesAtOnce) {
+    std::vector<Sentence> sentences;
+    std::vector<Sentence> references;
+    world.together([&] {
+      for (int64_t line = first; line < std::min(first + kSentencesAtOnce, sources.info().documents); ++line) {
+        Sentence sentence = read_sentence(sources, line);
+        if (run.admits(sentence, sources.info().path.string())) sentences.push_back(std::move(sentence));
+        if (split.text.target) references.push_back(read_sentence(*split.text.target, line));
+      }
+    });
+    NumberedTexts results;
+    run.translate(std::move(sentences), [&](const Sentence& sentence, const std::vector<Hypothesis>& hypotheses) {
+      const int64_t number = sentence.number;
+      std::string lines = fmt::format("S-{}\t{}\n", number, run.source().text(sentence.words()));
+      if (split.text.target) {
+        const std::span<const int32_t> reference = references[number - first].words();
+        lines += fmt::format("T-{}\t{}\n", number, run.target().text(reference, kUnknownInReference));
+        bleu.add(scored_words(hypotheses.front().tokens, "<unk>"), scored_words(reference, kUnknownInReference));
+      }
+      for (int64_t i = 0; i < std::min(options.nbest, std::ssize(hypotheses)); ++i) {
+        lines += hypothesis_lines(number, hypotheses[i], run.target());
+      }
+      if (!options.quiet) results.emplace_back(number, std::move(lines));
+    });
+    print_in_order(std::move(results), world);
+  }
+  run.log_counts();
+  if (!split.text.target) return;
+  bleu.sum_over(world.all());
+  const std::string score = bleu.line(options.sacrebleu ? Bleu::Style::sacrebleu : Bleu::Style::fairseq);
+  const std::string line = fmt::format("Generate {} with beam={}: {}\n", split.name, options.search.beam, score);
+  print_in_order(world.is_root() ? NumberedTexts{{0, line}} : NumberedTexts{}, world);
+}
+
+// A line that is blank or skipped gives an empty one.
+void translate_standard_input(LoadedModel& loaded, const TranslationOptions& options) {
+  const StackConfig& encoder = *loaded.config().encoder;
+  TranslationRun run(loaded, options, encoder.max_positions);
+  const World& world = run.world();
+  LineReader input;
+  for (int64_t number = 0;;) {
+    const std::vector<std::string> lines = input.next_lines(world, kSentencesAtOnce);
+    if (lines.empty()) break;
+    std::vector<Sentence> sentences;
+    NumberedTexts results;
+    world.together([&] {
+      for (const std::string& line : lines) {
+        Sentence sentence{number++};
+        run.source().tokenizer().encode(trim(line), sentence.ids);
+        sentence.ids.push_back(encoder.vocabulary.eos_id);
+        if (sentence.ids.size() > 1 && run.admits(sentence, "standard input")) {
+          sentences.push_back(std::move(sentence));
+        } else if (world.is_root()) {
+          results.emplace_back(sentence.number, std::string(options.nbest, '\n'));
+        }
+        activity::tick();
+      }
+    });
+    run.translate(std::move(sentences), [&](const Sentence& sentence, const std::vector<Hypothesis>& hypotheses) {
+      std::string text;
+      for (int64_t i = 0; i < options.nbest; ++i)
+        text += (i < std::ssize(hypotheses) ? run.target().text(hypotheses[i].tokens) : "") + "\n";
+      results.emplace_back(sentence.number, std::move(text));
+    });
+    print_in_order(std::move(results), world);
+  }
+  run.log_counts();
+}
+
+}  // namespace weft

@@ -1,0 +1,59 @@
+#include "infer/sentence_text.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+// Pieces either mark where a word goes on, or where one begins or ends.
+struct BpeRemoval {
+  const char* name;
+  const char* mark;
+  bool marks_continuation;
+};
+constexpr BpeRemoval kRemovals[] = {{"subword_nmt", "@@ ", true},  {"@@ ", "@@ ", true},      {"@@", "@@", true},
+                                    {"sentencepiece", "▁", false}, {"wordpiece", "_", false}, {"letter", "|", false},
+                                    {"_EOW", "_EOW", false},       {"none", "", false}};
+
+std::string remove_bpe(const std::string& line, const std::string& kind) {
+  const auto* removal = std::ranges::find(kRemovals, kind, &BpeRemoval::name);
+  if (removal == std::end(kRemovals) || kind == "none") return line;
+  return std::string(trim(removal->marks_continuation ? replaced(line + " ", removal->mark, "")
+                                                      : replaced(replaced(line, " ", ""), removal->mark, " ")));
+}
+
+}  // namespace
+
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+void check_bpe_removal(const TextOptions& options, const std::string& flag) {
+  if (!options.remove_bpe || std::ranges::count(kRemovals, *options.remove_bpe, &BpeRemoval::name) > 0) return;
+  throw InputError("{} {} is not supported. Choose subword_nmt or sentencepiece.", flag, *options.remove_bpe);
+}
+
+SentenceText::SentenceText(const TokenizerSpec& spec, TextOptions options)
+    : tokenizer_(make_tokenizer(spec)), has_pieces_(spec.kind != "none"), options_(std::move(options)) {}
+
+std::string SentenceText::symbols(std::span<const int32_t> ids, std::string_view unknown) const {
+  return remove_bpe(replaced(tokenizer_->symbols(ids), "<unk>", unknown), options_.remove_bpe.value_or("none"));
+}
+
+std::string SentenceText::words(std::span<const int32_t> ids, std::string_view unknown) const {
+  if (!has_pieces_) return symbols(ids, unknown);
+  std::string line = replaced(tokenizer_->decode(ids), "<unk>", unknown);
+  std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  return std::string(trim(line));
+}
+
+std::string SentenceText::text(std::span<const int32_t> ids, std::string_view unknown) const {
+  return options_.moses ? moses_detokenize(words(ids, unknown)) : words(ids, unknown);
+}
+
+}  // namespace weft

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "data/tokenizer.hpp"
+
+namespace weft {
+
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
+// Undoes Moses's tokenizer by its rules for English, which fairseq applies to every language unless told otherwise.
+std::string moses_detokenize(const std::string& text);
+
+// What was done to the text before Weft saw it, and is to be undone.
+struct TextOptions {
+  std::optional<std::string> remove_bpe;  // as fairseq's flag
+  bool moses = false;
+};
+
+// Throws InputError, naming `flag`, for a kind of removal that is not known.
+void check_bpe_removal(const TextOptions& options, const std::string& flag);
+
+// Writes the ids of a sentence as one line. Each function shows <unk> as `unknown`.
+class SentenceText {
+ public:
+  SentenceText(const TokenizerSpec& spec, TextOptions options);
+
+  // The dictionary's symbols, joined as --remove-bpe says.
+  std::string symbols(std::span<const int32_t> ids, std::string_view unknown = "<unk>") const;
+
+  // Also without the tokenizer's own pieces.
+  std::string words(std::span<const int32_t> ids, std::string_view unknown = "<unk>") const;
+
+  // Also detokenized.
+  std::string text(std::span<const int32_t> ids, std::string_view unknown = "<unk>") const;
+
+  Tokenizer& tokenizer() const { return *tokenizer_; }
+
+ private:
+  std::unique_ptr<Tokenizer> tokenizer_;
+  bool has_pieces_;
+  TextOptions options_;
+};
+
+}  // namespace weft

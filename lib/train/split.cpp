@@ -1,0 +1,77 @@
+#include "train/split.hpp"
+
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "data/context_plan.hpp"
+#include "data/translation_plan.hpp"
+
+namespace weft {
+
+Tokenizers attach_tokenizers(const Tokenizers& stored, const ModelConfig& model, const TokenizerOptions& options) {
+  return {attach_tokenizer(stored.target, model.vocabulary, options),
+          model.encoder ? attach_tokenizer(stored.source, model.encoder->vocabulary, options) : TokenizerSpec{}};
+}
+
+bool has_split(const Path& data, const std::string& name, const std::optional<Languages>& languages) {
+  return languages ? has_parallel_split(data, name, *languages) : has_split(data, name);
+}
+
+Split::Split(const Path& data, std::string split_name, const std::optional<Languages>& languages)
+    : name(std::move(split_name)),
+      text(languages ? open_parallel_corpus(data, name, *languages)
+                     : ParallelCorpus{.target = open_corpus(data, name)}) {}
+
+const CorpusInfo& Split::info() const {
+  if (text.target) return text.target->info();
+  throw InputError("{} has sources, but no translations into {}. Prepare this split with both languages.",
+                   text.source->info().path.string(), text.languages.target);
+}
+
+std::optional<Vocabulary> Split::source_vocabulary() const {
+  return text.source ? std::optional(text.source->info().vocabulary) : std::nullopt;
+}
+
+Tokenizers Split::tokenizers() const {
+  const auto of = [](const std::unique_ptr<Corpus>& side) { return side ? side->info().tokenizer : TokenizerSpec{}; };
+  return {of(text.target), of(text.source)};
+}
+
+uint64_t Split::digest() const {
+  return (text.target ? text.target->info().digest : 0) + (text.source ? 3 * text.source->info().digest : 0);
+}
+
+void Split::make_plan(const BatchOptions& options, int64_t context) {
+  info();
+  plan = text.source ? plan_translation(text, options) : plan_with_context(*text.target, options, context);
+  if (plan->skipped_samples() == 0) return;
+  log::warn("{}: {} {} are longer than {}--max-target-positions or --max-tokens, and are skipped", name,
+            format_count(plan->skipped_samples()), text.source ? "pairs" : "samples",
+            text.source ? "--max-source-positions, " : "");
+}
+
+void Split::check_ids(const ModelConfig& model, const Tokenizers& owners_tokenizers, const Path& owner) const {
+  const auto check = [&](const CorpusInfo& corpus, const Vocabulary& vocabulary, const TokenizerSpec& tokenizer,
+                         const char* flag) {
+    const bool both_known = !corpus.tokenizer.kind.empty() && !tokenizer.kind.empty();
+    if (corpus.vocabulary.size == vocabulary.size && (!both_known || same_ids(corpus.tokenizer, tokenizer))) return;
+    throw InputError(
+        "{} ({} ids) was not made with the tokenizer of {} ({} ids). Prepare it with the same --bpe and {}.",
+        corpus.path.string(), corpus.vocabulary.size, owner.string(), vocabulary.size, flag);
+  };
+  if (text.source && model.encoder)
+    check(text.source->info(), model.encoder->vocabulary, owners_tokenizers.source, "--srcdict");
+  if (text.target) check(info(), model.vocabulary, owners_tokenizers.target, text.source ? "--tgtdict" : "--srcdict");
+}
+
+void Split::check_same_on_all_ranks(const World& world) const {
+  const CorpusInfo& corpus = text.target ? info() : text.source->info();
+  const std::string mine = fmt::format("{} {} {}", digest(), corpus.tokens, corpus.vocabulary.size);
+  const std::string first = world.all().broadcast(mine, 0);
+  world.together([&] {
+    if (mine == first) return;
+    throw InputError("{} holds other data than on {}. Copy the same files to every host.", corpus.path.string(),
+                     world.name_of(0));
+  });
+}
+
+}  // namespace weft
