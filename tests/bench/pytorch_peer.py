@@ -1,4 +1,4 @@
-"""Trains GPT-2 in PyTorch on a Weft token file, sharded with FSDP2 if torchrun starts several ranks.
+"""Trains GPT-2 in PyTorch on a Weft token file, sharded with FSDP2 (or copied, with --ddp) if there are several ranks.
 
 Prints one JSON object: the seconds of each update, and the peak resident memory of the largest rank.
 """
@@ -56,6 +56,8 @@ def main() -> None:
     for name in ("layers", "width", "heads", "length", "batch-size", "updates"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--ddp", action="store_true")
+    parser.add_argument("--metrics-file", help="gets a line after each update, as Weft's does")
     options = parser.parse_args()
     rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
 
@@ -65,6 +67,9 @@ def main() -> None:
         model = LanguageModel(options, int(file.attrs["vocab_size"]))
     if ranks > 1:
         distributed.init_process_group("gloo")
+    if options.ddp:
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    elif ranks > 1:
         mesh = distributed.init_device_mesh("cpu", (ranks,))
         precision = fsdp.MixedPrecisionPolicy(torch.bfloat16 if options.bf16 else None, torch.float32)
         for module in (*model.layers, model):
@@ -81,6 +86,9 @@ def main() -> None:
         adam.step()
         adam.zero_grad()
         seconds.append(time.perf_counter() - began)
+        if rank == 0 and options.metrics_file:
+            with open(options.metrics_file, "a") as metrics:
+                print(json.dumps({"kind": "update", "seconds": seconds[-1]}), file=metrics)
 
     peak = torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
     if ranks > 1:
