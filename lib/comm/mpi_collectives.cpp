@@ -4,18 +4,21 @@
 
 #include "comm/collectives.hpp"
 #include "comm/mpi_lane.hpp"
+#include "comm/reach.hpp"
 #include "core/activity.hpp"
 
 namespace weft {
 namespace {
 
 using namespace std::chrono_literals;
+using Reach = MpiLane::Reach;
 
 // MPI moves data only while some thread calls it. A progress thread does so during compute, and sleeps between
 // attempts, since it shares its core with that compute. A rank that waits does the work itself.
 class MpiCollectives final : public Collectives {
  public:
-  explicit MpiCollectives(const Mesh& mesh) : mesh_(mesh) {
+  explicit MpiCollectives(const Mesh& mesh)
+      : mesh_(mesh), lanes_{MpiLane(groups_span_nodes(mesh) ? Reach::network : Reach::node), MpiLane(Reach::network)} {
     if (mesh.world().size() > 1) thread_ = std::jthread([this](const std::stop_token& stop) { make_progress(stop); });
   }
 

@@ -53,7 +53,7 @@ bool MpiLane::post_next() {
   const int ranks = exchange.ranks->size();
   const int64_t block_bytes = wire_words(exchange.coding.format, kWireBlock) * size_of(DType::i32);
   const int64_t chunk_size =
-      exchange.coded() ? kChunkBytes / 2 / block_bytes * kWireBlock : kChunkBytes / size_of(exchange.whole.dtype);
+      exchange.coded() ? kEagerBytes / block_bytes * kWireBlock : message_bytes_ / size_of(exchange.whole.dtype);
   const int64_t chunks = std::max<int64_t>(1, ceil_div(ceil_div(exchange.whole.size(), ranks), chunk_size));
 
   // Partners change as seldom as they can, except that a sum is coded once, and so goes to all of them in turn.

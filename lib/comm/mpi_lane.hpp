@@ -35,6 +35,9 @@ Range slice_of(int64_t size, int rank, int ranks);
 // MPI's own non-blocking collectives do not, and it keeps messages and scratch memory small at any size.
 class MpiLane {
  public:
+  enum class Reach { node, network };
+  explicit MpiLane(Reach reach) : message_bytes_(reach == Reach::node ? kChunkBytes : kEagerBytes) {}
+
   // Returns the exchange's number, counted from 1.
   int64_t push(const Exchange& exchange);
 
@@ -47,6 +50,10 @@ class MpiLane {
  private:
   static constexpr int64_t kChunkBytes = 128 << 10;
   static constexpr int64_t kWindow = 32;
+
+  // Open MPI sends up to 64 KiB over TCP without asking the receiver first. On a link that is full both ways the answer
+  // would queue behind the data, which costs a sixth of the rate.
+  static constexpr int64_t kEagerBytes = kChunkBytes / 2 - 128;
 
   // One chunk out and one chunk in.
   struct Step {
@@ -67,6 +74,7 @@ class MpiLane {
   std::byte* inbox(int64_t step) { return inbox_.data() + step % kWindow * kChunkBytes; }
   std::byte* outbox(int64_t step) { return inbox(step) + kChunkBytes / 2; }
 
+  int64_t message_bytes_;
   std::mutex queue_mutex_;
   std::deque<Exchange> queue_;
   std::atomic<int64_t> pushed_ = 0;

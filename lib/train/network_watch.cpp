@@ -1,5 +1,6 @@
 #include "train/network_watch.hpp"
 
+#include "comm/reach.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
@@ -11,11 +12,6 @@ using Op = Communicator::Op;
 
 constexpr int64_t kWindowUpdates = 4;
 constexpr double kTolerableShare = 0.2;
-
-bool groups_span_nodes(const Mesh& mesh) {
-  const int64_t node = mesh.world().nodes()[mesh.world().rank()];
-  return mesh.world().all().any(mesh.shard().reduced(node, Op::min) != node);
-}
 
 }  // namespace
 

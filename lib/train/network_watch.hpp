@@ -14,7 +14,7 @@ namespace weft {
 // taken to be the least that any rank waited in it.
 class NetworkWatch {
  public:
-  NetworkWatch(const TrainOptions& options, const Mesh& mesh);  // collective
+  NetworkWatch(const TrainOptions& options, const Mesh& mesh);
 
   // Collective, after each update, with its time on this rank. The replicas meet once in `period` updates.
   void update(double seconds, double seconds_waiting, int64_t period);
