@@ -11,7 +11,7 @@ struct LinkOptions {
   WireFormat wire_format = WireFormat::fp32;
   int64_t local_updates = 0;  // between merges; 0 is none
   std::optional<int64_t> local_updates_after;
-  double outer_lr = 0.7;
+  double outer_lr = 1;
   double outer_momentum = 0.5;
 
   int64_t synchronous_updates() const {
