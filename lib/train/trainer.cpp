@@ -140,7 +140,8 @@ void Trainer::allocate(const Resume& resume) {
                     .search = data_.search};
   if (data_.search) data_.search->extend(setup.use);
   Arena counter;
-  log_setup(mesh_, backend_, Solver(setup, mesh_, backend_, counter).model().model, options_.backend.dtype);
+  log_setup(mesh_, backend_, SolverBuffers(setup, mesh_.layout(), mesh_.seat(), backend_, counter).model().model,
+            options_.backend.dtype);
   planned_bytes_ = plan_memory(counter, *backend_.device, world_);
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
