@@ -8,6 +8,7 @@ add_custom_target(weft_version
 weft_add_layer(app
   arguments.cpp
   check.cpp
+  cluster_flags.cpp
   common_flags.cpp
   eval.cpp
   export.cpp
@@ -19,6 +20,8 @@ weft_add_layer(app
   link_flags.cpp
   loaded_model.cpp
   memory_flags.cpp
+  plan.cpp
+  plan_report.cpp
   prep.cpp
   report.cpp
   spelling.cpp

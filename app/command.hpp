@@ -37,6 +37,7 @@ std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_generate_command();
 std::unique_ptr<Command> make_export_command();
+std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_check_command();
 
 const char* program_version();

@@ -79,7 +79,8 @@ void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard
   flags.add_switch(
       "cpu", [&backend](bool on) { backend.device = on ? "cpu" : backend.device; },
       [&backend] { return backend.device == "cpu"; }, "The same as --device cpu.");
-  flags.add("shard-size", shard_size, "Ranks per copy of the model: node, world, a number, or a list like 4,2.");
+  flags.add("shard-size", shard_size,
+            "Ranks per copy of the model: node, world, a number, a list like 4,2, or in training auto.");
   flags.add("threads", backend.threads, "Threads per rank. 0 takes OMP_NUM_THREADS, or the rank's share of the cores.",
             {0, 4096});
 }

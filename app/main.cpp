@@ -27,6 +27,7 @@ constexpr std::array kCommands{
     CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
     CommandEntry{"export", "--path MODEL --out DIR", "Write a model for fairseq or transformers.", make_export_command},
     CommandEntry{"check", "[--json]", "Test the hosts, devices and links.", make_check_command},
+    CommandEntry{"plan", "[DATA] TRAIN-FLAGS --nodes N", "Tell a run's memory, traffic and time.", make_plan_command},
     CommandEntry{"report", "METRICS... --out PAGE", "Draw runs in one HTML page.", make_report_command},
 };
 

@@ -12,6 +12,7 @@ class TrainCommand final : public Command {
   void declare(Flags& flags) override { train_.declare(flags); }
 
   void check(Flags& flags) override {
+    flags.require("data", "the folder that `weft prep` wrote");
     train_.check(flags);
     catch_stop_signals();
   }

@@ -232,7 +232,6 @@ void TrainFlags::declare(Flags& flags) {
 }
 
 void TrainFlags::check(Flags& flags) {
-  flags.require("data", "the folder that `weft prep` wrote");
   flags.require("arch", "one of " + join(arch_names(), ", "));
   if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
   if (options.data.batches_per_update && options.data.tokens_per_update) {

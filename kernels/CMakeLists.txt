@@ -1,2 +1,2 @@
-weft_add_layer(kernels arena.cpp samples.cpp self_check.cpp USES core)
+weft_add_layer(kernels arena.cpp gpu_sizes.cpp samples.cpp self_check.cpp USES core)
 add_subdirectory(cpu)

@@ -8,7 +8,7 @@
 namespace weft::cpu {
 
 // Each op is defined in the file of its name.
-class CpuDevice final : public Device {
+class CpuDevice : public Device {
  public:
   explicit CpuDevice(int threads);
 

@@ -1,5 +1,6 @@
 #include "kernels/copy_lane.hpp"
 #include "kernels/gpu.hpp"
+#include "kernels/gpu_sizes.hpp"
 
 namespace weft {
 
@@ -13,6 +14,10 @@ std::unique_ptr<Device> open_cuda_device(const CudaOptions& /*options*/) {
 }
 
 std::unique_ptr<CopyLane> open_copy_lane(Device& /*gpu*/) {
+  throw InputError("{}", probe_gpus().why_none);
+}
+
+GpuKind kind_of(const Device& /*gpu*/) {
   throw InputError("{}", probe_gpus().why_none);
 }
 

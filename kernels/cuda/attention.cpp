@@ -1,5 +1,6 @@
 #include "core/log.hpp"
 #include "kernels/cuda/cuda_device.hpp"
+#include "kernels/gpu_sizes.hpp"
 #include "kernels/samples.hpp"
 
 // cuDNN's attention where the router takes the call, and Weft's own elsewhere. Both keep the same statistics, so
@@ -18,19 +19,6 @@ ByPort<ConstTensor> backward_ports(const AttentionGradients& gradients, ConstTen
 
 void warn_of(const std::string& objection) {
   if (!objection.empty()) log::warn("using Weft's own attention, which is slower than cuDNN's: {}", objection);
-}
-
-// The workload's type, head size and grouping, on two short sequences and two key heads.
-Workload trial_workload(const Workload& workload) {
-  constexpr int64_t kTrialLength = 256;
-  Workload trial = workload;
-  trial.sequences = 2;
-  trial.length = std::min(workload.length, kTrialLength);
-  trial.tokens = trial.sequences * trial.length;
-  trial.kv_heads = std::min<int64_t>(workload.kv_heads, 2);
-  trial.heads = trial.kv_heads * (workload.heads / workload.kv_heads);
-  trial.width = trial.heads * (workload.width / workload.heads);
-  return trial;
 }
 
 struct Results {

@@ -2,22 +2,13 @@
 
 #include "core/activity.hpp"
 #include "core/text.hpp"
+#include "kernels/gpu_sizes.hpp"
 
 namespace weft::cuda {
 namespace {
 
-constexpr int64_t kShortestSequence = 64;
-constexpr int64_t kLargestHead = 128;  // for a backward pass on every GPU
-constexpr int64_t kFixedWorkspace = 1 << 20;
-
 int64_t head_dim_of(const Workload& workload) {
   return workload.width / workload.heads;
-}
-
-// For one query head of one sequence: 16-bit scores, fp32 sums for three gradients, and a few numbers for each query.
-int64_t workspace_per_head(const Workload& workload) {
-  const int64_t length = round_up(workload.length, 128);
-  return length * (2 * length + 12 * round_up(head_dim_of(workload), 64) + 64);
 }
 
 bool all_have_length(const Sequences& sequences, int64_t length) {
@@ -48,28 +39,15 @@ ByPort<void*> addresses(const ByPort<ConstTensor>& tensors, const AttentionInput
 
 AttentionRouter::AttentionRouter(const cudaDeviceProp& gpu)
     : capability_major_(gpu.major),
-      workspace_limit_(std::min(static_cast<int64_t>(gpu.totalGlobalMem) / 32, int64_t{1} << 30)) {}
+      workspace_limit_(GpuKind{.memory_bytes = static_cast<int64_t>(gpu.totalGlobalMem)}.attention_workspace_limit()) {}
 
 AttentionRouter::Piece AttentionRouter::largest_piece(const Workload& workload) const {
-  const int64_t per_key_head = workspace_per_head(workload) * (workload.heads / workload.kv_heads);
-  const int64_t fitting = (workspace_limit_ - kFixedWorkspace) / per_key_head;
-  if (fitting < 1) return {};
-  int64_t kv_heads = std::min(fitting, workload.kv_heads);
-  while (workload.kv_heads % kv_heads != 0) --kv_heads;
-  int64_t sequences = 1;
-  if (kv_heads == workload.kv_heads) {
-    const int64_t most = std::max<int64_t>(workload.tokens / workload.length, 1);
-    sequences = ceil_div(most, ceil_div(most, fitting / kv_heads));  // in even parts
-  }
-  return {sequences, kv_heads, sequences * kv_heads * per_key_head + kFixedWorkspace};
+  const AttentionPiece piece = fused_attention_piece(workload, 10 * capability_major_, workspace_limit_);
+  return {piece.sequences, piece.kv_heads, piece.workspace_bytes};
 }
 
-// A length that is a multiple of 4 aligns the statistics of every piece.
 bool AttentionRouter::suits(const Workload& workload) const {
-  return capability_major_ >= 8 && workload.dtype != DType::f32 && !workload.attention_dropout && workload.heads > 0 &&
-         workload.kv_heads > 0 && workload.length >= kShortestSequence && workload.length % 4 == 0 &&
-         head_dim_of(workload) % 8 == 0 && head_dim_of(workload) <= kLargestHead &&
-         largest_piece(workload).sequences > 0;
+  return largest_piece(workload).sequences > 0;
 }
 
 int64_t AttentionRouter::workspace_bytes(const Workload& workload) const {

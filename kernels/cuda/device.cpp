@@ -1,4 +1,5 @@
 #include "kernels/cuda/cuda_device.hpp"
+#include "kernels/gpu_sizes.hpp"
 
 namespace weft {
 namespace cuda {
@@ -6,21 +7,17 @@ namespace cuda {
 CudaDevice::CudaDevice(const CudaOptions& options) : CudaRuntime(options), matmul_(*this), router_(properties()) {}
 
 int64_t CudaDevice::op_scratch_bytes(const Workload& workload) const {
-  constexpr int64_t kColumnsPerBlock = 256;
-  const int64_t widest = std::max(3 * workload.width, workload.ffn_width);
-  const int64_t norm_floats = 2 * (max_partial_sums() * workload.width + workload.tokens);
-  const int64_t bias_floats = max_partial_sums() * kColumnsPerBlock + std::max(widest, workload.vocab_size);
-  return std::max({size_of(DType::f32) * std::max({norm_floats, bias_floats, workload.tokens * widest}),
-                   kAttentionRecordBytes * workload.tokens * workload.heads, router_.workspace_bytes(workload)});
+  return gpu_op_scratch_bytes(workload, router_.workspace_bytes(workload));
 }
 
 int64_t CudaDevice::scratch_bytes(const Workload& workload) const {
   return matmul_.workspace_bytes() + op_scratch_bytes(workload);
 }
 
+// In this order, the trial of cuDNN has freed its memory before the scratch memory is taken.
 void CudaDevice::reserve(const Workload& workload) {
-  scratch(op_scratch_bytes(workload));
   choose_attention(workload);
+  scratch(op_scratch_bytes(workload));
 }
 
 std::byte* CudaDevice::scratch(int64_t bytes) {

@@ -8,6 +8,7 @@
 
 #include "core/activity.hpp"
 #include "core/handle.hpp"
+#include "kernels/gpu_sizes.hpp"
 
 // cuBLASLt is column-major, where a row-major matrix reads as its transpose. So it is asked for d^T = b^T a^T: its A
 // is our b, its B is our a, and its bias has one element for each of our columns.
@@ -170,7 +171,7 @@ struct Matmul::State {
 
 Matmul::Matmul(CudaRuntime& runtime) : state_(std::make_unique<State>()) {
   state_->stream = runtime.stream();
-  state_->workspace_bytes = int64_t{runtime.properties().major >= 9 ? 32 : 4} << 20;  // as NVIDIA recommends
+  state_->workspace_bytes = kind_of(runtime).matmul_workspace_bytes();
   state_->workspace = runtime.allocate(state_->workspace_bytes, Memory::device);
   cublasLtHandle_t library = nullptr;
   check_cublas(cublasLtCreate(&library), "cublasLtCreate");

@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "kernels/cuda/canary.hpp"
 #include "kernels/cuda/peak.hpp"
+#include "kernels/gpu_sizes.hpp"
 
 namespace weft {
 namespace {
@@ -36,7 +37,7 @@ DeviceInfo describe(const cudaDeviceProp& gpu) {
   return {.kind = "cuda",
           .description = fmt::format("{}, sm_{}{}, {}", gpu.name, gpu.major, gpu.minor, format_bytes(memory)),
           .is_host = false,
-          .logits_bytes = std::min(memory / 32, int64_t{1} << 30)};
+          .logits_bytes = GpuKind{.memory_bytes = memory}.logits_bytes()};
 }
 
 void mark_phase(const char* name) {
@@ -54,6 +55,11 @@ bool is_pageable(const void* host) {
 }
 
 }  // namespace
+
+GpuKind kind_of(const Device& gpu) {
+  const cudaDeviceProp& properties = dynamic_cast<const CudaRuntime&>(gpu).properties();
+  return {properties.major * 10 + properties.minor, static_cast<int64_t>(properties.totalGlobalMem)};
+}
 
 CudaRuntime::CudaRuntime(const CudaOptions& options)
     : timeout_seconds_(options.timeout_seconds),

@@ -146,8 +146,11 @@ GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& 
   return choice;
 }
 
-std::optional<int> choose_gpu(const World& world, const BackendOptions& options) {
-  if (options.device == "cpu") return std::nullopt;
+namespace {
+
+// Collective. The choice, and this rank's GPU in it.
+std::pair<GpuChoice, std::optional<Gpu>> agree_on_gpus(const World& world, const BackendOptions& options) {
+  if (options.device == "cpu") return {};
   const std::vector<std::string> probes = world.all().all_gather(encode(probe_gpus()));
   std::vector<RankGpus> ranks;
   ranks.reserve(probes.size());
@@ -157,9 +160,20 @@ std::optional<int> choose_gpu(const World& world, const BackendOptions& options)
   const bool under_srun = std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
   GpuChoice choice;
   world.together([&] { choice = choose_gpus(ranks, options, this_command(), under_srun); });
+  if (choice.ordinals.empty()) return {choice, std::nullopt};
+  return {choice, ranks[world.rank()].probe.gpus.at(choice.ordinals[world.rank()])};
+}
+
+}  // namespace
+
+std::optional<Gpu> foresee_gpu(const World& world, const BackendOptions& options) {
+  return agree_on_gpus(world, options).second;
+}
+
+std::optional<int> choose_gpu(const World& world, const BackendOptions& options) {
+  const auto [choice, gpu] = agree_on_gpus(world, options);
   if (!choice.note.empty()) log::write(choice.warn ? "WARNING" : "INFO", "weft", choice.note);
-  if (choice.ordinals.empty()) return std::nullopt;
-  return choice.ordinals[world.rank()];
+  return gpu ? std::optional(gpu->ordinal) : std::nullopt;
 }
 
 }  // namespace weft

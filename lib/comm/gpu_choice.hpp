@@ -28,4 +28,7 @@ GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& 
 // The same for this job, with the note logged: this rank's ordinal, or none for CPUs. Collective.
 std::optional<int> choose_gpu(const World& world, const BackendOptions& options);
 
+// The GPU that choose_gpu() will give, with nothing logged. Collective.
+std::optional<Gpu> foresee_gpu(const World& world, const BackendOptions& options);
+
 }  // namespace weft

@@ -16,8 +16,8 @@ int parse_size(std::string_view text, std::string_view whole) {
   int size = 0;
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (status != std::errc() || end != text.data() + text.size() || size < 1) {
-    throw InputError("--shard-size {} is not understood. Give node, world, a number of ranks, or a list like 4,2.",
-                     whole);
+    throw InputError(
+        "--shard-size {} is not understood. Give node, world, auto, a number of ranks, or a list like 4,2.", whole);
   }
   return size;
 }

@@ -15,21 +15,22 @@ namespace weft {
 namespace {
 
 // This process's control groups for `controller` and their ancestors, in version 1 or 2. Any of them may set a limit.
-std::vector<std::filesystem::path> control_groups(const std::string& controller) {
+std::vector<std::filesystem::path> control_groups(const std::string& controller,
+                                                  const std::filesystem::path& root = "/") {
   std::vector<std::filesystem::path> folders;
-  std::ifstream list("/proc/self/cgroup");
+  std::ifstream list(root / "proc/self/cgroup");
   for (std::string line; std::getline(list, line);) {
     const std::vector<std::string> fields = split(line, ':');
     if (fields.size() < 3) continue;
     if (!fields[1].empty() && std::ranges::count(split(fields[1], ','), controller) == 0) continue;
-    folders.emplace_back(fields[1].empty() ? "/sys/fs/cgroup" : "/sys/fs/cgroup/" + controller);
+    folders.emplace_back(root / "sys/fs/cgroup" / (fields[1].empty() ? "" : controller));
     for (const auto& part : std::filesystem::path(fields[2]).relative_path()) folders.push_back(folders.back() / part);
   }
   return folders;
 }
 
-std::int64_t status_bytes(const std::string& key) {
-  std::ifstream status("/proc/self/status");
+std::int64_t status_bytes(const std::string& key, const char* file = "/proc/self/status") {
+  std::ifstream status(file);
   for (std::string line; std::getline(status, line);) {
     if (line.starts_with(key)) return std::stoll(line.substr(key.size())) * 1024;
   }
@@ -51,14 +52,19 @@ double cpu_quota() {
   return cores;
 }
 
-std::int64_t memory_limit() {
+std::int64_t memory_limit(const std::string& root) {
   std::int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const auto& folder : control_groups("memory")) {
+  for (const auto& folder : control_groups("memory", root)) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
       if (std::int64_t limit = 0; std::ifstream(folder / name) >> limit) bytes = std::min(bytes, limit);
     }
   }
   return bytes;
+}
+
+std::int64_t available_bytes() {
+  const std::int64_t bytes = status_bytes("MemAvailable:", "/proc/meminfo");
+  return bytes > 0 ? bytes : memory_limit();
 }
 
 std::int64_t resident_bytes() {

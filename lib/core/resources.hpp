@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 // What the operating system gives this process, and what it has taken.
 namespace weft {
@@ -8,8 +9,11 @@ namespace weft {
 // In cores; infinite if no control group sets one.
 double cpu_quota();
 
-// The host's memory, or the limit of this process's control groups if that is lower.
-std::int64_t memory_limit();
+// The host's memory, or the limit of this process's control groups if that is lower. `root` holds proc and sys.
+std::int64_t memory_limit(const std::string& root = "/");
+
+// What the host can still give out without swapping.
+std::int64_t available_bytes();
 
 std::int64_t resident_bytes();
 std::int64_t peak_resident_bytes();

@@ -3,5 +3,6 @@ weft_add_layer(train
   network_watch.cpp replica_link.cpp
   tensorboard.cpp
   bleu_validation.cpp split.cpp training_data.cpp
+  cluster.cpp forecast.cpp planner.cpp remedy.cpp
   USES infer checkpoint optim
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)

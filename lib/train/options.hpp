@@ -11,6 +11,7 @@
 #include "infer/beam.hpp"
 #include "infer/sentence_text.hpp"
 #include "model/config.hpp"
+#include "model/parameters.hpp"
 #include "optim/adam.hpp"
 #include "optim/loss_scale.hpp"
 #include "optim/schedule.hpp"
@@ -96,6 +97,7 @@ struct TrainOptions {
   Path finetune_from_model;
   uint64_t seed = 1;
   std::string shard_size = "node";
+  std::optional<UnitSize> unit_size;  // by default the largest that fits
   BackendOptions backend;
   SolverOptions solver;
   ScheduleOptions schedule;  // has --max-update

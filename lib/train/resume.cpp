@@ -8,6 +8,7 @@
 #include "comm/cores.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "train/planner.hpp"
 
 namespace weft {
 namespace {
@@ -130,14 +131,8 @@ void Resume::refuse_changes(const FoundCheckpoint& found) const {
 
 int64_t Resume::batches_per_update() const {
   const DataOptions& data = options_.data;
-  if (data.batches_per_update) return *data.batches_per_update;
-  if (data.tokens_per_update) {
-    const BatchOptions& batches = data.batches;
-    const int64_t of_samples = batches.batch_size * batches.tokens_per_sample;
-    return ceil_div(*data.tokens_per_update, batches.max_tokens > 0 ? batches.max_tokens : of_samples);
-  }
-  if (found_ && !is_new("--reset-optimizer")) return found_->header.progress.batches_per_update;
-  return mesh_.layout().ranks() * data.update_freq;
+  const bool keeps = found_ && !data.batches_per_update && !data.tokens_per_update && !is_new("--reset-optimizer");
+  return keeps ? found_->header.progress.batches_per_update : first_batches_per_update(data, mesh_.layout().ranks());
 }
 
 // The bits of a matrix product on a CPU depend on the number of threads.

@@ -7,8 +7,8 @@
 #include "core/text.hpp"
 #include "infer/scoring.hpp"
 #include "train/bleu_validation.hpp"
-#include "train/memory_plan.hpp"
 #include "train/network_watch.hpp"
+#include "train/remedy.hpp"
 #include "train/reporter.hpp"
 #include "train/resume.hpp"
 #include "train/saver.hpp"
@@ -53,8 +53,10 @@ class Trainer {
   const TrainOptions& options_;
   const World& world_;
   Schedule schedule_;
-  Mesh mesh_;
   TrainingData data_;
+  Planner planner_;
+  Footprint plan_;
+  Mesh mesh_;
   BatchFeed feed_;
   StopVote stop_;
   StragglerWatch stragglers_;
@@ -95,8 +97,10 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
     : options_(options),
       world_(world),
       schedule_(agreed_schedule(options, world)),
-      mesh_(world, options.shard_size),
       data_(options, world),
+      planner_(survey(world, options.backend)),
+      plan_(choose_layout(planner_, {options, data_}, world)),
+      mesh_(world, plan_.shard_size),
       feed_(*data_.train().plan),
       stop_(world, options.stop_time_hours * 3600),
       stragglers_(world) {
@@ -130,19 +134,12 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
 // The solver is built twice: first on an arena that only counts, to see whether it fits.
 void Trainer::allocate(const Resume& resume) {
   const int64_t batches = std::min(resume.batches_per_update(), data_.train().plan->size());
-  SolverSetup setup{.model = data_.model,
-                    .use = {.dtype = options_.backend.dtype,
-                            .limits = data_.limits(),
-                            .batches_in_flight = ceil_div(batches, world_.size()),
-                            .recompute = options_.solver.checkpoint_activations},
-                    .options = options_.solver,
-                    .batch_tokens = data_.train().plan->limits().tokens,
-                    .search = data_.search};
-  if (data_.search) data_.search->extend(setup.use);
+  const RunShape run(options_, data_);
+  const SolverSetup setup = run.setup(plan_.unit_size, batches, world_.size());
   Arena counter;
   log_setup(mesh_, backend_, SolverBuffers(setup, mesh_.layout(), mesh_.seat(), backend_, counter).model().model,
             options_.backend.dtype);
-  planned_bytes_ = plan_memory(counter, *backend_.device, world_);
+  planned_bytes_ = plan_memory(counter, *backend_.device, world_, [&] { return what_would_fit(planner_, run); });
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
   world_.together([&] { solver_->model().model.prepare(); });

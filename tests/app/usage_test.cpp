@@ -89,7 +89,7 @@ TEST_F(Usage, EveryShippedDeckTrains) {
   for (const auto& deck : std::filesystem::directory_iterator(source_dir() / "input")) {
     succeed(
         fmt::format("train data --input '{}' --decoder-layers 1 --decoder-embed-dim 48 --decoder-attention-heads 4 "
-                    "--max-epoch 1 --no-save {}",
+                    "--decoder-ffn-embed-dim 64 --shard-size 1 --max-epoch 1 --no-save {}",
                     deck.path().string(), device_flags()));
     ++decks;
   }

@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -31,6 +33,7 @@ struct Heap {
   Allocations device;
   Allocations pinned;
   std::int64_t live_bytes = 0;
+  std::int64_t peak_bytes = 0;
   bool accessible = false;
   struct sigaction outer_handler{};
 };
@@ -49,6 +52,12 @@ void on_fault(int /*signal*/, siginfo_t* info, void* /*context*/) {
   sigaction(SIGSEGV, &heap().outer_handler, nullptr);
 }
 
+// Adds a line with this process's peak to the file that WEFT_EMULATOR_PEAK_FILE names.
+void report_peak() {
+  const char* file = std::getenv("WEFT_EMULATOR_PEAK_FILE");
+  if (file != nullptr) std::ofstream(file, std::ios::app) << heap().peak_bytes << '\n';
+}
+
 Heap& heap() {
   static Heap& instance = *[] {
     auto* created = new Heap;
@@ -61,6 +70,7 @@ Heap& heap() {
     action.sa_sigaction = on_fault;
     action.sa_flags = SA_SIGINFO;
     sigaction(SIGSEGV, &action, &created->outer_handler);
+    if (std::atexit(report_peak) != 0) fail("atexit failed");
     return created;
   }();
   return instance;
@@ -142,6 +152,7 @@ cudaError_t cudaMalloc(void** data, size_t bytes) {
   set_device_memory_accessible(false);
   h.device[h.base + offset] = bytes;
   h.live_bytes += static_cast<std::int64_t>(bytes);
+  h.peak_bytes = std::max(h.peak_bytes, h.live_bytes);
   *data = h.base + offset;
   return cudaSuccess;
 }

@@ -1,0 +1,92 @@
+#include "train/forecast.hpp"
+
+#include <map>
+#include <numeric>
+
+namespace weft {
+namespace {
+
+// Adam reads a gradient and reads and writes three fp32 values and a 16-bit one.
+constexpr double kAdamBytes = 30;
+
+struct Traffic {
+  double inside = 0;
+  double between = 0;
+
+  // Bytes that go round these seats. NCCL's rings leave each node once; over MPI every rank sends to every other.
+  void add(double bytes, const std::vector<int>& seats, const std::vector<int>& node_of_seat, bool rings) {
+    std::map<int, double> members;
+    for (const int seat : seats) ++members[node_of_seat[seat]];
+    const auto all = static_cast<double>(seats.size());
+    double crossing = 0;
+    for (const auto& [node, here] : members) {
+      if (here < all) crossing += rings ? 1 / all : here * (all - here) / (all * (all - 1));
+    }
+    between += bytes * crossing;
+    inside += bytes * (1 - crossing);
+  }
+
+  double seconds(const Cluster& cluster, const Rates& rates) const {
+    return std::max(inside / cluster.ranks() / rates.inside_node,
+                    between / static_cast<double>(cluster.nodes.size()) / rates.network);
+  }
+};
+
+// The bytes of whole units that a group gathers in this many rounds. The few that stay gathered at each turn between
+// the passes are counted too.
+double gathered_bytes(const RunShape& run, const Footprint& footprint, int64_t rounds) {
+  const SolverOptions& solver = run.options.solver;
+  const auto times = static_cast<double>(solver.no_reshard_after_forward ? 1 : 2 * rounds);
+  return static_cast<double>(size_of(run.options.backend.dtype)) *
+         (static_cast<double>(footprint.root_elements) + times * static_cast<double>(footprint.block_elements));
+}
+
+}  // namespace
+
+Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster& cluster, const Rates& rates) {
+  const Layout& layout = footprint.layout;
+  const bool offloads = cluster.gpu && run.options.backend.cpu_offload;
+  const auto elements = static_cast<double>(footprint.root_elements + footprint.block_elements);
+  Forecast result{.batches = first_batches_per_update(run.options.data, layout.ranks())};
+  const Update update{.batches = {0, result.batches}};
+  std::vector<int> node_of_seat;
+  for (int node = 0; node < std::ssize(cluster.nodes); ++node) {
+    node_of_seat.insert(node_of_seat.end(), cluster.nodes[node].ranks, node);
+  }
+
+  Traffic shards;
+  std::vector<int> first_seats;
+  for (int group = 0; group < layout.groups(); ++group) {
+    std::vector<int> seats(layout.group_sizes()[group]);
+    std::iota(seats.begin(), seats.end(), static_cast<int>(layout.seats(group).begin));
+    first_seats.push_back(seats.front());
+    const int64_t rounds = update.rounds(layout, group);
+    const double gathered = gathered_bytes(run, footprint, rounds);
+    const double reduced = size_of(DType::f32) * elements * static_cast<double>(rounds);
+    shards.add((gathered + reduced) * static_cast<double>(seats.size() - 1), seats, node_of_seat,
+               cluster.gpu.has_value());
+    const double sum =
+        elements * static_cast<double>(size_of(run.options.solver.reproducible ? DType::i64 : DType::f32));
+    if (offloads) result.offloaded += gathered + sum * static_cast<double>(2 * rounds - 1);
+  }
+  Traffic replicas;
+  replicas.add(static_cast<double>(footprint.replica_bytes), first_seats, node_of_seat, cluster.gpu.has_value());
+  result.inside_nodes = shards.inside + replicas.inside;
+  result.between_nodes = shards.between + replicas.between;
+
+  // The backward pass costs two forward passes, and recomputation a third.
+  const double forward = footprint.flops_per_token / 3 * static_cast<double>(run.batch_tokens) / rates.flops;
+  const double backward = forward * (run.options.solver.checkpoint_activations ? 3 : 2);
+  result.compute_seconds = (forward + backward) * static_cast<double>(update.rounds(layout, 0));
+  result.shard_seconds = shards.seconds(cluster, rates);
+  result.offload_seconds = result.offloaded / layout.ranks() / rates.pcie;
+  result.replica_seconds = replicas.seconds(cluster, rates);
+  const double memory_rate = cluster.gpu && !offloads ? rates.gpu_memory * layout.ranks()
+                                                      : rates.host_memory * static_cast<double>(cluster.nodes.size());
+  result.optimizer_seconds = kAdamBytes * elements * layout.groups() / memory_rate;
+  result.seconds = std::max({result.compute_seconds, result.shard_seconds, result.offload_seconds}) +
+                   std::max(0.0, result.replica_seconds - backward) + result.optimizer_seconds;
+  return result;
+}
+
+}  // namespace weft

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "train/planner.hpp"
+
+namespace weft {
+
+// The rates that a forecast assumes. Links are in bytes per second, each way.
+struct Rates {
+  double flops = 0;        // that one rank sustains
+  double network = 0;      // for each node
+  double inside_node = 0;  // for each rank
+  double pcie = 0;         // for each GPU
+  double gpu_memory = 0;   // for each GPU
+  double host_memory = 0;  // for each node
+};
+
+// An update's traffic, in bytes that all ranks together send, and a rough model of its time.
+struct Forecast {
+  int64_t batches = 0;
+  double inside_nodes = 0;
+  double between_nodes = 0;
+  double offloaded = 0;  // between hosts and GPUs, both ways
+
+  // The first three overlap, and so does the fourth with the last backward pass.
+  double compute_seconds = 0;
+  double shard_seconds = 0;
+  double offload_seconds = 0;
+  double replica_seconds = 0;
+  double optimizer_seconds = 0;
+  double seconds = 0;
+};
+
+Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster& cluster, const Rates& rates);
+
+// Its weights and two moments, in fp32.
+constexpr int64_t checkpoint_bytes(int64_t parameters) {
+  return 3 * size_of(DType::f32) * parameters;
+}
+
+}  // namespace weft

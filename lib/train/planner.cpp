@@ -1,0 +1,189 @@
+#include "train/planner.hpp"
+
+#include <limits>
+#include <map>
+#include <numeric>
+
+#include "core/log.hpp"
+#include "core/text.hpp"
+#include "train/summary.hpp"
+
+namespace weft {
+namespace {
+
+// An assumption: what the CUDA runtime and NVIDIA's libraries add to a process.
+constexpr int64_t kGpuLibraryBytes = int64_t{1} << 30;
+
+// Sizes are 64-bit, and a micro-batch numbers its tokens in 32 bits. These bounds are loose, and in floating point.
+void check_countable(const RunShape& run, const Layout& layout) {
+  double parameters = 0;
+  double per_token = 0;
+  for (const StackConfig& side : {StackConfig(run.model), run.model.encoder.value_or(StackConfig{})}) {
+    const auto columns =
+        static_cast<double>(side.layers * (8 * std::max(side.width, side.query_width()) + 3 * side.ffn_width) +
+                            2 * side.vocabulary.size + side.max_positions);
+    parameters += columns * static_cast<double>(std::max({side.width, side.input_width, run.model.output_width}));
+    per_token += columns;
+  }
+  if (run.limits.tokens > std::numeric_limits<int32_t>::max()) {
+    throw InputError(
+        "a micro-batch would have {} tokens, and the limit is 2^31 - 1. Lower --batch-size or --max-tokens.",
+        format_count(run.limits.tokens));
+  }
+  if (32 * parameters * layout.groups() > 0x1p63 || 16 * per_token * static_cast<double>(run.limits.tokens) > 0x1p53) {
+    throw InputError(
+        "this run needs far more memory than any cluster has, at any --shard-size. Check the model's "
+        "sizes and those of its micro-batches.");
+  }
+}
+
+}  // namespace
+
+Names<UnitSize> unit_size_names() {
+  return {{{"block", UnitSize::block}, {"sublayer", UnitSize::sublayer}, {"matrix", UnitSize::matrix}}};
+}
+
+RunShape::RunShape(TrainOptions run_options, ModelConfig config, const BatchLimits& all_limits, int64_t most_tokens)
+    : options(std::move(run_options)), model(std::move(config)), limits(all_limits), batch_tokens(most_tokens) {}
+
+RunShape::RunShape(const TrainOptions& run_options, const TrainingData& data)
+    : RunShape(run_options, data.model, data.limits(), data.train().plan->limits().tokens) {
+  search = data.search;
+}
+
+SolverSetup RunShape::setup(UnitSize unit_size, int64_t batches, int ranks) const {
+  SolverSetup result{.model = model,
+                     .use = {.dtype = options.backend.dtype,
+                             .limits = limits,
+                             .batches_in_flight = ceil_div(batches, ranks),
+                             .recompute = options.solver.checkpoint_activations,
+                             .unit_size = unit_size},
+                     .options = options.solver,
+                     .batch_tokens = batch_tokens,
+                     .search = search};
+  if (search) search->extend(result.use);
+  return result;
+}
+
+int64_t first_batches_per_update(const DataOptions& data, int ranks) {
+  if (data.batches_per_update) return *data.batches_per_update;
+  if (!data.tokens_per_update) return ranks * data.update_freq;
+  const BatchOptions& batches = data.batches;
+  const int64_t of_samples = batches.batch_size * batches.tokens_per_sample;
+  return ceil_div(*data.tokens_per_update, batches.max_tokens > 0 ? batches.max_tokens : of_samples);
+}
+
+Planner::Planner(Cluster cluster)
+    : cluster_(std::move(cluster)), backends_(std::make_shared<std::array<Backend, 2>>()) {
+  for (Backend& backend : *backends_) {
+    backend.device = cluster_.gpu ? describe_gpu(*cluster_.gpu) : open_cpu_device(cluster_.threads);
+  }
+  if (cluster_.gpu) backends_->back().host = open_cpu_device(1);
+}
+
+Planner Planner::on_nodes(int64_t count) const {
+  Planner planner = *this;
+  planner.cluster_.nodes.assign(count, cluster_.nodes.front());
+  return planner;
+}
+
+std::vector<std::string> Planner::shard_sizes() const {
+  const std::vector<int> sizes = cluster_.node_sizes();
+  const int common = std::reduce(sizes.begin(), sizes.end(), 0, std::gcd<int, int>);
+  std::vector<std::string> names;
+  for (int size = 1; size <= common; ++size) {
+    if (common % size == 0) names.push_back(std::to_string(size));
+  }
+  if (std::ranges::count(sizes, common) != std::ssize(sizes)) {
+    names.insert(names.end(), {"node", "world"});
+    return names;
+  }
+  for (int nodes = 2; nodes <= std::ssize(sizes); ++nodes) {
+    if (std::ssize(sizes) % nodes == 0) names.push_back(std::to_string(nodes * common));
+  }
+  return names;
+}
+
+Footprint Planner::plan(const RunShape& run) const {
+  return plan(run, run.options.shard_size);
+}
+
+// On GPUs, smaller units do nothing for the host's memory.
+Footprint Planner::plan(const RunShape& run, const std::string& shard_size) const {
+  if (shard_size == "auto") return smallest_that_fits(run);
+  if (run.options.unit_size) return count(run, shard_size, *run.options.unit_size);
+  std::optional<Footprint> least;
+  for (const UnitSize unit_size : {UnitSize::block, UnitSize::sublayer, UnitSize::matrix}) {
+    Footprint footprint = count(run, shard_size, unit_size);
+    if (cluster_.gpu ? footprint.fits_device : footprint.fits_host) return footprint;
+    if (!least || footprint.rank.peak() < least->rank.peak()) least = std::move(footprint);
+  }
+  return *least;
+}
+
+// Where the hosts' memory is not known, offload is not taken to make room for several copies of the model on a node.
+Footprint Planner::smallest_that_fits(const RunShape& run) const {
+  const bool hosts_unknown = cluster_.nodes.front().memory_bytes == 0;
+  const bool one_copy = hosts_unknown && run.options.backend.cpu_offload;
+  const auto falls_short = [&](const std::string& shard_size) {
+    const Footprint footprint = plan(run, shard_size);
+    return !footprint.fits() || (one_copy && footprint.layout.groups() > std::ssize(cluster_.nodes));
+  };
+  // Memory falls with the shard size, except that groups of one rank need no buffers for whole units.
+  const std::vector<std::string> sizes = shard_sizes();
+  if (sizes.size() == 1 || !falls_short(sizes.front())) return plan(run, sizes.front());
+  return plan(run, *std::partition_point(sizes.begin() + 1, sizes.end() - 1, falls_short));
+}
+
+// All seats in groups of one size take the same.
+Footprint Planner::count(const RunShape& run, const std::string& shard_size, UnitSize unit_size) const {
+  Footprint footprint{shard_size, Layout::parse(shard_size, cluster_.node_sizes()), unit_size};
+  const Layout& layout = footprint.layout;
+  check_countable(run, layout);
+  const SolverSetup setup =
+      run.setup(unit_size, first_batches_per_update(run.options.data, layout.ranks()), layout.ranks());
+  const Backend& backend = backends_->at(run.options.backend.cpu_offload ? 1 : 0);
+
+  const int64_t program_bytes = cluster_.program_bytes + (cluster_.gpu ? kGpuLibraryBytes : 0);
+  std::map<int, RankMemory> by_group_size;
+  for (int group = 0; group < layout.groups(); ++group) {
+    if (by_group_size.contains(layout.group_sizes()[group])) continue;
+    Arena counter;
+    SolverBuffers buffers(setup, layout, static_cast<int>(layout.seats(group).begin), backend, counter);
+    by_group_size[layout.group_sizes()[group]] = RankMemory::of(counter, *backend.device, program_bytes);
+    const ShardedModel& sharded = buffers.model();
+    footprint.parameters = sharded.model.layout().count();
+    footprint.root_elements = sharded.slicing.padded_size(kRootUnit);
+    footprint.block_elements = sharded.slicing.local_size() * sharded.slicing.group_size() - footprint.root_elements;
+    footprint.replica_bytes = buffers.replica_bytes();
+    footprint.flops_per_token = flops_per_token(sharded.model, run.limits.length);
+  }
+
+  int seat = 0;
+  for (const Cluster::Node& node : cluster_.nodes) {
+    int64_t on_node = 0;
+    for (const int end = seat + node.ranks; seat < end; ++seat) {
+      const RankMemory& rank = by_group_size.at(layout.group_sizes()[layout.group_of(seat)]);
+      on_node += rank.on_host();
+      if (rank.peak() > footprint.rank.peak()) footprint.rank = rank;
+    }
+    footprint.host_bytes = std::max(footprint.host_bytes, on_node);
+    if (node.memory_bytes > 0 && on_node > usable_host_bytes(node.memory_bytes)) footprint.fits_host = false;
+  }
+  footprint.fits_device = !cluster_.gpu || footprint.rank.peak() <= cluster_.gpu->usable_bytes();
+  return footprint;
+}
+
+Footprint choose_layout(const Planner& planner, const RunShape& run, const World& world) {
+  Footprint plan;
+  world.together([&] { plan = planner.plan(run); });
+  if (plan.fits() && run.options.shard_size == "auto") {
+    log::info("--shard-size auto takes {}, the smallest that fits", plan.shard_size);
+  }
+  if (plan.fits() && !run.options.unit_size && plan.unit_size != UnitSize::block) {
+    log::info("--unit-size auto takes {}, since whole blocks would not fit", unit_size_names().of(plan.unit_size));
+  }
+  return plan;
+}
+
+}  // namespace weft
