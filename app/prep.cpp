@@ -1,6 +1,7 @@
 #include "data/prep.hpp"
 
 #include "app/command.hpp"
+#include "app/tokenizer_flags.hpp"
 
 namespace weft {
 namespace {
@@ -12,20 +13,28 @@ class PrepCommand final : public Command {
     flags.add("trainpref", options_.trainpref, "The training text. Each of these three may be a list between commas.");
     flags.add("validpref", options_.validpref, "The validation text.");
     flags.add("testpref", options_.testpref, "The test text.");
+    flags.add("from", options_.from, "Convert a fairseq data-bin, or token files of Megatron, llm.c or nanoGPT.");
     flags.add("destdir", options_.destdir, "Where the token files go. Nothing there is overwritten.");
-    flags.add("only-source", only_source_, "One language, as for a language model. This is the default.");
     flags.add("source-lang,s", options_.source_lang, "Read PREF.X rather than PREF.");
-    flags.add_one_of("documents", options_.documents, {"lines", "files"}, "What the end-of-text token ends.");
-
-    flags.section("Tokens", Flags::Scope::job);
-    flags.add_one_of("bpe", options_.bpe, {"none", "bytes", "gpt2"}, "none splits words on white space.");
-    flags.add("gpt2-encoder-json", options_.gpt2_encoder_json, "GPT-2's encoder.json.");
-    flags.add("gpt2-vocab-bpe", options_.gpt2_vocab_bpe, "GPT-2's vocab.bpe.");
-    flags.add("srcdict", options_.srcdict, "Use this fairseq dictionary rather than build one.");
-    flags.add("thresholdsrc", options_.thresholdsrc, "Rarer words become <unk>.");
-    flags.add("nwordssrc", options_.nwordssrc, "The size of the dictionary; -1 keeps all words.", {-1});
-    flags.add("padding-factor", options_.padding_factor, "Pad the dictionary to a multiple of this.", {1, 1 << 20});
+    flags.add("target-lang,t", options_.target_lang, "Make a parallel corpus, with the translations in PREF.X.");
+    flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
+    flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl"}, "What the end-of-text token ends.");
+    flags.add("json-key", options_.json_key, "The key of the text in each line, with --documents jsonl.");
     flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.", {0, 4096});
+
+    declare_tokenizer(flags, options_.tokenizer);
+
+    flags.section("Vocabulary", Flags::Scope::job);
+    flags.add("vocab-size", options_.vocab_size, "Of the SentencePiece model to learn, or of the ids in --from.");
+    flags.add("eos-id", options_.eos_id, "The end-of-text token of the ids in --from; -1 takes the last.", {-1});
+    flags.add("srcdict", options_.srcdict, "Use this fairseq dictionary rather than build one.");
+    flags.add("tgtdict", options_.tgtdict, "The same for the target.");
+    flags.add("joined-dictionary", options_.joined_dictionary, "One dictionary for both languages.");
+    flags.add("thresholdsrc", options_.thresholdsrc, "Rarer words become <unk>.");
+    flags.add("thresholdtgt", options_.thresholdtgt, "The same for the target.");
+    flags.add("nwordssrc", options_.nwordssrc, "The size of the dictionary; -1 keeps all words.", {-1});
+    flags.add("nwordstgt", options_.nwordstgt, "The same for the target.", {-1});
+    flags.add("padding-factor", options_.padding_factor, "Pad the dictionary to a multiple of this.", {1, 1 << 20});
   }
 
   int run(const Job& job) override {
@@ -35,7 +44,6 @@ class PrepCommand final : public Command {
 
  private:
   PrepOptions options_;
-  bool only_source_ = false;
 };
 
 }  // namespace

@@ -95,7 +95,7 @@ ChunkPool::ChunkPool(const World& world, int64_t workers) : world_(world), worke
   if (workers > 0) workers_ = checked_cast<int>(workers);
 }
 
-void ChunkPool::run(const TextSource& source, const std::string& label, const Work& work) const {
+void ChunkPool::run(const ChunkList& source, const std::string& label, const Work& work) const {
   const Range mine = share(source);
   Progress progress(label, source.bytes_before(source.chunks()));
   for (Range left = mine;;) {

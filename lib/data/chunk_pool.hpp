@@ -4,11 +4,11 @@
 #include <string>
 
 #include "comm/world.hpp"
-#include "data/text_source.hpp"
+#include "data/chunk_list.hpp"
 
 namespace weft {
 
-// Spreads the chunks of a text over the ranks, and a rank's share over its threads.
+// Spreads a list of chunks over the ranks, and a rank's share over its threads.
 class ChunkPool {
  public:
   using Work = std::function<void(int worker, int64_t chunk)>;
@@ -19,12 +19,12 @@ class ChunkPool {
   const World& world() const { return world_; }
   int workers() const { return workers_; }
 
-  // This rank's chunks. Those of lower ranks come earlier in the text.
-  Range share(const TextSource& source) const { return source.share(world_.rank(), world_.size()); }
+  // This rank's chunks. Those of lower ranks come earlier in the list.
+  Range share(const ChunkList& source) const { return source.share(world_.rank(), world_.size()); }
 
   // Collective. Calls `work` once for each chunk of the share, and shows the job's progress under `label`. If a call
   // throws, all ranks soon throw one SharedError.
-  void run(const TextSource& source, const std::string& label, const Work& work) const;
+  void run(const ChunkList& source, const std::string& label, const Work& work) const;
 
  private:
   const World& world_;

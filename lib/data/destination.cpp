@@ -46,6 +46,18 @@ Path Destination::temporary(const std::string& name) const {
   return folder_ / fmt::format("{}.{}.partial", name, tag_);
 }
 
+void Destination::write(const std::string& name, std::string_view contents) const {
+  world_.on_root([&] {
+    const File file(temporary(name), File::Mode::create);
+    file.write_at(0, std::as_bytes(std::span(contents)));
+    file.sync();
+  });
+}
+
+Path Destination::scratch() {
+  return temporary(std::to_string(scratch_files_++));
+}
+
 void Destination::commit() const {
   world_.on_root([&] {
     refuse_existing();
@@ -64,6 +76,7 @@ void Destination::refuse_existing() const {
 void Destination::clean_up() const {
   if (!world_.is_root()) return;
   for (const std::string& name : names_) ::unlink(temporary(name).c_str());
+  for (int64_t number = 0; number < scratch_files_; ++number) ::unlink(temporary(std::to_string(number)).c_str());
   if (made_folder_) ::rmdir(folder_.c_str());  // fails unless it is empty
 }
 

@@ -22,6 +22,12 @@ class Destination {
   // Where the file of this name is to be written and synced.
   Path temporary(const std::string& name) const;
 
+  // Collective. Rank 0 writes a small file.
+  void write(const std::string& name, std::string_view contents) const;
+
+  // A name for a file that is removed at the end. All ranks must ask equally often.
+  Path scratch();
+
   // Collective. Gives every file its name.
   void commit() const;
 
@@ -33,6 +39,7 @@ class Destination {
   Path folder_;
   std::vector<std::string> names_;
   std::string tag_;  // keeps two jobs in one folder apart
+  int64_t scratch_files_ = 0;
   bool made_folder_ = false;
 };
 

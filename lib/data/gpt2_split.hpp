@@ -1,22 +1,19 @@
 #pragma once
 
-#include <array>
 #include <string_view>
 
 #include "data/unicode.hpp"
 
-// GPT-2 cuts text into pieces before it merges bytes, by the pattern
-//   's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-// It is written out here because calling a regular-expression engine would cost more than all the rest of encoding.
+// GPT-2 cuts text into pieces before it merges bytes, by the pattern below. It is written out because calling a
+// regular-expression engine would cost more than all the rest of encoding.
 namespace weft::gpt2 {
+
+inline constexpr std::string_view kPattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 class Splitter {
  public:
   using Category = unicode::Category;
-
-  Splitter() {
-    for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = unicode::category_of(code);
-  }
 
   // The end of the piece that starts at text[begin].
   size_t end_of_piece(std::string_view text, size_t begin) const {
@@ -26,10 +23,10 @@ class Splitter {
       }
     }
     size_t last = begin + (text[begin] == ' ' && begin + 1 < text.size() ? 1 : 0);
-    const auto [category, bytes] = classify(text, last);
+    const auto [category, bytes] = classes_.at(text, last);
     size_t end = last + bytes;
     while (end < text.size()) {
-      const Classified next = classify(text, end);
+      const unicode::Classified next = classes_.at(text, end);
       if (next.category != category) break;
       last = end;
       end += next.bytes;
@@ -39,19 +36,7 @@ class Splitter {
   }
 
  private:
-  struct Classified {
-    Category category;
-    uint32_t bytes;
-  };
-
-  Classified classify(std::string_view text, size_t at) const {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    if (byte < ascii_.size()) return {ascii_[byte], 1};
-    const unicode::Character character = unicode::decode_multibyte(text, at);
-    return {unicode::category_of(character.code), character.bytes};
-  }
-
-  std::array<Category, 128> ascii_{};
+  unicode::Classifier classes_;
 };
 
 // Whether text may be cut between these two characters, and its halves encoded apart, whatever surrounds them.

@@ -1,149 +1,216 @@
 #include "data/prep.hpp"
 
+#include <algorithm>
+#include <deque>
+
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "data/destination.hpp"
+#include "data/prep_from.hpp"
 #include "data/prep_options.hpp"
+#include "data/prep_texts.hpp"
+#include "data/sentencepiece.hpp"
 #include "data/text_encoder.hpp"
+#include "data/unicode.hpp"
 #include "data/word_count.hpp"
 
 namespace weft {
 namespace {
 
-struct Split {
-  std::string name;
-  std::string origin;  // as the user named it
-  TextSource text;
+constexpr int64_t kSampleBytes = int64_t{64} << 20;  // of each language, to learn a SentencePiece model from
 
-  std::string file_name() const { return name + ".h5"; }
+// The source, or the target of a parallel corpus.
+struct Side {
+  SideRequest request;
+  std::vector<ListedText> listed;  // for each split, train first
+  std::vector<TextSource> texts;
+  TokenizerSpec spec;
+  std::string dictionary_file;  // empty if none is to be written
 };
-
-[[noreturn]] void refuse_empty(const std::string& origin) {
-  throw SharedError(fmt::format("{} holds no text. Check that it is the right file.", origin), true);
-}
-
-// Finds UTF-16 and archives before any work is done. Raw bytes may be anything, so they get only a warning.
-void check_formats(const std::vector<TextFile>& files, bool raw_bytes) {
-  for (const TextFile& file : files) {
-    const std::string cause = explain_foreign_text(file);
-    if (cause.empty()) continue;
-    if (!raw_bytes) throw InputError("{} {}.", file.path.string(), cause);
-    log::warn("{} {}, unless you mean to train on its raw bytes.", file.path.string(), cause);
-    return;
-  }
-}
-
-// Collective, with rank 0's request. Only that rank walks the folders, which spares a shared file system and gives
-// all ranks one list.
-Split find_split(const World& world, const SplitRequest& request, const TextRules& rules) {
-  std::string listing;
-  world.on_root([&] {
-    for (const Path& path : request.paths) {
-      const std::vector<TextFile> files = find_text_files(path);
-      check_formats(files, rules.can_cut == nullptr);
-      for (const TextFile& file : files) listing += fmt::format("{} {}{}", file.bytes, file.path.string(), '\0');
-    }
-  });
-  std::vector<TextFile> files;
-  for (const std::string& entry : split(world.all().broadcast(listing, 0), '\0')) {
-    if (!entry.empty()) files.push_back({entry.substr(entry.find(' ') + 1), std::stoll(entry)});
-  }
-  Split found{.name = world.all().broadcast(request.name, 0),
-              .origin = world.all().broadcast(join({request.paths.begin(), request.paths.end()}, ","), 0),
-              .text = {std::move(files), rules}};
-  if (found.text.bytes_before(found.text.chunks()) == 0) refuse_empty(found.origin);
-  return found;
-}
 
 // Collective. Only rank 0 reads the files.
 TokenizerSpec share_tokenizer(const World& world, const PrepOptions& options) {
-  TokenizerSpec spec{.kind = options.bpe};
-  world.on_root([&] { spec = read_tokenizer_files(options); });
-  for (const char* role : {kDictionaryRole, kEncoderRole, kMergesRole}) {
-    if (world.all().any(spec.files.contains(role))) spec.files[role] = world.all().broadcast(spec.files[role], 0);
+  TokenizerSpec own;
+  world.on_root([&] { own = read_tokenizer_files(options.tokenizer); });
+  std::string roles;
+  for (const auto& file : own.files) roles += file.first + "\n";
+  TokenizerSpec spec{.kind = tokenizer_kind(options)};
+  for (const std::string& role : split(world.all().broadcast(roles, 0), '\n')) {
+    if (!role.empty()) spec.files[role] = world.all().broadcast(own.files[role], 0);
   }
   return spec;
 }
 
-// Collective. Returns dict.txt.
-std::string make_dictionary(const ChunkPool& pool, const Split& train, const PrepOptions& options) {
-  const WordCounts counted = count_words(pool, train.text);
-  if (!pool.world().all().any(counted.words.size() > 0)) refuse_empty(train.origin);
-  const DictionaryLimits limits{options.thresholdsrc, options.nwordssrc, options.padding_factor};
-  std::string text;
-  pool.world().on_root([&] { text = Dictionary::build(counted, limits).text(); });
-  return pool.world().all().broadcast(text, 0);
-}
-
-// Collective. The dictionary's file name, or nothing if there is none to write. A split may be added to a folder that
-// has the given dictionary already.
-std::string dictionary_to_write(const World& world, const PrepOptions& options, const TokenizerSpec& spec) {
-  std::string name = options.source_lang.empty() ? "dict.txt" : fmt::format("dict.{}.txt", options.source_lang);
-  if (options.srcdict.empty()) return options.bpe == "none" ? name : "";
-  bool present = false;
-  world.on_root([&] {
-    const Path path = Path(options.destdir) / name;
-    std::error_code ignored;
-    present = std::filesystem::exists(path, ignored) &&
-              Dictionary::parse(read_file(path), path.string()).text() == spec.files.at(kDictionaryRole);
-  });
-  return world.all().any(present) ? "" : name;
-}
-
-void report(const Split& split, const TextEncoder::Result& result, const TokenizerSpec& spec) {
-  const double unknown = 100.0 * static_cast<double>(result.unknown) / static_cast<double>(result.summary.tokens);
-  log::info("{}: {} tokens in {} document{}{}", split.name, format_count(result.summary.tokens),
-            format_count(result.summary.documents), result.summary.documents == 1 ? "" : "s",
-            spec.files.contains(kDictionaryRole) ? fmt::format(", {:.2f}% <unk>", unknown) : "");
-  if (unknown > 50 && spec.kind == "gpt2") {
-    log::warn("most of {} is <unk>. With --bpe gpt2, the symbols of --srcdict must be GPT-2's ids.", split.name);
+void report(const Side& side, size_t split, const TextEncoder::Result& result) {
+  const ListedText& text = side.listed[split];
+  const token_file::Summary& summary = result.summary;
+  const double unknown = 100.0 * static_cast<double>(result.unknown) / static_cast<double>(summary.tokens);
+  log::info("{}{}: {} tokens in {} document{}{}", text.split,
+            side.request.language.empty() ? "" : "." + side.request.language, format_count(summary.tokens),
+            format_count(summary.documents), summary.documents == 1 ? "" : "s",
+            side.spec.files.contains(kDictionaryRole) ? fmt::format(", {:.2f}% <unk>", unknown) : "");
+  if (unknown > 50 && side.spec.kind != "none" && !side.request.dictionary.empty()) {
+    log::warn("most of {} is <unk>. The symbols of {} must be those that --bpe {} gives.", text.split,
+              side.request.dictionary, side.spec.kind);
   }
   if (result.cut_runs > 0) {
-    log::warn("{} has a word or a run of like characters of more than 1 MiB. It was encoded in parts.", split.origin);
+    log::warn("{} has more than 1 MiB with no place to cut it, such as one long word. It was encoded in parts.",
+              text.origin);
   }
 }
+
+// Text to token files. Everything is collective.
+class TextPrep {
+ public:
+  TextPrep(const ChunkPool& pool, const PrepOptions& options) : pool_(pool), world_(pool.world()), options_(options) {}
+
+  // Returns the names of the files written.
+  std::vector<std::string> run() {
+    find_inputs();
+    Destination destination(world_, options_.destdir, outputs_);
+    open_texts(destination);
+    if (learns_model()) learn_model(destination);
+    make_dictionaries(destination);
+    encode(destination);
+    destination.commit();
+    return outputs_;
+  }
+
+ private:
+  bool learns_model() const { return options_.vocab_size > 0; }
+  bool is_parallel() const { return !options_.target_lang.empty(); }
+
+  void find_inputs() {
+    for (const SideRequest& request : requested_sides(options_)) {
+      sides_.push_back({.request = request, .listed = list_texts(world_, options_, request.language)});
+    }
+    if (sides_.front().listed.size() != sides_.back().listed.size()) {
+      throw SharedError("the commas in a file's name leave the two languages with different lists. Rename it.", true);
+    }
+    for (const ListedText& text : sides_.front().listed) outputs_.push_back(text.split + ".h5");
+    const TokenizerSpec spec = share_tokenizer(world_, options_);
+    for (Side& side : sides_) {
+      side.spec = spec;
+      const bool is_new = side.request.dictionary.empty() ? side.request.makes_dictionary : read_dictionary(side);
+      if (is_new) outputs_.push_back(side.dictionary_file = dictionary_name(side.request.language));
+    }
+    if (learns_model()) outputs_.emplace_back(kSentencePieceRole);
+  }
+
+  // False if the destination has it already, as when a split is added.
+  bool read_dictionary(Side& side) const {
+    std::string text;
+    bool present = false;
+    world_.on_root([&] {
+      const std::string& given = side.request.dictionary;
+      text = Dictionary::parse(read_file(given), given).text();
+      if (text.empty()) throw InputError("{} is empty. Give a fairseq dict.txt.", given);
+      present = holds_dictionary(Path(options_.destdir) / dictionary_name(side.request.language), text);
+    });
+    side.spec.files[kDictionaryRole] = world_.all().broadcast(text, 0);
+    return !world_.all().any(present);
+  }
+
+  void open_texts(Destination& destination) {
+    for (size_t split = 0; split < sides_.front().listed.size(); ++split) {
+      for (Side& side : sides_) {
+        side.texts.push_back(open_text(pool_, side.listed[split], text_rules(options_), destination));
+      }
+      if (sides_.size() > 1) check_aligned(pool_, sides_[0].texts[split], sides_[1].texts[split]);
+    }
+  }
+
+  // One model serves both languages.
+  void learn_model(const Destination& destination) {
+    log::info("learning a SentencePiece model of {} pieces", format_count(options_.vocab_size));
+    std::string model;
+    world_.on_root([&] {
+      std::string text;
+      for (const Side& side : sides_) text += sample_text(side.texts.front(), kSampleBytes);
+      if (unicode::strip_left(text).empty()) refuse_empty(sides_.front().listed.front().origin);
+      model = learn_sentencepiece(text, options_.vocab_size);
+      const int64_t pieces = make_sentencepiece(model, "the model")->vocabulary().size;
+      if (pieces < options_.vocab_size) log::warn("the text gives only {} pieces", format_count(pieces));
+    });
+    model = world_.all().broadcast(model, 0);
+    for (Side& side : sides_) side.spec.files[kSentencePieceRole] = model;
+    destination.write(kSentencePieceRole, model);
+  }
+
+  // From the training text of these sides.
+  std::string make_dictionary(std::span<const Side> sides) const {
+    WordCounts counted;
+    for (const Side& side : sides) {
+      const TextSource& train = side.texts.front();
+      WordCounts part = side.spec.kind == "none" ? count_words(pool_, train)
+                                                 : TextEncoder(pool_, side.spec, true).count_symbols(train);
+      if (!world_.all().any(part.words.size() > 0)) refuse_empty(side.listed.front().origin);
+      if (counted.words.size() == 0) std::swap(counted, part);
+      for (int32_t word = 0; word < part.words.size(); ++word) counted.add(part.words[word], part.counts[word]);
+    }
+    std::string text;
+    world_.on_root([&] { text = Dictionary::build(counted, sides.front().request.limits).text(); });
+    return world_.all().broadcast(text, 0);
+  }
+
+  void make_dictionaries(const Destination& destination) {
+    std::string made;
+    for (Side& side : sides_) {
+      if (side.request.makes_dictionary) {
+        if (!options_.joined_dictionary) made = make_dictionary({&side, 1});
+        if (options_.joined_dictionary && &side == sides_.data()) made = make_dictionary(sides_);
+        side.spec.files[kDictionaryRole] = made;
+      }
+      if (!side.dictionary_file.empty()) destination.write(side.dictionary_file, side.spec.files.at(kDictionaryRole));
+    }
+  }
+
+  void encode(const Destination& destination) const {
+    std::deque<TextEncoder> encoders;
+    for (const Side& side : sides_) {
+      const TextEncoder& encoder = encoders.emplace_back(pool_, side.spec, side.spec.files.contains(kDictionaryRole));
+      log::info("--bpe {}: a vocabulary of {}{}", side.spec.kind, format_count(encoder.vocabulary().size),
+                is_parallel() ? " for " + side.request.language : "");
+    }
+    const Languages languages{options_.source_lang, options_.target_lang};
+    for (size_t split = 0; split < sides_.front().texts.size(); ++split) {
+      const std::string& name = sides_.front().listed[split].split;
+      const Path path = destination.temporary(name + ".h5");
+      std::vector<CorpusInfo> streams;
+      for (size_t side = 0; side < sides_.size(); ++side) {
+        const TextEncoder::Result result = encoders[side].spool(sides_[side].texts[split], path, name);
+        const token_file::Summary& summary = result.summary;
+        if (summary.tokens == summary.documents) refuse_empty(sides_[side].listed[split].origin);
+        report(sides_[side], split, result);
+        streams.push_back({.path = path,
+                           .tokens = summary.tokens,
+                           .documents = summary.documents,
+                           .vocabulary = encoders[side].vocabulary(),
+                           .tokenizer = sides_[side].spec,
+                           .digest = summary.digest.value()});
+      }
+      const auto placements = token_file::create(world_, path, streams, is_parallel() ? &languages : nullptr);
+      for (size_t side = 0; side < sides_.size(); ++side) {
+        encoders[side].write(sides_[side].texts[split], path, placements[side], name);
+      }
+    }
+  }
+
+  const ChunkPool& pool_;
+  const World& world_;
+  const PrepOptions& options_;
+  std::vector<Side> sides_;
+  std::vector<std::string> outputs_;
+};
 
 }  // namespace
 
 void prepare(const World& world, const PrepOptions& options) {
   const Stopwatch watch;
-  std::vector<SplitRequest> requests;
   world.together([&] { check_prep_options(options); });
-  world.on_root([&] { requests = requested_splits(options); });
-  requests.resize(world.all().reduced(int64_t{std::ssize(requests)}, Communicator::Op::max));
-  const bool lines = options.documents == "lines";
   const ChunkPool pool(world, options.workers);
-
-  std::vector<Split> splits;
-  std::vector<std::string> outputs;
-  for (const SplitRequest& request : requests) {
-    splits.push_back(find_split(world, request, text_rules(options.bpe, lines)));
-    outputs.push_back(splits.back().file_name());
-  }
-  TokenizerSpec spec = share_tokenizer(world, options);
-  const std::string dictionary = dictionary_to_write(world, options, spec);
-  if (!dictionary.empty()) outputs.push_back(dictionary);
-  const Destination destination(world, options.destdir, outputs);
-
-  if (options.bpe == "none" && options.srcdict.empty()) {
-    spec.files[kDictionaryRole] = make_dictionary(pool, splits.front(), options);
-  }
-  world.on_root([&] {
-    if (dictionary.empty()) return;
-    const File file(destination.temporary(dictionary), File::Mode::create);
-    file.write_at(0, std::as_bytes(std::span(spec.files.at(kDictionaryRole))));
-    file.sync();
-  });
-
-  TextEncoder encoder(pool, spec, lines);
-  log::info("--bpe {}: a vocabulary of {}", options.bpe, format_count(encoder.vocabulary().size));
-  for (const Split& split : splits) {
-    const TextEncoder::Result result = encoder.write(split.text, destination.temporary(split.file_name()), split.name);
-    if (result.summary.tokens == result.summary.documents) refuse_empty(split.origin);
-    report(split, result, spec);
-  }
-  destination.commit();
+  const std::vector<std::string> outputs =
+      options.from.empty() ? TextPrep(pool, options).run() : convert_token_files(pool, options);
   log::info("wrote {} to {} in {:.1f} s", join(outputs, ", "), options.destdir, watch.seconds());
 }
 

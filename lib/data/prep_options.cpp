@@ -1,49 +1,133 @@
 #include "data/prep_options.hpp"
 
+#include <initializer_list>
+#include <utility>
+
 #include "core/text.hpp"
-#include "data/dictionary.hpp"
-#include "data/gpt2_tokenizer.hpp"
+#include "data/data_folders.hpp"
+#include "data/text_encoder.hpp"
 
 namespace weft {
 namespace {
 
 constexpr int64_t kMostWorkers = 4096;
 constexpr int64_t kLargestPaddingFactor = 1 << 20;
+constexpr int64_t kLongestJsonLine = int64_t{1} << 28;
+
+using GivenFlags = std::initializer_list<std::pair<const char*, bool>>;
 
 void check_range(const char* flag, int64_t value, int64_t lowest, int64_t highest) {
   if (value < lowest) throw InputError("{} is {}, but must be at least {}.", flag, value, lowest);
   if (value > highest) throw InputError("{} is {}, but must be at most {}.", flag, value, highest);
 }
 
-void check_dictionary_options(const PrepOptions& options) {
-  check_range("--thresholdsrc", options.thresholdsrc, -1, INT64_MAX);
-  check_range("--nwordssrc", options.nwordssrc, -1, INT64_MAX);
-  check_range("--padding-factor", options.padding_factor, 1, kLargestPaddingFactor);
-  if (options.bpe == "bytes" && !options.srcdict.empty()) {
-    throw InputError("--srcdict has no use with --bpe bytes. Leave it out.");
+void refuse_unused(GivenFlags flags, const std::string& when) {
+  for (const auto& [flag, given] : flags) {
+    if (given) throw InputError("{} has no use {}. Leave it out.", flag, when);
   }
-  if (options.bpe == "none" && options.srcdict.empty()) {
-    if (!options.trainpref.empty()) return;
-    throw InputError("--bpe none needs a dictionary. Give --trainpref to make one, or --srcdict.");
+}
+
+void refuse_limits(const PrepOptions& options, bool source, bool target, const std::string& when) {
+  refuse_unused({{"--thresholdsrc", source && options.thresholdsrc > 0},
+                 {"--nwordssrc", source && options.nwordssrc > 0},
+                 {"--thresholdtgt", target && options.thresholdtgt > 0},
+                 {"--nwordstgt", target && options.nwordstgt > 0},
+                 {"--padding-factor", source && target && options.padding_factor != PrepOptions().padding_factor}},
+                when);
+}
+
+void check_conversion(const PrepOptions& options) {
+  refuse_unused({{"--trainpref", !options.trainpref.empty()},
+                 {"--validpref", !options.validpref.empty()},
+                 {"--testpref", !options.testpref.empty()},
+                 {"--only-source", options.only_source},
+                 {"--documents", options.documents != PrepOptions().documents},
+                 {"--srcdict", !options.srcdict.empty()},
+                 {"--tgtdict", !options.tgtdict.empty()},
+                 {"--joined-dictionary", options.joined_dictionary}},
+                "with --from, which keeps the ids as they are");
+  refuse_limits(options, true, true, "with --from, which keeps the ids as they are");
+  check_tokenizer_options(options.tokenizer);
+}
+
+void check_languages(const PrepOptions& options) {
+  if (options.target_lang.empty()) return;
+  if (options.source_lang.empty()) throw InputError("--target-lang needs --source-lang. Add that.");
+  if (options.source_lang == options.target_lang) {
+    throw InputError("--source-lang and --target-lang are both {}. Give the sides different names.",
+                     options.source_lang);
   }
-  const PrepOptions defaults;
-  for (const auto& [flag, given] : {std::pair{"--thresholdsrc", options.thresholdsrc > 0},
-                                    {"--nwordssrc", options.nwordssrc > 0},
-                                    {"--padding-factor", options.padding_factor != defaults.padding_factor}}) {
-    if (!given) continue;
-    throw InputError("{} shapes a new dictionary, but none is made with {}. Leave it out.", flag,
-                     options.srcdict.empty() ? "--bpe " + options.bpe : "--srcdict");
+  if (options.documents != "lines") {
+    throw InputError("a parallel corpus pairs lines, so --documents {} cannot be used. Leave it out.",
+                     options.documents);
   }
+}
+
+void check_tokenizer(const PrepOptions& options) {
+  const bool sentencepiece = options.tokenizer.bpe == "sentencepiece";
+  const bool learns = sentencepiece && options.tokenizer.sentencepiece_model.empty();
+  check_tokenizer_options(options.tokenizer, learns);
+  refuse_unused({{"--eos-id", options.eos_id >= 0}}, "without --from");
+  refuse_unused({{"--vocab-size", !learns && options.vocab_size > 0}}, "unless --bpe sentencepiece learns a model");
+  if (sentencepiece && options.documents == "files") {
+    throw InputError("--bpe sentencepiece encodes lines or JSON Lines, so --documents files cannot be used.");
+  }
+  if (!learns) return;
+  if (options.vocab_size == 0 || options.trainpref.empty() || !options.srcdict.empty() || !options.tgtdict.empty()) {
+    throw InputError(
+        "--bpe sentencepiece needs --sentencepiece-model. To learn a model, give --vocab-size and --trainpref, and no "
+        "dictionary.");
+  }
+  check_range("--vocab-size", options.vocab_size, Dictionary::kUnknown + 2, 1 << 24);
+}
+
+void check_dictionaries(const PrepOptions& options) {
+  const std::vector<SideRequest> sides = requested_sides(options);
+  const bool has_target = sides.size() > 1;
+  if (options.joined_dictionary && !options.srcdict.empty() && !options.tgtdict.empty()) {
+    throw InputError("--joined-dictionary takes one dictionary. Leave out --srcdict or --tgtdict.");
+  }
+  if (!has_target) {
+    refuse_unused({{"--tgtdict", !options.tgtdict.empty() && !options.joined_dictionary},
+                   {"--joined-dictionary", options.joined_dictionary && sides[0].dictionary.empty()}},
+                  "with one language");
+    refuse_limits(options, false, true, "with one language");
+  }
+  if (options.joined_dictionary) {
+    refuse_unused({{"--thresholdtgt", options.thresholdtgt > 0 && options.thresholdtgt != options.thresholdsrc},
+                   {"--nwordstgt", options.nwordstgt > 0 && options.nwordstgt != options.nwordssrc}},
+                  "with --joined-dictionary, which follows the flags for the source");
+  }
+  const std::string kind = tokenizer_kind(options);
+  if (options.target_lang.empty() && kind != "none") {
+    refuse_unused({{"--srcdict", kind == "bytes" && !options.srcdict.empty()}}, "with --bpe bytes");
+    refuse_limits(options, true, true, fmt::format("with --bpe {} and one language, as no dictionary is made", kind));
+  }
+  refuse_limits(options, !sides.front().makes_dictionary, !sides.back().makes_dictionary,
+                "with a dictionary that is given");
+  for (const SideRequest& side : sides) {
+    if (!side.makes_dictionary || !options.trainpref.empty()) continue;
+    throw InputError("a dictionary is needed. Give --trainpref to make one, or {}.",
+                     &side == sides.data() ? "--srcdict" : "--tgtdict");
+  }
+}
+
+// PREF.LANG may be packed.
+Path with_language(const std::string& prefix, const std::string& language) {
+  if (language.empty()) return prefix;
+  const std::string plain = fmt::format("{}.{}", prefix, language);
+  for (const std::string& name : {plain, plain + ".gz", plain + ".zst"}) {
+    if (is_present(name)) return name;
+  }
+  return plain;
 }
 
 std::vector<Path> paths_in(const char* flag, const std::string& list, const std::string& language) {
   if (list.empty()) return {};
-  const std::string suffix = language.empty() ? "" : "." + language;
-  std::error_code ignored;
-  if (std::filesystem::exists(list + suffix, ignored)) return {list + suffix};  // its commas are part of its name
+  if (is_present(with_language(list, language))) return {with_language(list, language)};  // with commas in its name
   std::vector<Path> paths;
   for (const std::string& entry : split(list, ',')) {
-    if (!entry.empty()) paths.emplace_back(entry + suffix);
+    if (!entry.empty()) paths.push_back(with_language(entry, language));
   }
   if (paths.empty()) throw InputError("{} names no file.", flag);
   return paths;
@@ -52,53 +136,74 @@ std::vector<Path> paths_in(const char* flag, const std::string& list, const std:
 }  // namespace
 
 void check_prep_options(const PrepOptions& options) {
-  if (options.bpe != "none" && options.bpe != "bytes" && options.bpe != "gpt2") {
-    throw InputError("--bpe {} is not known. Choose none, bytes or gpt2.", options.bpe);
+  if (options.documents != "lines" && options.documents != "files" && options.documents != "jsonl") {
+    throw InputError("--documents {} is not known. Choose lines, files or jsonl.", options.documents);
   }
-  if (options.documents != "lines" && options.documents != "files") {
-    throw InputError("--documents {} is not known. Choose lines or files.", options.documents);
-  }
-  if (options.trainpref.empty() && options.validpref.empty() && options.testpref.empty()) {
-    throw InputError("there is no text to prepare. Give --trainpref, --validpref or --testpref.");
-  }
+  refuse_unused({{"--json-key", options.documents != "jsonl" && options.json_key != PrepOptions().json_key}},
+                "without --documents jsonl");
   if (options.destdir.empty()) throw InputError("--destdir is empty. Name a folder.");
-  check_range("--workers", options.workers, 0, kMostWorkers);
-  for (const auto& [flag, given] : {std::pair{"--gpt2-encoder-json", !options.gpt2_encoder_json.empty()},
-                                    {"--gpt2-vocab-bpe", !options.gpt2_vocab_bpe.empty()}}) {
-    if (options.bpe == "gpt2" && !given) throw InputError("--bpe gpt2 needs {}. Weft downloads nothing.", flag);
-    if (options.bpe != "gpt2" && given) throw InputError("{} needs --bpe gpt2. Add that, or leave it out.", flag);
+  for (const std::string& language : {options.source_lang, options.target_lang}) {
+    if (language.find('/') != std::string::npos) throw InputError("the language '{}' has a slash. Drop it.", language);
   }
-  check_dictionary_options(options);
+  check_range("--workers", options.workers, 0, kMostWorkers);
+  check_range("--vocab-size", options.vocab_size, 0, INT32_MAX);
+  check_range("--padding-factor", options.padding_factor, 1, kLargestPaddingFactor);
+  if (!options.from.empty()) return check_conversion(options);
+  if (options.trainpref.empty() && options.validpref.empty() && options.testpref.empty()) {
+    throw InputError("there is nothing to prepare. Give --trainpref, --validpref or --testpref, or else --from.");
+  }
+  check_languages(options);
+  check_tokenizer(options);
+  check_dictionaries(options);
 }
 
-std::vector<SplitRequest> requested_splits(const PrepOptions& options) {
+std::vector<SideRequest> requested_sides(const PrepOptions& options) {
+  const bool parallel = !options.target_lang.empty();
+  std::vector<SideRequest> sides;
+  const auto add = [&](const std::string& language, const std::string& own, int64_t threshold, int64_t words) {
+    const std::string given = own.empty() && options.joined_dictionary ? options.srcdict + options.tgtdict : own;
+    sides.push_back({.language = language,
+                     .dictionary = given,
+                     .makes_dictionary = given.empty() && (parallel || tokenizer_kind(options) == "none"),
+                     .limits = {threshold, words, options.padding_factor}});
+  };
+  add(options.source_lang, options.srcdict, options.thresholdsrc, options.nwordssrc);
+  if (parallel && !options.only_source) {
+    add(options.target_lang, options.tgtdict, options.thresholdtgt, options.nwordstgt);
+  }
+  return sides;
+}
+
+std::vector<SplitRequest> requested_splits(const PrepOptions& options, const std::string& language) {
   std::vector<SplitRequest> splits;
   const auto add = [&](const std::string& name, const char* flag, const std::string& list, bool joined) {
-    const std::vector<Path> paths = paths_in(flag, list, options.source_lang);
+    const std::vector<Path> paths = paths_in(flag, list, language);
     for (size_t i = 0; i < paths.size(); ++i) {
       if (i == 0 || !joined) splits.push_back({i == 0 ? name : name + std::to_string(i), {}});
       splits.back().paths.push_back(paths[i]);
     }
   };
   add("train", "--trainpref", options.trainpref, true);
-  add("valid", "--validpref", options.validpref, options.documents == "files");
-  add("test", "--testpref", options.testpref, options.documents == "files");
+  add("valid", "--validpref", options.validpref, options.documents != "lines");
+  add("test", "--testpref", options.testpref, options.documents != "lines");
   return splits;
 }
 
-TokenizerSpec read_tokenizer_files(const PrepOptions& options) {
-  TokenizerSpec spec{.kind = options.bpe};
-  if (options.bpe == "gpt2") {
-    const std::string& encoder = spec.files[kEncoderRole] = read_file(options.gpt2_encoder_json);
-    const std::string& merges = spec.files[kMergesRole] = read_file(options.gpt2_vocab_bpe);
-    const Gpt2Tokenizer checked({options.gpt2_encoder_json, encoder}, {options.gpt2_vocab_bpe, merges});
-  }
-  if (!options.srcdict.empty()) {
-    const std::string text = Dictionary::parse(read_file(options.srcdict), options.srcdict).text();
-    if (text.empty()) throw InputError("{} is empty. Give --srcdict a fairseq dict.txt.", options.srcdict);
-    spec.files[kDictionaryRole] = text;
-  }
-  return spec;
+std::string tokenizer_kind(const PrepOptions& options) {
+  return options.tokenizer.bpe.empty() ? "none" : options.tokenizer.bpe;
+}
+
+TextRules text_rules(const PrepOptions& options) {
+  if (options.documents != "jsonl") return text_rules(tokenizer_kind(options), options.documents == "lines");
+  return {.can_cut = never_cut, .longest_run = kLongestJsonLine, .json_key = options.json_key};
+}
+
+std::string dictionary_name(const std::string& language) {
+  return language.empty() ? "dict.txt" : fmt::format("dict.{}.txt", language);
+}
+
+bool holds_dictionary(const Path& path, const std::string& text) {
+  return is_present(path) && Dictionary::parse(read_file(path), path.string()).text() == text;
 }
 
 }  // namespace weft

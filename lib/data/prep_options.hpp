@@ -1,23 +1,39 @@
 #pragma once
 
+#include "data/dictionary.hpp"
 #include "data/prep.hpp"
 #include "data/text_source.hpp"
-#include "data/tokenizer.hpp"
 
 // What the flags of `weft prep` ask for. Each function throws InputError, naming the flag or file at fault.
 namespace weft {
 
 void check_prep_options(const PrepOptions& options);
 
+// The source, or the target of a parallel corpus.
+struct SideRequest {
+  std::string language;
+  std::string dictionary;  // the file, if one is given
+  bool makes_dictionary = false;
+  DictionaryLimits limits;
+};
+
+std::vector<SideRequest> requested_sides(const PrepOptions& options);
+
 struct SplitRequest {
   std::string name;
-  std::vector<Path> paths;  // files and folders
+  std::vector<Path> paths;  // files, folders and patterns
 };
 
 // Train comes first, if it is there.
-std::vector<SplitRequest> requested_splits(const PrepOptions& options);
+std::vector<SplitRequest> requested_splits(const PrepOptions& options, const std::string& language);
 
-// The tokenizer, less a dictionary that has yet to be made from the text.
-TokenizerSpec read_tokenizer_files(const PrepOptions& options);
+std::string tokenizer_kind(const PrepOptions& options);
+TextRules text_rules(const PrepOptions& options);
+
+// dict.txt or dict.LANGUAGE.txt.
+std::string dictionary_name(const std::string& language);
+
+// Whether this file exists, and is the dictionary whose text() is given.
+bool holds_dictionary(const Path& path, const std::string& text);
 
 }  // namespace weft

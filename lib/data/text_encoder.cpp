@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
-#include <optional>
+#include <functional>
 
-#include "data/dictionary.hpp"
 #include "data/gpt2_split.hpp"
+#include "data/hf_tokenizer.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
@@ -16,17 +15,6 @@ constexpr int64_t kEndBytes = sizeof(int64_t);
 
 bool can_cut_words(char32_t before, char32_t after) {
   return unicode::is_space(before) || unicode::is_space(after);
-}
-
-template <class Stored>
-void narrow(std::span<const int32_t> ids, std::vector<std::byte>& bytes) {
-  bytes.resize(ids.size() * sizeof(Stored));
-  std::byte* out = bytes.data();
-  for (const int32_t id : ids) {
-    const auto stored = static_cast<Stored>(id);
-    std::memcpy(out, &stored, sizeof stored);
-    out += sizeof stored;
-  }
 }
 
 void append(TextEncoder::Result& total, const TextEncoder::Result& next) {
@@ -39,7 +27,11 @@ void append(TextEncoder::Result& total, const TextEncoder::Result& next) {
 
 TextRules text_rules(const std::string& kind, bool lines) {
   if (kind == "none") return {.can_cut = can_cut_words, .lines = lines};
-  return {.can_cut = kind == "gpt2" ? gpt2::can_cut : nullptr, .lines = lines, .drop_byte_order_mark = lines};
+  TextRules rules{.lines = lines, .drop_byte_order_mark = lines};
+  if (kind == "gpt2") rules.can_cut = gpt2::can_cut;
+  if (kind == "hf") rules.can_cut = can_cut_for_hf;
+  if (kind == "sentencepiece") rules.can_cut = never_cut;
+  return rules;
 }
 
 struct alignas(64) TextEncoder::Worker {
@@ -58,15 +50,16 @@ struct TextEncoder::Encoded {
   int64_t first_document = 0;
 };
 
-TextEncoder::TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool lines)
-    : pool_(pool), spec_(std::move(spec)), lines_(lines), workers_(pool.workers()) {
+TextEncoder::TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool strips_lines)
+    : pool_(pool), spec_(std::move(spec)), strips_lines_(strips_lines), workers_(pool.workers()) {
   pool_.world().together([&] { workers_[0].tokenizer = make_tokenizer(spec_); });
   vocabulary_ = workers_[0].tokenizer->vocabulary();
 }
 
 TextEncoder::~TextEncoder() = default;
 
-TextEncoder::Encoded TextEncoder::encode(Worker& worker) const {
+TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source, int64_t index) const {
+  source.read(index, worker.chunk);
   if (!worker.tokenizer) worker.tokenizer = make_tokenizer(spec_);
   std::vector<int32_t>& ids = worker.ids;
   ids.clear();
@@ -82,83 +75,109 @@ TextEncoder::Encoded TextEncoder::encode(Worker& worker) const {
     worker.ends.push_back(std::ssize(ids));
   };
 
-  const bool has_dictionary = spec_.files.contains(kDictionaryRole);
   std::string_view text = worker.chunk.text;
-  if (!lines_) add(std::exchange(text, {}), worker.chunk.ends_file);
-  // fairseq's recipe for GPT-2 strips each line. No chunk ends inside a line's leading or trailing space.
+  if (source.rules().json_key) {
+    size_t begin = 0;
+    for (const size_t end : worker.chunk.document_ends) {
+      add(text.substr(begin, end - begin), true);
+      begin = end + 1;
+    }
+    text = {};
+  } else if (!source.rules().lines) {
+    add(std::exchange(text, {}), worker.chunk.ends_file);
+  }
+  // No chunk ends inside a line's leading or trailing space.
   for (bool starts_line = worker.chunk.starts_line; !text.empty(); starts_line = true) {
     const size_t end = text.find('\n');
     const bool ends_line = end != std::string_view::npos;
     std::string_view line = text.substr(0, end);
     text.remove_prefix(line.size() + (ends_line ? 1 : 0));
-    if (has_dictionary && starts_line) line = unicode::strip_left(line);
-    if (has_dictionary && ends_line) line = unicode::strip_right(line);
+    if (strips_lines_ && starts_line) line = unicode::strip_left(line);
+    if (strips_lines_ && ends_line) line = unicode::strip_right(line);
     add(line, ends_line);
   }
 
-  const int64_t width = token_file::id_bytes(vocabulary_);
-  (width == 1 ? narrow<uint8_t> : (width == 2 ? narrow<uint16_t> : narrow<uint32_t>))(ids, worker.stored_ids);
-  return {.result = {.summary = {.tokens = std::ssize(ids), .documents = std::ssize(worker.ends), .digest = digest},
-                     .unknown = has_dictionary ? std::ranges::count(ids, Dictionary::kUnknown) : 0,
-                     .cut_runs = worker.chunk.ends_inside_run ? 1 : 0}};
+  return {.summary = {.tokens = std::ssize(ids), .documents = std::ssize(worker.ends), .digest = digest},
+          .unknown = vocabulary_.unk_id() < 0 ? 0 : std::ranges::count(ids, vocabulary_.unk_id()),
+          .cut_runs = worker.chunk.ends_inside_run ? 1 : 0};
 }
 
-TextEncoder::Result TextEncoder::write(const TextSource& source, const Path& path, const std::string& label) {
+WordCounts TextEncoder::count_symbols(const TextSource& source) {
+  std::vector<std::vector<int64_t>> counts(workers_.size(), std::vector<int64_t>(vocabulary_.size));
+  pool_.run(source, "counting tokens", [&](int number, int64_t index) {
+    encode(workers_[number], source, index);
+    for (const int32_t id : workers_[number].ids) ++counts[number][id];
+  });
+  for (; counts.size() > 1; counts.pop_back()) {
+    std::ranges::transform(counts[0], counts.back(), counts[0].begin(), std::plus<>());
+  }
+  pool_.world().all().all_reduce(counts[0], Communicator::Op::sum);
+  WordCounts counted;
+  for (int32_t id = 0; pool_.world().is_root() && id < vocabulary_.size; ++id) {
+    const std::string symbol = workers_[0].tokenizer->symbols({&id, 1});
+    if (!symbol.empty() && symbol.find('\n') == std::string::npos) counted.add(symbol, counts[0][id]);
+  }
+  return counted;
+}
+
+TextEncoder::Result TextEncoder::spool(const TextSource& source, const Path& path, const std::string& label) {
   const World& world = pool_.world();
   const Range share = pool_.share(source);
-  std::optional<File> spool;
   world.together([&] {
-    spool.emplace(fmt::format("{}.{}", path.string(), world.rank()), File::Mode::create);
-    std::filesystem::remove(spool->path());
+    spool_.emplace(fmt::format("{}.{}", path.string(), world.rank()), File::Mode::create);
+    std::filesystem::remove(spool_->path());
   });
 
-  std::vector<Encoded> chunks(share.size());
-  std::atomic<int64_t> spooled = 0;
+  spooled_.assign(share.size(), {});
+  std::atomic<int64_t> spool_bytes = 0;
   pool_.run(source, "encoding " + label, [&](int number, int64_t index) {
     Worker& worker = workers_[number];
-    source.read(index, worker.chunk);
-    Encoded& chunk = chunks[index - share.begin] = encode(worker);
-    chunk.spool_offset = spooled.fetch_add(std::ssize(worker.stored_ids) + std::ssize(worker.ends) * kEndBytes);
-    spool->write_at(chunk.spool_offset, worker.stored_ids);
-    spool->write_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_bytes(std::span(worker.ends)));
+    Encoded& chunk = spooled_[index - share.begin];
+    chunk.result = encode(worker, source, index);
+    token_file::narrow(vocabulary_, worker.ids, worker.stored_ids);
+    chunk.spool_offset = spool_bytes.fetch_add(std::ssize(worker.stored_ids) + std::ssize(worker.ends) * kEndBytes);
+    spool_->write_at(chunk.spool_offset, worker.stored_ids);
+    spool_->write_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_bytes(std::span(worker.ends)));
   });
 
   Result mine;
-  for (Encoded& chunk : chunks) {
-    chunk.first_token = mine.summary.tokens;
-    chunk.first_document = mine.summary.documents;
-    append(mine, chunk.result);
-  }
+  for (const Encoded& chunk : spooled_) append(mine, chunk.result);
   Result total;
-  token_file::Summary lower_ranks;
+  Result before;
   const std::vector<Result> by_rank = world.all().all_gather(mine);
   for (int rank = 0; rank < world.size(); ++rank) {
-    if (rank == world.rank()) lower_ranks = total.summary;
+    if (rank == world.rank()) before = total;
     append(total, by_rank[rank]);
   }
+  for (Encoded& chunk : spooled_) {
+    chunk.first_token = before.summary.tokens;
+    chunk.first_document = before.summary.documents;
+    append(before, chunk.result);
+  }
+  return total;
+}
 
-  token_file::Placement placement;
-  world.on_root([&] { placement = token_file::create(path, total.summary, vocabulary_, spec_); });
-  world.all().broadcast(std::as_writable_bytes(std::span(&placement, 1)), 0);
+void TextEncoder::write(const TextSource& source, const Path& path, token_file::Placement placement,
+                        const std::string& label) {
+  if (!spool_) throw Error("{} was to be written before it was encoded", label);
+  const File spool = std::move(*spool_);
+  spool_.reset();
   std::optional<File> file;
-  world.together([&] { file.emplace(path, File::Mode::update); });
+  pool_.world().together([&] { file.emplace(path, File::Mode::update); });
+  const int64_t first_chunk = pool_.share(source).begin;
   const int64_t width = token_file::id_bytes(vocabulary_);
   pool_.run(source, "writing " + label, [&](int number, int64_t index) {
     Worker& worker = workers_[number];
-    const Encoded& chunk = chunks[index - share.begin];
-    const int64_t first_token = lower_ranks.tokens + chunk.first_token;
-    const int64_t first_document = lower_ranks.documents + chunk.first_document;
+    const Encoded& chunk = spooled_[index - first_chunk];
     worker.stored_ids.resize(chunk.result.summary.tokens * width);
     worker.ends.resize(chunk.result.summary.documents);
-    spool->read_at(chunk.spool_offset, worker.stored_ids);
-    spool->read_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_writable_bytes(std::span(worker.ends)));
-    for (int64_t& end : worker.ends) end += first_token;
-    file->write_at(placement.tokens + first_token * width, worker.stored_ids);
-    file->write_at(placement.document_ends + first_document * kEndBytes, std::as_bytes(std::span(worker.ends)));
+    spool.read_at(chunk.spool_offset, worker.stored_ids);
+    spool.read_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_writable_bytes(std::span(worker.ends)));
+    for (int64_t& end : worker.ends) end += chunk.first_token;
+    file->write_at(placement.tokens + chunk.first_token * width, worker.stored_ids);
+    file->write_at(placement.document_ends + chunk.first_document * kEndBytes, std::as_bytes(std::span(worker.ends)));
   });
-  spool.reset();
-  world.together([&] { file->sync(); });
-  return total;
+  pool_.world().together([&] { file->sync(); });
 }
 
 }  // namespace weft

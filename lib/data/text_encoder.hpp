@@ -1,8 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "data/chunk_pool.hpp"
+#include "data/dictionary.hpp"
+#include "data/text_source.hpp"
 #include "data/token_file.hpp"
 #include "data/tokenizer.hpp"
 
@@ -11,8 +14,8 @@ namespace weft {
 // How text must be read for a tokenizer of this kind.
 TextRules text_rules(const std::string& kind, bool lines);
 
-// Turns texts into token files. A chunk's place in the file is known only when all before it are encoded, so each rank
-// first writes to a nameless file of its own, and then copies from there.
+// Turns texts into streams of a token file. A chunk's place in the file is known only when all before it are encoded,
+// so each rank first writes to a nameless file of its own, the spool, and then copies from there. All is collective.
 class TextEncoder {
  public:
   struct Result {
@@ -21,26 +24,35 @@ class TextEncoder {
     int64_t cut_runs = 0;  // places where text had to be cut against the tokenizer's rule
   };
 
-  // Collective. With `lines` each line is a document, and otherwise each file.
-  TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool lines);
+  // fairseq's recipes strip each line before they encode it, and so does `strips_lines`.
+  TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool strips_lines);
   ~TextEncoder();
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
-  // Collective. Writes and syncs `path`, whose folder all ranks must share.
-  Result write(const TextSource& source, const Path& path, const std::string& label);
+  // How often the text has each of the tokenizer's symbols, those that it never has included. Only rank 0 gets them.
+  WordCounts count_symbols(const TextSource& source);
+
+  // The spool lies beside `path`.
+  Result spool(const TextSource& source, const Path& path, const std::string& label);
+
+  // Copies what was spooled to its place in the file, which all ranks must share, and syncs that.
+  void write(const TextSource& source, const Path& path, token_file::Placement placement, const std::string& label);
 
  private:
   struct Worker;
   struct Encoded;
 
-  Encoded encode(Worker& worker) const;
+  Result encode(Worker& worker, const TextSource& source, int64_t index) const;
 
   const ChunkPool& pool_;
   TokenizerSpec spec_;
-  bool lines_;
+  bool strips_lines_;
   Vocabulary vocabulary_;
   std::vector<Worker> workers_;
+
+  std::optional<File> spool_;
+  std::vector<Encoded> spooled_;  // this rank's chunks
 };
 
 }  // namespace weft

@@ -1,7 +1,11 @@
 #include "data/text_source.hpp"
 
+#include <glob.h>
+
 #include <algorithm>
 
+#include "core/text.hpp"
+#include "data/json_lines.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
@@ -32,7 +36,7 @@ void unify_line_ends(std::string& text) {
   text.resize(kept);
 }
 
-[[noreturn]] void refuse_invalid_byte(const File& file, int64_t place) {
+int64_t line_at(const File& file, int64_t place) {
   constexpr int64_t step = 1 << 20;
   int64_t line = 1;
   std::string text;
@@ -42,10 +46,46 @@ void unify_line_ends(std::string& text) {
       line += line_ends_between(static_cast<unsigned char>(text[at - 1]), static_cast<unsigned char>(text[at]));
     }
   }
+  return line;
+}
+
+[[noreturn]] void refuse_invalid_byte(const File& file, const Path& name, int64_t place, char byte) {
   throw InputError(
       "{}, line {}: byte 0x{:02X} is not UTF-8. Convert the file, as with iconv -f WINDOWS-1252 -t UTF-8, "
       "or use --bpe bytes.",
-      file.path().string(), line, static_cast<unsigned char>(text.back()));
+      name.string(), line_at(file, place), static_cast<unsigned char>(byte));
+}
+
+// Replaces whole lines of JSON, which lie at `begin` in the file, with their documents.
+void extract_documents(Chunk& chunk, const std::string& key, const File& file, const Path& name, int64_t begin) {
+  std::string documents;
+  std::string_view rest = chunk.text;
+  for (int64_t lines = 0; !rest.empty(); ++lines) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(line.size() + 1);
+    if (trim(line).empty()) continue;
+    const std::string problem = append_json_text(line, key, documents);
+    if (!problem.empty()) throw InputError("{}, line {}: {}.", name.string(), line_at(file, begin) + lines, problem);
+    chunk.document_ends.push_back(documents.size());
+    documents += '\n';
+  }
+  chunk.text = std::move(documents);
+}
+
+std::vector<int64_t> sizes_of(const std::vector<TextFile>& files) {
+  std::vector<int64_t> sizes(files.size());
+  std::ranges::transform(files, sizes.begin(), &TextFile::bytes);
+  return sizes;
+}
+
+// What a pattern such as shard-*.jsonl matches, sorted; the path itself if it exists or matches nothing.
+std::vector<Path> matches_of(const Path& path) {
+  glob_t found{};
+  const Handle<glob_t*, ::globfree> owner(&found);
+  if (fs::exists(path) || ::glob(path.c_str(), GLOB_NOSORT, nullptr, &found) != 0) return {path};
+  std::vector<Path> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  std::sort(paths.begin(), paths.end());
+  return paths;
 }
 
 void collect(const Path& path, std::vector<TextFile>& files) {
@@ -69,7 +109,7 @@ void collect(const Path& path, std::vector<TextFile>& files) {
 std::vector<TextFile> find_text_files(const Path& path) {
   std::vector<TextFile> files;
   try {
-    collect(path, files);
+    for (const Path& match : matches_of(path)) collect(match, files);
   } catch (const fs::filesystem_error& error) {
     throw InputError("cannot read {}: {}. Check the path.", error.path1().string(), error.code().message());
   }
@@ -80,15 +120,19 @@ std::vector<TextFile> find_text_files(const Path& path) {
 std::string explain_foreign_text(const TextFile& file) {
   using namespace std::string_view_literals;
   std::string start;
-  read_range(File(file.path, File::Mode::read), {0, std::min<int64_t>(file.bytes, 256)}, start);
+  read_range(File(file.path, File::Mode::read), {0, std::min<int64_t>(file.bytes, 512)}, start);
   const auto wide = [](const char* encoding) {
     return fmt::format("is {0} text. Save it as UTF-8, as with iconv -f {0} -t UTF-8", encoding);
   };
   if (start.starts_with("\xFF\xFE\0\0"sv) || start.starts_with("\0\0\xFE\xFF"sv)) return wide("UTF-32");
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return wide("UTF-16");
-  for (const std::string_view magic : {"\x1F\x8B"sv, "\x28\xB5\x2F\xFD"sv, "\xFD\x37zXZ"sv, "PK\x03\x04"sv}) {
-    if (start.starts_with(magic)) return "is compressed. Unpack it first";
+  if (start.starts_with("\x1F\x8B")) return "is compressed with gzip. End its name with .gz";
+  if (start.starts_with("\x28\xB5\x2F\xFD")) return "is compressed with zstd. End its name with .zst";
+  if (start.starts_with("\xFD\x37zXZ") || start.starts_with("PK\x03\x04") ||
+      (start.starts_with("BZh") && start.find("1AY&SY") == 4)) {
+    return "is compressed, but not with gzip or zstd. Unpack it first";
   }
+  if (start.size() > 262 && start.compare(257, 5, "ustar") == 0) return "is a tar archive. Unpack it first";
   // Without a mark, UTF-16 shows in the zero half of each Latin character.
   size_t even = 0;
   size_t odd = 0;
@@ -98,35 +142,8 @@ std::string explain_foreign_text(const TextFile& file) {
   return "";
 }
 
-TextSource::TextSource(std::vector<TextFile> files, const TextRules& rules) : files_(std::move(files)), rules_(rules) {
-  for (const TextFile& file : files_) {
-    first_chunk_.push_back(first_chunk_.back() + std::max<int64_t>(ceil_div(file.bytes, rules_.chunk_bytes), 1));
-    first_byte_.push_back(first_byte_.back() + file.bytes);
-  }
-}
-
-size_t TextSource::file_of(int64_t chunk) const {
-  return std::upper_bound(first_chunk_.begin(), first_chunk_.end(), chunk) - first_chunk_.begin() - 1;
-}
-
-int64_t TextSource::bytes_before(int64_t chunk) const {
-  const size_t file = file_of(chunk);
-  return first_byte_[file] + (chunk - first_chunk_[file]) * rules_.chunk_bytes;
-}
-
-Range TextSource::share(int part, int parts) const {
-  const auto start_of = [&](int64_t index) {
-    if (index == parts) return chunks();
-    Range candidates{0, chunks()};
-    while (!candidates.empty()) {
-      const int64_t middle = candidates.begin + candidates.size() / 2;
-      const bool early = bytes_before(middle) < first_byte_.back() / parts * index;
-      candidates = early ? Range{middle + 1, candidates.end} : Range{candidates.begin, middle};
-    }
-    return candidates.begin;
-  };
-  return {start_of(part), start_of(part + 1)};
-}
+TextSource::TextSource(std::vector<TextFile> files, const TextRules& rules)
+    : ChunkList(sizes_of(files), rules.chunk_bytes), files_(std::move(files)), rules_(rules) {}
 
 // The first place from `nominal` on where the text may be cut.
 TextSource::Cut TextSource::cut_near(const File& file, int64_t file_bytes, int64_t nominal) const {
@@ -137,7 +154,8 @@ TextSource::Cut TextSource::cut_near(const File& file, int64_t file_bytes, int64
   };
   const int64_t begin = std::max<int64_t>(nominal - kLongestCharacter, 0);
   std::string window;
-  for (const int64_t reach : {std::min<int64_t>(1024, rules_.longest_run), rules_.longest_run}) {
+  for (int64_t reach = 0; reach < rules_.longest_run;) {
+    reach = std::min(std::max<int64_t>(4 * reach, 1024), rules_.longest_run);
     const int64_t end = std::min(nominal + reach, file_bytes);
     read_range(file, {begin, std::min(end + kLongestCharacter, file_bytes)}, window);
     char32_t before = unicode::kInvalid;
@@ -156,17 +174,24 @@ TextSource::Cut TextSource::cut_near(const File& file, int64_t file_bytes, int64
 
 void TextSource::read(int64_t index, Chunk& chunk) const {
   const size_t number = file_of(index);
-  const auto& [path, bytes] = files_[number];
-  const File file(path, File::Mode::read);
+  const Path& name = files_[number].name();
+  const int64_t bytes = files_[number].bytes;
+  const File file(files_[number].path, File::Mode::read);
   if (file.size() != bytes) {
     throw InputError("{} had {} bytes and now has {}. Run weft prep when it is complete, and the same on every host.",
-                     path.string(), bytes, file.size());
+                     name.string(), bytes, file.size());
   }
-  const int64_t nominal = (index - first_chunk_[number]) * rules_.chunk_bytes;
-  const int64_t begin = cut_near(file, bytes, nominal).at;
+  const int64_t nominal = (index - chunks_of(number).begin) * rules_.chunk_bytes;
+  const Cut start = cut_near(file, bytes, nominal);
+  const int64_t begin = start.at;
   const Cut end = cut_near(file, bytes, nominal + rules_.chunk_bytes);
-  chunk.ends_file = index + 1 == first_chunk_[number + 1];
+  chunk.ends_file = index + 1 == chunks_of(number).end;
   chunk.ends_inside_run = end.forced;
+  chunk.document_ends.clear();
+  if (rules_.json_key && (start.forced || end.forced)) {
+    throw InputError("{} has a line of more than {}. With --documents jsonl each line is one document.", name.string(),
+                     format_bytes(rules_.longest_run));
+  }
 
   std::string& text = chunk.text;
   read_range(file, {std::max<int64_t>(begin - 1, 0), begin}, text);
@@ -174,7 +199,8 @@ void TextSource::read(int64_t index, Chunk& chunk) const {
   read_range(file, {begin, end.at}, text);
   if (rules_.can_cut != nullptr) {
     const size_t invalid = unicode::find_invalid(text);
-    if (invalid != std::string::npos) refuse_invalid_byte(file, begin + static_cast<int64_t>(invalid));
+    if (invalid != std::string::npos)
+      refuse_invalid_byte(file, name, begin + static_cast<int64_t>(invalid), text[invalid]);
   }
   if (begin == 0 && rules_.drop_byte_order_mark && text.starts_with(unicode::kByteOrderMark)) {
     text.erase(0, unicode::kByteOrderMark.size());
@@ -182,6 +208,7 @@ void TextSource::read(int64_t index, Chunk& chunk) const {
   if (!rules_.lines) return;
   unify_line_ends(text);
   if (end.at == bytes && !text.empty() && text.back() != '\n') text += '\n';
+  if (rules_.json_key) extract_documents(chunk, *rules_.json_key, file, name, begin);
 }
 
 }  // namespace weft

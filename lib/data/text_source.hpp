@@ -1,19 +1,23 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/file.hpp"
-#include "core/numbers.hpp"
+#include "data/chunk_list.hpp"
 
 namespace weft {
 
 struct TextFile {
   Path path;
   int64_t bytes = 0;
+  Path packed{};  // what it was unpacked from, if anything
+
+  const Path& name() const { return packed.empty() ? path : packed; }
 };
 
-// The file itself, or the files below a folder in the order of their paths, without hidden ones.
+// The file itself, or those below a folder or matching a pattern, in the order of their paths and without hidden ones.
 std::vector<TextFile> find_text_files(const Path& path);
 
 // Why, by its first bytes, a file cannot be UTF-8 text, with the cure; empty if it may be.
@@ -28,10 +32,17 @@ struct TextRules {
   bool drop_byte_order_mark = true;
   int64_t chunk_bytes = int64_t{1} << 20;
   int64_t longest_run = int64_t{1} << 20;  // text that offers no cut for this long is cut all the same
+
+  std::optional<std::string> json_key{};  // if set, each line is a JSON object with a document under this key
 };
+
+inline bool never_cut(char32_t /*before*/, char32_t /*after*/) {
+  return false;
+}
 
 struct Chunk {
   std::string text;
+  std::vector<size_t> document_ends;  // only of JSON Lines, whose documents lie in `text` with a "\n" after each
   bool starts_line = false;
   bool ends_file = false;
   bool ends_inside_run = false;
@@ -39,19 +50,14 @@ struct Chunk {
 
 // Files as a list of chunks of bounded size. A chunk's ends are found from the text around them alone, so any thread of
 // any rank can read any chunk.
-class TextSource {
+class TextSource : public ChunkList {
  public:
   TextSource(std::vector<TextFile> files, const TextRules& rules);
 
-  int64_t chunks() const { return first_chunk_.back(); }
+  const std::vector<TextFile>& files() const { return files_; }
+  const TextRules& rules() const { return rules_; }
 
-  // About how many bytes lie before a chunk, which may be the one past the last.
-  int64_t bytes_before(int64_t chunk) const;
-
-  // One of `parts` runs of chunks with about equal bytes.
-  Range share(int part, int parts) const;
-
-  // Reuses the memory of `chunk`. Throws InputError, with the line, for text that is not UTF-8.
+  // Reuses the memory of `chunk`. Throws InputError, with the line, for text that is not UTF-8 or not JSON.
   void read(int64_t index, Chunk& chunk) const;
 
  private:
@@ -60,13 +66,10 @@ class TextSource {
     bool forced = false;
   };
 
-  size_t file_of(int64_t chunk) const;
   Cut cut_near(const File& file, int64_t file_bytes, int64_t nominal) const;
 
   std::vector<TextFile> files_;
   TextRules rules_;
-  std::vector<int64_t> first_chunk_{0};  // of each file, and past the last
-  std::vector<int64_t> first_byte_{0};
 };
 
 }  // namespace weft

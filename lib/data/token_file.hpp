@@ -2,10 +2,12 @@
 
 #include <bit>
 #include <span>
+#include <vector>
 
+#include "comm/world.hpp"
 #include "core/file.hpp"
 #include "core/hash.hpp"
-#include "data/tokenizer.hpp"
+#include "data/parallel_corpus.hpp"
 
 // The token file, whose format docs/data.md defines.
 namespace weft::token_file {
@@ -18,6 +20,9 @@ inline constexpr const char* kTargetGroup = "/target";
 
 // The bytes of the narrowest unsigned type that holds every id: 1, 2 or 4.
 int64_t id_bytes(const Vocabulary& vocabulary);
+
+// The ids as they are stored.
+void narrow(const Vocabulary& vocabulary, std::span<const int32_t> ids, std::vector<std::byte>& bytes);
 
 // A polynomial hash of the ids and the ends of documents, so that the digests of slices join into that of the whole.
 class Digest {
@@ -62,8 +67,9 @@ struct Placement {
   int64_t document_ends = 0;  // /offsets from its second element on
 };
 
-// Writes all but the ids and the ends of the documents, which any process may then fill in.
-Placement create(const Path& path, const Summary& summary, const Vocabulary& vocabulary,
-                 const TokenizerSpec& tokenizer);
+// Collective. Writes all but the ids and the ends of the documents, which any rank may then fill in. With `languages`
+// the streams are the source and any target of a parallel corpus; without, there is one.
+std::vector<Placement> create(const World& world, const Path& path, const std::vector<CorpusInfo>& streams,
+                              const Languages* languages);
 
 }  // namespace weft::token_file

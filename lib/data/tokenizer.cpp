@@ -2,6 +2,8 @@
 
 #include "data/dictionary.hpp"
 #include "data/gpt2_tokenizer.hpp"
+#include "data/hf_tokenizer.hpp"
+#include "data/sentencepiece.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
@@ -53,31 +55,31 @@ class WordTokenizer final : public Tokenizer {
   Dictionary dictionary_;
 };
 
-// fairseq's two steps in one: GPT-2's ids, written in decimal, are the words of a dictionary.
-class RenumberedGpt2 final : public Tokenizer {
+// fairseq's two steps in one: a tokenizer's ids, written in decimal, are the words of a dictionary.
+class Renumbered final : public Tokenizer {
  public:
-  RenumberedGpt2(Gpt2Tokenizer gpt2, Dictionary dictionary)
-      : gpt2_(std::move(gpt2)), dictionary_(std::move(dictionary)), to_gpt2_(dictionary_.vocabulary().size, -1) {
-    for (int32_t id = 0; id < gpt2_.vocabulary().size; ++id) {
-      from_gpt2_.push_back(dictionary_.id_of(std::to_string(id)));
-      if (from_gpt2_.back() != Dictionary::kUnknown) to_gpt2_[from_gpt2_.back()] = id;
+  Renumbered(std::unique_ptr<Tokenizer> base, Dictionary dictionary)
+      : base_(std::move(base)), dictionary_(std::move(dictionary)), to_base_(dictionary_.vocabulary().size, -1) {
+    for (int32_t id = 0; id < base_->vocabulary().size; ++id) {
+      from_base_.push_back(dictionary_.id_of(std::to_string(id)));
+      if (from_base_.back() != Dictionary::kUnknown) to_base_[from_base_.back()] = id;
     }
-    to_gpt2_[Dictionary::kEos] = gpt2_.vocabulary().eos_id;
+    to_base_[Dictionary::kEos] = base_->vocabulary().eos_id;
   }
 
   Vocabulary vocabulary() const override { return dictionary_.vocabulary(); }
 
   void encode(std::string_view text, std::vector<int32_t>& ids) override {
     const size_t first = ids.size();
-    gpt2_.encode(text, ids);
-    for (int32_t& id : std::span(ids).subspan(first)) id = from_gpt2_[id];
+    base_->encode(text, ids);
+    for (int32_t& id : std::span(ids).subspan(first)) id = from_base_[id];
   }
 
   std::string decode(std::span<const int32_t> ids) const override {
     std::string text;
     for (const int32_t id : ids) {
-      const int32_t original = to_gpt2_.at(id);
-      text += original < 0 ? std::string(dictionary_.symbol_of(id)) : gpt2_.decode({&original, 1});
+      const int32_t original = to_base_.at(id);
+      text += original < 0 ? std::string(dictionary_.symbol_of(id)) : base_->decode({&original, 1});
     }
     return text;
   }
@@ -85,10 +87,10 @@ class RenumberedGpt2 final : public Tokenizer {
   std::string symbols(std::span<const int32_t> ids) const override { return dictionary_.line_of(ids); }
 
  private:
-  Gpt2Tokenizer gpt2_;
+  std::unique_ptr<Tokenizer> base_;
   Dictionary dictionary_;
-  std::vector<int32_t> to_gpt2_;
-  std::vector<int32_t> from_gpt2_;
+  std::vector<int32_t> to_base_;
+  std::vector<int32_t> from_base_;
 };
 
 NamedText file_of(const TokenizerSpec& spec, const std::string& role) {
@@ -100,6 +102,16 @@ NamedText file_of(const TokenizerSpec& spec, const std::string& role) {
 Dictionary dictionary_of(const TokenizerSpec& spec) {
   const NamedText file = file_of(spec, kDictionaryRole);
   return Dictionary::parse(file.text, file.name);
+}
+
+// Null for a tokenizer of another kind.
+std::unique_ptr<Tokenizer> make_byte_level(const TokenizerSpec& spec) {
+  if (spec.kind == "bytes") return std::make_unique<ByteTokenizer>();
+  if (spec.kind == "gpt2")
+    return std::make_unique<Gpt2Tokenizer>(file_of(spec, kEncoderRole), file_of(spec, kMergesRole));
+  if (spec.kind != "hf") return nullptr;
+  const NamedText json = file_of(spec, kTokenizerJsonRole);
+  return make_hf_tokenizer(json.text, std::string(file_of(spec, kEosTokenRole).text), json.name);
 }
 
 }  // namespace
@@ -114,12 +126,16 @@ std::string Tokenizer::symbols(std::span<const int32_t> ids) const {
 }
 
 std::unique_ptr<Tokenizer> make_tokenizer(const TokenizerSpec& spec) {
-  if (spec.kind == "bytes") return std::make_unique<ByteTokenizer>();
+  const bool has_dictionary = spec.files.contains(kDictionaryRole);
   if (spec.kind == "none") return std::make_unique<WordTokenizer>(dictionary_of(spec));
-  if (spec.kind == "gpt2") {
-    Gpt2Tokenizer gpt2(file_of(spec, kEncoderRole), file_of(spec, kMergesRole));
-    if (!spec.files.contains(kDictionaryRole)) return std::make_unique<Gpt2Tokenizer>(std::move(gpt2));
-    return std::make_unique<RenumberedGpt2>(std::move(gpt2), dictionary_of(spec));
+  if (spec.kind == "sentencepiece") {
+    const NamedText model = file_of(spec, kSentencePieceRole);
+    return make_sentencepiece(model.text, model.name,
+                              has_dictionary ? std::optional(dictionary_of(spec)) : std::nullopt);
+  }
+  if (std::unique_ptr<Tokenizer> base = make_byte_level(spec)) {
+    if (!has_dictionary) return base;
+    return std::make_unique<Renumbered>(std::move(base), dictionary_of(spec));
   }
   if (spec.kind.empty()) throw InputError("no tokenizer is stored with these ids. Make the data with weft prep.");
   throw InputError("the stored tokenizer is of the kind '{}', which this Weft lacks. Use a newer Weft.", spec.kind);

@@ -5,6 +5,8 @@
 #include "core/file.hpp"
 #include "data/dictionary.hpp"
 #include "data/gpt2_tokenizer.hpp"
+#include "data/hf_tokenizer.hpp"
+#include "data/sentencepiece.hpp"
 
 namespace weft {
 namespace {
@@ -76,10 +78,10 @@ void check_fits_ids(const TokenizerSpec& given, const Vocabulary& vocabulary) {
 
 }  // namespace
 
-void check_tokenizer_options(const TokenizerOptions& options, bool /*learns_model*/) {
-  const auto kinds = {"", "none", "bytes", "gpt2"};
+void check_tokenizer_options(const TokenizerOptions& options, bool learns_model) {
+  const auto kinds = {"", "none", "bytes", "gpt2", "sentencepiece", "hf"};
   if (std::ranges::count(kinds, options.bpe) == 0) {
-    throw InputError("--bpe {} is not known. Choose none, bytes or gpt2.", options.bpe);
+    throw InputError("--bpe {} is not known. Choose none, bytes, gpt2, sentencepiece or hf.", options.bpe);
   }
   const auto check = [&](const char* flag, const std::string& value, const char* kind, bool needed) {
     if (options.bpe == kind && needed && value.empty()) {
@@ -91,10 +93,18 @@ void check_tokenizer_options(const TokenizerOptions& options, bool /*learns_mode
   };
   check("--gpt2-encoder-json", options.gpt2_encoder_json, "gpt2", true);
   check("--gpt2-vocab-bpe", options.gpt2_vocab_bpe, "gpt2", true);
+  check("--sentencepiece-model", options.sentencepiece_model, "sentencepiece", !learns_model);
+  check("--tokenizer-json", options.tokenizer_json, "hf", true);
+  check("--eos-token", options.eos_token, "hf", false);
 }
 
 TokenizerSpec read_tokenizer_files(const TokenizerOptions& options) {
+  if (options.bpe == "hf") return read_hf_tokenizer(options.tokenizer_json, options.eos_token);
   TokenizerSpec spec{.kind = options.bpe};
+  if (!options.sentencepiece_model.empty()) {
+    spec.files[kSentencePieceRole] = read_file(options.sentencepiece_model);
+    make_sentencepiece(spec.files[kSentencePieceRole], options.sentencepiece_model);  // which checks it
+  }
   if (options.bpe == "gpt2") {
     const std::string& encoder = spec.files[kEncoderRole] = read_file(options.gpt2_encoder_json);
     const std::string& merges = spec.files[kMergesRole] = read_file(options.gpt2_vocab_bpe);

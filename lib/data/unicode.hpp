@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -43,6 +44,29 @@ std::string_view strip_right(std::string_view text);
 enum class Category : uint8_t { letter = 1, number, space, other };
 
 Category category_of(char32_t code);
+
+struct Classified {
+  Category category;
+  uint32_t bytes;
+};
+
+// category_of() for the character at a place in a text, with a short cut for ASCII.
+class Classifier {
+ public:
+  Classifier() {
+    for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = category_of(code);
+  }
+
+  Classified at(std::string_view text, size_t place) const {
+    const auto byte = static_cast<unsigned char>(text[place]);
+    if (byte < ascii_.size()) return {ascii_[byte], 1};
+    const Character character = decode_multibyte(text, place);
+    return {category_of(character.code), character.bytes};
+  }
+
+ private:
+  std::array<Category, 128> ascii_{};
+};
 
 // Calls `visit` with each run of characters between white space.
 template <class Visit>

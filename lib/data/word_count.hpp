@@ -2,6 +2,7 @@
 
 #include "data/chunk_pool.hpp"
 #include "data/dictionary.hpp"
+#include "data/text_source.hpp"
 
 namespace weft {
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/file.hpp"
+#include "data/tokenizer.hpp"
+
+// The byte-level BPE tokenizers among Hugging Face's tokenizer.json files.
+namespace weft {
+
+// The kind is "hf", and the roles are "tokenizer.json" and "eos_token", the text of the end-of-text token. Unless that
+// is given, it comes from the files beside the tokenizer's. Throws InputError with the key that cannot be honoured.
+TokenizerSpec read_hf_tokenizer(const Path& tokenizer_json, const std::string& eos_token = "");
+
+// Gives the ids of the tokenizers library with add_special_tokens=False. Errors call the file by `name`.
+std::unique_ptr<Tokenizer> make_hf_tokenizer(std::string_view tokenizer_json, const std::string& eos_token,
+                                             const std::string& name);
+
+// Whether each tokenizer of this kind lets text be cut between these two characters, and its halves encoded apart.
+bool can_cut_for_hf(char32_t before, char32_t after);
+
+}  // namespace weft
