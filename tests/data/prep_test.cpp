@@ -8,36 +8,27 @@
 #include <random>
 
 #include "core/handle.hpp"
-#include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/corpus.hpp"
 #include "data/hdf5.hpp"
 #include "data/token_file.hpp"
-#include "support/files.hpp"
-#include "support/mpi_main.hpp"
+#include "prep_fixture.hpp"
 
 namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
+using test::offsets_of;
+using test::Prep;
+using test::shared;
+using test::tokens_of;
+using test::with_gpt2;
 using test::world;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr int32_t kByteEos = 256;
-
-std::vector<int32_t> tokens_of(const Corpus& corpus) {
-  std::vector<int32_t> ids(corpus.info().tokens);
-  corpus.read_tokens(0, ids);
-  return ids;
-}
-
-std::vector<int64_t> offsets_of(const Corpus& corpus) {
-  std::vector<int64_t> offsets(corpus.info().documents + 1);
-  corpus.read_offsets(0, offsets);
-  return offsets;
-}
 
 std::string as_uint16(std::span<const int32_t> ids) {
   const std::vector<uint16_t> narrow(ids.begin(), ids.end());
@@ -52,58 +43,6 @@ std::string sha256(const std::string& bytes) {
   digits.resize(std::fread(digits.data(), 1, digits.size(), program.get()));
   return digits;
 }
-
-std::string shared(const std::string& name) {
-  return (test::shared_dir() / name).string();
-}
-
-PrepOptions with_gpt2(PrepOptions options) {
-  options.bpe = "gpt2";
-  options.gpt2_encoder_json = shared("data/gpt2-bpe/encoder.json");
-  options.gpt2_vocab_bpe = shared("data/gpt2-bpe/vocab.bpe");
-  return options;
-}
-
-// All ranks work in rank 0's folder, and all check the results.
-class Prep : public testing::Test {
- protected:
-  void SetUp() override { log::set_enabled(false); }
-  void TearDown() override { world().all().barrier(); }
-
-  std::string file(const std::string& name, std::string_view text) {
-    const Path path = folder_ / name;
-    world().on_root([&] {
-      fs::create_directories(path.parent_path());
-      test::write_file(path, text);
-    });
-    return path.string();
-  }
-
-  // Returns the folder, which is a new one unless the options name one.
-  Path run(PrepOptions options) {
-    if (options.destdir == PrepOptions().destdir) options.destdir = folder_ / fmt::format("out {}", ++runs_);
-    prepare(world(), options);
-    return options.destdir;
-  }
-
-  std::string refusal(const PrepOptions& options) {
-    const Path fresh = folder_ / fmt::format("out {}", runs_ + 1);
-    try {
-      run(options);
-    } catch (const SharedError& error) {
-      world().all().barrier();
-      EXPECT_TRUE(error.bad_input()) << error.what();
-      EXPECT_FALSE(fs::exists(fresh));
-      world().all().barrier();
-      return error.what();
-    }
-    return "accepted";
-  }
-
-  test::TempDir own_;
-  Path folder_ = world().all().broadcast(own_.path().string(), 0);
-  int runs_ = 0;
-};
 
 TEST_F(Prep, WritesWordsAsFairseqDoes) {
   const Path data = run({.trainpref = file("train", "b a\tb\n\nc <unk> </s> b\n"),
@@ -132,8 +71,9 @@ TEST_F(Prep, KeepsFilesAsTheyAre) {
   file("books/.hidden", "no");
   file("books/c", "");
   file("books/a", "a");
-  const Path data = run(
-      {.trainpref = (folder_ / "books").string() + "," + file("last", "z\n"), .bpe = "bytes", .documents = "files"});
+  const Path data = run({.trainpref = (folder_ / "books").string() + "," + file("last", "z\n"),
+                         .tokenizer = {.bpe = "bytes"},
+                         .documents = "files"});
   const auto train = open_corpus(data, "train");
   EXPECT_THAT(tokens_of(*train), ElementsAre('a', kByteEos, 255, '\r', '\n', kByteEos, kByteEos, 'z', '\n', kByteEos));
   EXPECT_THAT(offsets_of(*train), ElementsAre(0, 2, 6, 7, 10));
@@ -141,9 +81,11 @@ TEST_F(Prep, KeepsFilesAsTheyAre) {
 
 TEST_F(Prep, ReadsLinesAsPeopleSaveThem) {
   for (const char* bpe : {"none", "bytes"}) {
-    const std::string clean = read_file(run({.trainpref = file("clean", "é a\n\nb\n"), .bpe = bpe}) / "train.h5");
+    const std::string clean =
+        read_file(run({.trainpref = file("clean", "é a\n\nb\n"), .tokenizer = {.bpe = bpe}}) / "train.h5");
     for (const char* text : {"é a\r\n\r\nb\r\n", "é a\r\rb\r", "\xEF\xBB\xBFé a\n\nb\n", "é a\n\nb"}) {
-      EXPECT_TRUE(read_file(run({.trainpref = file("my téxt, saved.txt", text), .bpe = bpe}) / "train.h5") == clean)
+      EXPECT_TRUE(read_file(run({.trainpref = file("my téxt, saved.txt", text), .tokenizer = {.bpe = bpe}}) /
+                            "train.h5") == clean)
           << text;
     }
   }
@@ -202,12 +144,12 @@ TEST_F(Prep, RefusesFlagsThatWouldDoNothing) {
   const std::string text = file("text", "a\n");
   EXPECT_THAT(refusal({}), HasSubstr("--trainpref"));
   EXPECT_THAT(refusal({.validpref = text}), HasSubstr("--srcdict"));
-  EXPECT_THAT(refusal({.trainpref = text, .bpe = "other"}), HasSubstr("--bpe other"));
+  EXPECT_THAT(refusal({.trainpref = text, .tokenizer = {.bpe = "other"}}), HasSubstr("--bpe other"));
   EXPECT_THAT(refusal({.trainpref = text, .documents = "other"}), HasSubstr("--documents other"));
-  EXPECT_THAT(refusal({.trainpref = text, .bpe = "gpt2"}), HasSubstr("needs --gpt2-encoder-json"));
-  EXPECT_THAT(refusal({.trainpref = text, .gpt2_vocab_bpe = text}), HasSubstr("--gpt2-vocab-bpe needs"));
-  EXPECT_THAT(refusal({.trainpref = text, .bpe = "bytes", .srcdict = text}), HasSubstr("--srcdict"));
-  EXPECT_THAT(refusal({.trainpref = text, .bpe = "bytes", .nwordssrc = 9}), HasSubstr("--nwordssrc"));
+  EXPECT_THAT(refusal({.trainpref = text, .tokenizer = {.bpe = "gpt2"}}), HasSubstr("needs --gpt2-encoder-json"));
+  EXPECT_THAT(refusal({.trainpref = text, .tokenizer = {.gpt2_vocab_bpe = text}}), HasSubstr("--gpt2-vocab-bpe needs"));
+  EXPECT_THAT(refusal({.trainpref = text, .tokenizer = {.bpe = "bytes"}, .srcdict = text}), HasSubstr("--srcdict"));
+  EXPECT_THAT(refusal({.trainpref = text, .tokenizer = {.bpe = "bytes"}, .nwordssrc = 9}), HasSubstr("--nwordssrc"));
   EXPECT_THAT(refusal({.trainpref = text, .srcdict = text, .thresholdsrc = 2}), HasSubstr("--thresholdsrc"));
   EXPECT_THAT(refusal({.trainpref = text, .padding_factor = 0}), HasSubstr("--padding-factor"));
   EXPECT_THAT(refusal({.trainpref = text, .workers = -1}), HasSubstr("--workers"));
@@ -233,7 +175,7 @@ TEST_F(Prep, LeavesNothingOnAFullDisk) {
   for (const rlim_t bytes : {1000, 201'000}) {  // too little for the spool, and for the token file
     const rlimit limit{bytes, original.rlim_max};
     ::setrlimit(RLIMIT_FSIZE, &limit);
-    EXPECT_THAT([&] { run({.trainpref = text, .destdir = folder_ / "full", .bpe = "bytes"}); },
+    EXPECT_THAT([&] { run({.trainpref = text, .destdir = folder_ / "full", .tokenizer = {.bpe = "bytes"}}); },
                 testing::ThrowsMessage<SharedError>(HasSubstr("File too large")));
     ::setrlimit(RLIMIT_FSIZE, &original);
     EXPECT_FALSE(world().is_root() && fs::exists(folder_ / "full"));
