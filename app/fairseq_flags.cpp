@@ -1,5 +1,7 @@
 #include "app/fairseq_flags.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "app/fairseq_table.hpp"
@@ -73,10 +75,12 @@ void declare_precisions(Flags& flags) {
 
 }  // namespace
 
-void FairseqFlags::declare(Flags& flags, const std::string& command) {
+void FairseqFlags::declare(Flags& flags, const std::string& typed) {
+  const std::string command = command_for_fairseq(typed);
   if (!lists("prep train plan eval generate", command)) return;
   flags.section("fairseq's flags that are accepted", Flags::Scope::host);
   if (command != "prep") declare_precisions(flags);
+  if (typed == "interactive") declare_interactive(flags);
   declare_launch(flags);
   for (const Group& group : fairseq::groups()) {
     if (!group.commands.empty() && !lists(group.commands, command)) continue;
@@ -85,6 +89,13 @@ void FairseqFlags::declare(Flags& flags, const std::string& command) {
     for (const std::string& text : split(group.flags, ' ')) declare_entry(flags, Entry(text), group);
   }
   for (const fairseq::Advice& advice : fairseq::advice()) flags.advise(advice.flag, advice.words, advice.text);
+}
+
+void FairseqFlags::declare_interactive(Flags& flags) {
+  flags.set("stdin", "true");
+  flags.add_foreign(
+      "input", Arity::one, [this](const std::string& path) { input_ = path; },
+      "The text to read; - is standard input.");
 }
 
 void FairseqFlags::declare_launch(Flags& flags) {
@@ -121,7 +132,14 @@ void FairseqFlags::adapt(Flags& flags) const {
   }
 }
 
-void FairseqFlags::check_against(const World& world) const {
+void FairseqFlags::begin(const World& world) const {
+  check_launch(world);
+  if (input_ == "-" || !world.is_root()) return;
+  if (::dup2(File(input_, File::Mode::read).descriptor(), STDIN_FILENO) < 0)
+    throw Error("cannot read {}: {}.", input_, system_message());
+}
+
+void FairseqFlags::check_launch(const World& world) const {
   const int on_node = world.node().rank();
   const auto first_of_node = std::ranges::find(world.nodes(), world.nodes()[world.rank()]) - world.nodes().begin();
   for (const auto& [name, value] : launch_) {

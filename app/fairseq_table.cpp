@@ -52,6 +52,7 @@ constexpr auto kGroups = std::to_array<Group>({
     {kNeedless, "prep", "task= criterion= cpu fp16 bf16 amp memory-efficient-fp16 memory-efficient-bf16",
      "preparing text does not depend on it"},
     {kNeedless, "eval generate", "criterion= required-batch-size-multiple=", "the result does not depend on it"},
+    {kNeedless, "train plan", "tokenizer=", "training reads ids; to score BLEU on plain text, see --eval-bleu-detok"},
     {kNeedless, "eval", "quiet", "only the result is printed"},
     {kNeedless, "train plan", "gen-subset=", "training reads --train-subset and --valid-subset"},
 
@@ -123,14 +124,15 @@ constexpr auto kGroups = std::to_array<Group>({
      "Weft has no word alignments."},
     {kRefused, "", "tokenizer=space bpe-codes= moses-no-dash-splits moses-no-escape",
      "Text is cut by the tokenizer that `weft prep --bpe` stored. Run any other on the text first."},
+    {kRefused, "train plan", "eval-bleu-detok-args={}", "--eval-bleu-detok has no settings."},
     {kRefused, "prep", "dict-only", "Without it, the dictionary is written beside the token files."},
     {kRefused, "eval", "output-word-probs output-word-stats remove-bpe,post-process?",
      "The loss is per token, over the whole split."},
     {kRefused, "eval generate", "results-path=", "Redirect standard output."},
     {kRefused, "generate", "score-reference", "`weft eval` scores a split."},
-    {kRefused, "", "scoring=bleu sacrebleu", "Run the scorer on the printed hypotheses."},
+    {kRefused, "", "scoring=bleu sacrebleu", "It belongs to `weft generate`."},
     {kRefused, "generate",
-     "nbest=1 unkpen=0 unnormalized match-source-len prefix-size=0 no-repeat-ngram-size=0 constraints? "
+     "match-source-len prefix-size=0 no-repeat-ngram-size=0 constraints? "
      "diverse-beam-groups=-1 diverse-beam-strength= diversity-rate=-1 lm-path= lm-weight=0 retain-dropout "
      "retain-dropout-modules= print-step iter-decode-max-iter= iter-decode-eos-penalty= iter-decode-with-beam= "
      "iter-decode-force-max-iter iter-decode-with-external-reranker retain-iter-history decoding-format= eos-token=",
@@ -147,6 +149,8 @@ constexpr auto kAdvice = std::to_array<Advice>({
     {"arch", "conv,lstm", "Weft has only transformers. The nearest is transformer."},
     {"arch", "multilingual,bart,levenshtein,nonautoregressive,cmlm,insertion", "The nearest is transformer."},
     {"arch", "bert,xlm,masked_lm", "Weft has no models that are only an encoder."},
+    {"bpe", "subword_nmt,fastbpe", "Cut the text with that program first, and join the output with --remove-bpe."},
+    {"bpe", "hf_byte_bpe", "Here it is hf, with --tokenizer-json."},
     {"criterion", "label_smoothed_cross_entropy_,augmented", "The nearest is label_smoothed_cross_entropy."},
     {"criterion", "adaptive,vocab_parallel", "cross_entropy never holds all the logits either."},
     {"optimizer", "adamw,AdamW", "adam already decouples --weight-decay, and cpu_adam is PyTorch's AdamW exactly."},

@@ -221,14 +221,15 @@ void Flags::parse(const std::vector<std::string>& words) {
     for (const std::string& name : flag.names) known[name] = flag.arity;
   }
   const std::vector<Setting> settings = split_command_line(words, known);
+  const auto is_deck = [this](const Setting& setting) { return setting.name == "input" && !has("input"); };
   for (const Setting& setting : settings) {
-    if (setting.name != "input") continue;
+    if (!is_deck(setting)) continue;
     if (!setting.value) throw InputError("--input needs a value.");
     apply_deck(*setting.value);
   }
   // Flags first, since an unknown flag's value looks like a word that stands alone.
   for (const Setting& setting : settings) {
-    if (!setting.name.empty() && setting.name != "input") apply(setting);
+    if (!setting.name.empty() && !is_deck(setting)) apply(setting);
   }
   bool wants_data = has("data");
   for (const Setting& setting : settings) {

@@ -89,7 +89,7 @@ class Flags {
   // Ends the message when this flag refuses a value that has one of these words, between commas, in it.
   void advise(const std::string& name, const std::string& words, const std::string& advice);
 
-  // Reads the deck that --input names, then the words, which override it.
+  // Reads the deck that --input names, then the words, which override it. If --input is declared, there is no deck.
   void parse(const std::vector<std::string>& words);
 
   bool has(const std::string& name) const { return find(name).has_value(); }

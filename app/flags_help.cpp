@@ -100,7 +100,7 @@ std::string Flags::help(const std::string& topic) const {
         "\n`--help WORD` explains the flags of a group or with that word in their name, and `--help all` every one.\n";
   }
   if (own < flags_.size()) text += "`--help fairseq` says what becomes of fairseq's other flags.\n";
-  return text + "A deck holds `name = value` lines, which the command line overrides.\n";
+  return text + (has("input") ? "" : "`--input DECK` reads `name = value` lines, which the command line overrides.\n");
 }
 
 }  // namespace weft

@@ -24,7 +24,7 @@ constexpr std::array kCommands{
     CommandEntry{"prep", "--trainpref TEXT --destdir DATA", "Turn text into token files.", make_prep_command},
     CommandEntry{"train", "DATA --arch ARCH --batch-size N", "Train a model, or resume its run.", make_train_command},
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
-    CommandEntry{"generate", "[DATA] --path MODEL", "Continue each line of standard input.", make_generate_command},
+    CommandEntry{"generate", "[DATA] --path MODEL", "Translate, or continue text.", make_generate_command},
     CommandEntry{"export", "--path MODEL --out DIR", "Write a model for fairseq or transformers.", make_export_command},
     CommandEntry{"check", "[--json]", "Test the hosts, devices and links.", make_check_command},
     CommandEntry{"plan", "[DATA] TRAIN-FLAGS --nodes N", "Tell a run's memory, traffic and time.", make_plan_command},
@@ -73,15 +73,16 @@ struct Invocation {
     if (words.front() == "--version") answer = fmt::format("weft {}\n", program_version());
     if (!answer.empty()) return;
 
-    const CommandEntry& entry = command_named(words.front());
+    const std::string typed = words.front();
+    const CommandEntry& entry = command_named(typed);
     words.erase(words.begin());
     name = entry.name;
     command = entry.make();
     command->declare(flags);
     if (name != "report") declare_job_flags();
-    fairseq.declare(flags, name);
+    fairseq.declare(flags, typed);
     if (const auto help = std::ranges::find_if(words, asks_for_help); help != words.end()) {
-      answer = fmt::format("usage: weft {} {} [flags] [--input DECK]\n{}\n{}", name, entry.usage, entry.summary,
+      answer = fmt::format("usage: weft {} {} [flags]\n{}\n{}", name, entry.usage, entry.summary,
                            flags.help(help + 1 != words.end() ? help[1] : ""));
       return;
     }
@@ -134,7 +135,7 @@ int run_job(const Invocation& invocation, const std::exception_ptr& parse_error)
     check_launch(world);
     invocation.check_all_ranks_agree(world);
     if (!invocation.log_file.empty()) world.on_root([&] { log::copy_to_file(invocation.log_file); });
-    world.together([&] { invocation.fairseq.check_against(world); });
+    world.together([&] { invocation.fairseq.begin(world); });
     for (const std::string& note : invocation.flags.notes()) log::warn("{}", note);
     exit_code = invocation.command->run({world, invocation.flags, invocation.heartbeat_timeout});
   } catch (const SharedError& error) {

@@ -55,8 +55,8 @@ struct Axis {
 };
 
 Axis value_axis(const LineChart& chart) {
-  double least = INFINITY;
-  double most = -INFINITY;
+  double least = HUGE_VAL;
+  double most = -HUGE_VAL;
   for (const bool faint : {false, true}) {
     if (least <= most) break;
     for (const Curve& curve : chart.curves) {
