@@ -93,6 +93,7 @@ void FairseqFlags::declare(Flags& flags, const std::string& typed) {
 
 void FairseqFlags::declare_interactive(Flags& flags) {
   flags.set("stdin", "true");
+  flags.set("tagged", "true");
   flags.add_foreign(
       "input", Arity::one, [this](const std::string& path) { input_ = path; },
       "The text to read; - is standard input.");
@@ -126,8 +127,8 @@ void FairseqFlags::adapt(Flags& flags) const {
   if (!save_dir.empty() && is_there(save_dir / "checkpoint_last.pt") && !is_there(save_dir / "checkpoint_last.h5") &&
       !flags.given("finetune-from-model")) {
     flags.note(
-        fmt::format("{} is fairseq's, so this run does NOT resume from it. To start from its weights, convert it and "
-                    "give --finetune-from-model.",
+        fmt::format("{} is fairseq's, so this run does NOT resume from it. To start from its weights, convert it with "
+                    "weft-from-fairseq and give --finetune-from-model.",
                     (save_dir / "checkpoint_last.pt").string()));
   }
 }

@@ -47,6 +47,7 @@ class GenerateCommand final : public Command {
     flags.section("Translation", Flags::Scope::job);
     flags.add("gen-subset", subset_, "The split of DATA to translate.");
     flags.add("stdin", reads_input_, "Translate standard input, although DATA is given.");
+    flags.add("tagged", options_.tagged, "Print S-, H-, D- and P- lines for standard input too.");
     flags.add("nbest", options_.nbest, "How many translations of each sentence to print.", kPositive);
     declare_bpe_removal(flags, "remove-bpe,post-process", options_.text);
     flags.add_choice("tokenizer", options_.text.moses, Names<bool>{{{"space", false}, {"moses", true}}},
@@ -82,7 +83,7 @@ class GenerateCommand final : public Command {
     check_with_model(job, [&](Flags& flags) {
       check_search(flags, options_.search, translates);
       flags.note_unless(translates,
-                        {"gen-subset", "nbest", "remove-bpe", "tokenizer", "scoring", "sacrebleu", "quiet",
+                        {"gen-subset", "tagged", "nbest", "remove-bpe", "tokenizer", "scoring", "sacrebleu", "quiet",
                          "batch-size", "max-tokens", "skip-invalid-size-inputs-valid-test"},
                         "on a language model");
       flags.note_unless(!translates || has_subset, {"gen-subset", "scoring", "sacrebleu", "quiet"},

@@ -169,15 +169,20 @@ void translate_standard_input(LoadedModel& loaded, const TranslationOptions& opt
         if (sentence.ids.size() > 1 && run.admits(sentence, "standard input")) {
           sentences.push_back(std::move(sentence));
         } else if (world.is_root()) {
-          results.emplace_back(sentence.number, std::string(options.nbest, '\n'));
+          const std::string empty = options.tagged ? fmt::format("H-{0}\t0\t\nD-{0}\t0\t\n", sentence.number) : "\n";
+          results.emplace_back(sentence.number, join(std::vector(options.nbest, empty), ""));
         }
         activity::tick();
       }
     });
     run.translate(std::move(sentences), [&](const Sentence& sentence, const std::vector<Hypothesis>& hypotheses) {
       std::string text;
-      for (int64_t i = 0; i < options.nbest; ++i)
-        text += (i < std::ssize(hypotheses) ? run.target().text(hypotheses[i].tokens) : "") + "\n";
+      if (options.tagged) text = fmt::format("S-{}\t{}\n", sentence.number, run.source().text(sentence.words()));
+      for (int64_t i = 0; i < options.nbest; ++i) {
+        const bool found = i < std::ssize(hypotheses);
+        if (!options.tagged) text += (found ? run.target().text(hypotheses[i].tokens) : "") + "\n";
+        if (options.tagged && found) text += hypothesis_lines(sentence.number, hypotheses[i], run.target());
+      }
       results.emplace_back(sentence.number, std::move(text));
     });
     print_in_order(std::move(results), world);

@@ -15,6 +15,7 @@ struct TranslationOptions {
   int64_t nbest = 1;
   bool skip_invalid_size = false;
   bool quiet = false;
+  bool tagged = false;  // standard input gets the lines that a split does
   bool sacrebleu = false;
 };
 

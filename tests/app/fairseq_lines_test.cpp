@@ -125,9 +125,9 @@ TEST_F(FairseqLines, Translation) {
   const std::string interactive =
       "interactive data-bin/iwslt14.tokenized.de-en/ --task translation --source-lang de --target-lang en "
       "--path checkpoints/checkpoint_best.pt --buffer-size 2000 --batch-size 128 --beam 5 --remove-bpe=sentencepiece";
-  const std::string typed = generate(interactive, "w1 w4\nw7\n");
-  EXPECT_THAT(typed, AllOf(HasSubstr("H-1\t"), Not(HasSubstr("H-2\t"))));
-  write_file(dir_ / "typed.txt", "w1 w4\nw7\n");
+  const std::string typed = generate(interactive, "w1 w4\n\nw7\n");
+  EXPECT_THAT(typed, AllOf(HasSubstr("H-1\t0\t\n"), HasSubstr("S-2\tw7\nH-2\t-"), Not(HasSubstr("H-3"))));
+  write_file(dir_ / "typed.txt", "w1 w4\n\nw7\n");
   EXPECT_EQ(generate(interactive + " --input typed.txt"), typed);
 }
 
