@@ -29,13 +29,13 @@ MPIRUN = str(HERE.parent / "cluster/run.sh")
 CORES = dict(zip("ab", sorted(os.sched_getaffinity(0)), strict=False))
 VOCABULARY = 8192
 LENGTH = 256
-RATES = ["off", "1gbit", "100mbit"]
 
 
 @dataclass
 class Update:
     rate: str
     seconds: float
+    waiting: float  # seconds of those in which host a waited for the all-reduce; 0 for PyTorch
     link_bytes: int  # both ways, by the interface's counters
 
 
@@ -68,9 +68,10 @@ class Bench:
         (folder / "text").write_text(" ".join(words) + "\n")
         run(str(options.build / "bin/weft"), "prep", f"--trainpref={folder}/text", f"--destdir={folder}/data")
 
-    def logged_seconds(self) -> list[float]:
+    def logged_seconds(self) -> list[tuple[float, float]]:
         lines = [json.loads(line) for line in self.metrics.read_text().split("\n")[:-1]]
-        return [line["seconds"] for line in lines if line["kind"] == "update"]
+        updates = [line for line in lines if line["kind"] == "update"]
+        return [(line["seconds"], line.get("phases", {}).get("all-reduce", 0)) for line in updates]
 
     def follow(self, commands: list[list[str]], rates: list[str]) -> list[Update]:
         """Runs a job, and sets the link's rate as each update begins."""
@@ -87,7 +88,7 @@ class Bench:
                         sys.exit(f"the job failed:\n{Path(log.name).read_text()}")
                     time.sleep(0.05)
                 counts.append(link_bytes())
-                updates.append(Update(rate, self.logged_seconds()[index], counts[-1] - counts[-2]))
+                updates.append(Update(rate, *self.logged_seconds()[index], counts[-1] - counts[-2]))
             run(HOSTS, "rate", "off")
             for job in jobs:
                 job.wait()
@@ -104,22 +105,22 @@ class Bench:
         return self.follow([on_both_hosts(program, ranks)], rates)
 
     def report(self, name: str, updates: list[Update]) -> None:
-        by_rate = {rate: [update for update in updates if update.rate == rate] for rate in RATES}
+        rates = dict.fromkeys(update.rate for update in updates)
+        by_rate = {rate: [update for update in updates if update.rate == rate] for rate in rates}
         unlimited = statistics.mean(update.seconds for update in by_rate["off"])
         for rate, some in by_rate.items():
-            if not some:
-                continue
             seconds = statistics.mean(update.seconds for update in some)
             print(
                 f"{name:40}{rate:>8}{2 * self.options.batch_size * LENGTH / seconds:8.0f} tokens/s"
                 f"{100 * unlimited / seconds:7.1f}%{statistics.mean(u.link_bytes for u in some) / 1e6:8.1f} MB an update"
+                f"{100 * statistics.mean(update.waiting for update in some) / seconds:6.1f}% waiting"
                 f"  ({' '.join(f'{update.seconds:.2f}' for update in some)} s)",
                 flush=True,
             )
 
     def ladder(self, rates: list[str]) -> list[str]:
-        """One update that is not counted, and then the rates in turn."""
-        return ["off", *rates * int(self.options.rounds)]
+        """One update that is not counted, and then no limit and these rates in turn."""
+        return ["off", *["off", *rates] * int(self.options.rounds)]
 
     def link(self) -> None:
         width, layers = self.options.width, self.options.layers
@@ -144,7 +145,7 @@ class Bench:
 
     def formats(self) -> None:
         for name in self.options.formats.split(","):
-            self.report(f"--wire-format {name}", self.weft(f"--wire-format {name}", self.ladder(RATES))[1:])
+            self.report(f"--wire-format {name}", self.weft(f"--wire-format {name}", self.ladder(self.options.rates))[1:])
 
     def local(self) -> None:
         period = self.options.period
@@ -156,12 +157,12 @@ class Bench:
 
     def hybrid(self) -> None:
         for size in ("node", "world"):
-            updates = self.weft(f"--shard-size {size}", self.ladder(RATES[:2]), ranks=2, rounds=4)
+            updates = self.weft(f"--shard-size {size}", self.ladder(["1gbit"]), ranks=2, rounds=4)
             self.report(f"--shard-size {size} --update-freq 4", updates[1:])
 
     def pytorch(self) -> None:
         options = self.options
-        rates = self.ladder(RATES)
+        rates = self.ladder(options.rates)
         settings = """WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=29500 GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1
             MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=16000000000""".split()
         peer = [options.python, str(HERE / "pytorch_peer.py"), str(self.folder / "data/train.h5")]
@@ -184,6 +185,7 @@ def main() -> None:
     parser.add_argument("--build", type=lambda text: Path(text).resolve(), default=HERE.parent.parent / "build")
     parser.add_argument("--python", default=sys.executable, help="one that has PyTorch and h5py")
     parser.add_argument("--formats", default="fp32,bf16,int8")
+    parser.add_argument("--rates", nargs="+", default=["1gbit", "100mbit"], help="for formats and pytorch")
     parser.add_argument("--rounds", type=int, default=3, help="updates at each rate")
     parser.add_argument("--period", type=int, default=32, help="of --local-updates")
     for name, default in {"layers": 6, "width": 384, "batch-size": 16}.items():

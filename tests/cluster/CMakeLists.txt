@@ -3,6 +3,7 @@ target_link_libraries(weft_test_cluster PUBLIC weft_test_program)
 
 weft_add_test(launch_test launch_test.cpp USES weft_test_cluster)
 weft_add_test(cluster_test batch_test.cpp hosts_test.cpp USES weft_test_cluster LABELS cluster LOCK cluster TIMEOUT 600)
+weft_add_test(link_test link_test.cpp USES weft_test_cluster LABELS cluster LOCK cluster)
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(cluster_gpu_test gpu_test.cpp USES weft_test_cluster LABELS cluster emulated LOCK cluster TIMEOUT 600)
 endif()
