@@ -51,7 +51,7 @@ class EvalCommand final : public Command {
           fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", model_.path.string()),
           false);
     }
-    metrics.valid(subset_, loaded.header() != nullptr ? loaded.header()->progress.updates : 0, totals);
+    metrics.valid(subset_, loaded.description() != nullptr ? loaded.description()->updates : 0, totals);
     log::info("Evaluated {} tokens in {:.1f}s ({:.2f} tokens/s)", format_count(totals.tokens), watch.seconds(),
               static_cast<double>(totals.tokens) / watch.seconds());
     log::info("Loss (base 2): {:.4f}, Perplexity: {:.2f}", totals.loss_bits(), std::exp2(totals.loss_bits()));
@@ -62,12 +62,12 @@ class EvalCommand final : public Command {
   // Samples are cut as they were in training, unless the flags say otherwise.
   BatchOptions batch_options(const Flags& flags, const LoadedModel& loaded) const {
     BatchOptions batches = batches_;
-    if (const CheckpointHeader* header = loaded.header()) {
+    if (const ModelDescription* stored = loaded.description()) {
       Flags recorded;
       declare_batches(recorded, batches);
       for (const char* name : {"tokens-per-sample", "sample-break-mode"}) {
-        const auto value = header->options.find(name);
-        if (!flags.given(name) && value != header->options.end())
+        const auto value = stored->options.find(name);
+        if (!flags.given(name) && value != stored->options.end())
           recorded.parse({fmt::format("--{}={}", name, value->second)});
       }
     }

@@ -1,4 +1,5 @@
 #include "app/command.hpp"
+#include "app/tokenizer_flags.hpp"
 #include "checkpoint/weights_out.hpp"
 #include "core/text.hpp"
 
@@ -20,12 +21,14 @@ class ExportCommand final : public Command {
     flags.add("bf16", bf16_, "Round the weights to bfloat16.");
     flags.add("fp16", fp16_, "Round the weights to float16.");
     flags.add("no-tokenizer", options_.no_tokenizer, "Leave out the tokenizer.");
+    declare_tokenizer(flags, options_.tokenizer);
   }
 
   void check(Flags& flags) override {
     flags.require("path", "the checkpoint to export");
     flags.require("out", "the folder to make");
     if (bf16_ && fp16_) throw InputError("--bf16 cannot go with --fp16. Give only one.");
+    if (options_.no_tokenizer && flags.given("bpe")) throw InputError("--bpe cannot go with --no-tokenizer.");
     options_.dtype = bf16_ ? DType::bf16 : (fp16_ ? DType::f16 : DType::f32);
     options_.models.assign(paths_.begin(), paths_.end());
   }

@@ -1,5 +1,6 @@
 #include "app/translation_flags.hpp"
 #include "app/translation_run.hpp"
+#include "checkpoint/hf_folder.hpp"
 #include "core/log.hpp"
 #include "infer/generator.hpp"
 
@@ -18,7 +19,11 @@ std::string text_after(const std::vector<int32_t>& prompt, const std::vector<int
 void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
   const World& world = loaded.mesh().world();
   std::unique_ptr<Tokenizer> tokenizer;
-  world.together([&] { tokenizer = make_tokenizer(loaded.tokenizers().target); });
+  std::vector<int32_t> start;
+  world.together([&] {
+    tokenizer = make_tokenizer(loaded.tokenizers().target);
+    start = prompt_start(loaded.config(), loaded.tokenizers().target);
+  });
   ShardedModel& model = loaded.load(Generator::model_use(loaded.config()));
   Generator generator(model, loaded.mesh(), loaded.device(), loaded.arena(), search);
   LineReader input;
@@ -28,7 +33,7 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
     std::optional<Prompt> prompt;
     world.together([&] {
       if (world.rank() >= std::ssize(lines)) return;
-      tokenizer->encode(lines[world.rank()], prompt.emplace(Prompt{.number = done + world.rank()}).ids);
+      tokenizer->encode(lines[world.rank()], prompt.emplace(Prompt{start, done + world.rank()}).ids);
     });
     const std::vector<int32_t> added = generator.continue_prompt(prompt);
     NumberedTexts texts;
@@ -72,7 +77,6 @@ class GenerateCommand final : public Command {
     if (options_.nbest > options_.search.beam) {
       throw InputError("--nbest {} is more than --beam {}. Raise the beam.", options_.nbest, options_.search.beam);
     }
-    flags.note_unless(model_.path.extension() == ".safetensors", {"tokens-per-sample"}, "on a checkpoint");
   }
 
   int run(const Job& job) override {
@@ -81,6 +85,7 @@ class GenerateCommand final : public Command {
     const bool translates = loaded.translates();
     loaded.open(translates && has_subset ? subset_ : "", tokens_per_sample_);
     check_with_model(job, [&](Flags& flags) {
+      flags.note_unless(loaded.description() == nullptr, {"tokens-per-sample"}, "since --path describes its own model");
       check_search(flags, options_.search, translates);
       flags.note_unless(translates,
                         {"gen-subset", "tagged", "nbest", "remove-bpe", "tokenizer", "scoring", "sacrebleu", "quiet",

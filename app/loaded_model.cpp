@@ -9,10 +9,21 @@
 #include "train/summary.hpp"
 
 namespace weft {
+namespace {
+
+// Buffers are made for the longest sample, and a pretrained model may allow a hundred thousand tokens.
+int64_t usual_context(const ModelDescription& description) {
+  constexpr int64_t kEnough = 4096;
+  const auto trained = description.options.find("tokens-per-sample");
+  const int64_t length = trained == description.options.end() ? 0 : parse_integer(trained->second, kPositive);
+  return std::min(description.model.max_positions, std::max(kEnough, length));
+}
+
+}  // namespace
 
 void ModelFlags::declare(Flags& flags) {
   flags.section("Model", Flags::Scope::host);
-  flags.add("path", path, "A checkpoint, or a .safetensors file with fairseq's names.");
+  flags.add("path", path, "A checkpoint, a Hugging Face folder, or a .safetensors file with fairseq's names.");
   flags.add("data", data, "DATA: a folder of token files, or a fairseq data-bin.");
   declare_languages(flags, languages);
   declare_tokenizer(flags, tokenizer);
@@ -34,12 +45,18 @@ LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job)
     : flags_(flags), job_(job), mesh_(job.world, flags.shard_size) {
   check_with_model(job, [&](Flags& given) {
     file_.emplace(flags.path);
-    if (const CheckpointReader* checkpoint = file_->checkpoint()) {
+    if (const ModelDescription* description = file_->description()) {
       described_ = true;
-      config_ = checkpoint->header().model;
-      tokenizers_ = checkpoint->tokenizers();
-      languages_ = {checkpoint->header().source_lang, checkpoint->header().target_lang};
-      given.note_unless(false, arch_flag_names(), "since --path describes its own model");
+      config_ = description->model;
+      tokenizers_ = description->tokenizers;
+      languages_ = {description->source_lang, description->target_lang};
+      std::vector<std::string> unused = arch_flag_names();
+      if (config_.positions == Positions::rotary) {
+        config_.max_positions = flags.arch.max_positions.value_or(usual_context(*description));
+        check_config(config_);
+        std::erase(unused, "max-target-positions");
+      }
+      given.note_unless(false, unused, "since --path describes its own model");
     } else {
       given.require("arch", "this .safetensors file does not say what model it holds");
       given.require("data", "this .safetensors file holds no vocabulary");
@@ -68,12 +85,7 @@ void LoadedModel::open(const std::string& subset, int64_t tokens_per_sample) {
     }
     if (split_) {
       split_->check_ids(config_, tokenizers_, flags_.path);
-      // DATA may know how text becomes ids where the model has only a dictionary, or nothing.
-      const auto complete = [](TokenizerSpec& own, const TokenizerSpec& other) {
-        if (!other.kind.empty() && (own.kind.empty() || own.kind == "none")) own = other;
-      };
-      complete(tokenizers_.source, split_->tokenizers().source);
-      complete(tokenizers_.target, split_->tokenizers().target);
+      tokenizers_ = split_->complete(tokenizers_);
     }
     tokenizers_ = attach_tokenizers(tokenizers_, config_, flags_.tokenizer);
   });

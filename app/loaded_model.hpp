@@ -41,9 +41,7 @@ class LoadedModel {
   const ModelConfig& config() const { return config_; }
   const Tokenizers& tokenizers() const { return tokenizers_; }
   std::optional<Split>& split() { return split_; }
-  const CheckpointHeader* header() const {
-    return file_->checkpoint() != nullptr ? &file_->checkpoint()->header() : nullptr;
-  }
+  const ModelDescription* description() const { return file_->description(); }
   const Mesh& mesh() const { return mesh_; }
   Device& device() const { return *backend_.device; }
   Arena& arena() { return arena_; }

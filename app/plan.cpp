@@ -31,7 +31,7 @@ BatchLimits limits_without_data(const BatchOptions& batches, const ModelConfig& 
 
 RunShape shape_without_data(const TrainOptions& options, int64_t vocab_size) {
   BatchOptions batches = options.data.batches;
-  const ModelConfig model = configure_model(options.model, {.size = vocab_size}, batches.tokens_per_sample);
+  const ModelConfig model = options.model_for({.size = vocab_size});
   const BatchLimits train = limits_without_data(batches, model);
   if (options.validation.disable_validation) return {options, model, train, train.tokens};
   batches.batch_size = options.data.batch_size_valid.value_or(batches.batch_size);
@@ -66,6 +66,7 @@ class PlanCommand final : public Command {
   }
 
   int run(const Job& job) override {
+    train_.open_start_model(job);
     const TrainOptions& options = train_.options;
     std::optional<TrainingData> data;
     if (!vocab_size_) data.emplace(options, job.world);

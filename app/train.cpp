@@ -18,6 +18,7 @@ class TrainCommand final : public Command {
   }
 
   int run(const Job& job) override {
+    train_.open_start_model(job);
     TrainOptions& options = train_.options;
     options.backend.timeout_seconds = job.heartbeat_timeout;
     options.program = program_version();

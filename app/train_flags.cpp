@@ -2,6 +2,7 @@
 
 #include "app/common_flags.hpp"
 #include "app/link_flags.hpp"
+#include "app/loaded_model.hpp"
 #include "app/tokenizer_flags.hpp"
 #include "app/translation_flags.hpp"
 #include "core/text.hpp"
@@ -21,7 +22,8 @@ void declare_files(Flags& flags, TrainOptions& options) {
   flags.section("Files", Scope::host);
   flags.add("data", options.data.data, "DATA: the folder of token files.");
   flags.add("save-dir", options.save.save_dir, "Where checkpoints go, and where the run resumes from.");
-  flags.add("finetune-from-model", options.finetune_from_model, "Start weights: a checkpoint or a .safetensors file.");
+  flags.add("finetune-from-model", options.finetune_from_model,
+            "Start from a checkpoint, a Hugging Face folder or a .safetensors file. Most need no --arch.");
   flags.add("restore-file", options.restart.restore_file, "Go back to this checkpoint, once.");
   flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
   flags.add("tensorboard-logdir", options.log.tensorboard_logdir, "Where to write event files for TensorBoard.");
@@ -197,6 +199,33 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
   flags.note_unless(!options.model.no_positions, {"decoder-learned-pos"}, "with --no-token-positional-embeddings");
 }
 
+// A run that has begun can do without the model that it began from. With --arch, only a folder has more to tell.
+std::optional<ModelDescription> describe_start(const TrainOptions& options) {
+  std::error_code absent;
+  Path path = options.finetune_from_model;
+  const Path last = options.save.save_dir / "checkpoint_last.h5";
+  if (!std::filesystem::exists(path, absent) && header_if_whole(last)) {
+    path = last;
+  } else if (!options.model.arch.empty() && !std::filesystem::is_directory(path, absent)) {
+    return std::nullopt;
+  }
+  const ModelFile file(path);
+  return file.description() != nullptr ? std::optional(*file.description()) : std::nullopt;
+}
+
+// As if they had been given, so that checkpoints record them.
+void take_defaults(const Flags& flags, TrainOptions& options) {
+  const ModelConfig& stored = options.start_model->model;
+  const auto take = [](std::optional<double>& rate, float own) {
+    rate = rate.value_or(std::stod(fmt::format("{}", own)));
+  };
+  take(options.model.dropout, stored.dropout.residual);
+  take(options.model.attention_dropout, stored.dropout.attention);
+  take(options.model.activation_dropout, stored.dropout.activation);
+  int64_t& length = options.data.batches.tokens_per_sample;
+  if (!flags.given("tokens-per-sample") && !stored.encoder) length = std::min(length, stored.max_positions);
+}
+
 }  // namespace
 
 void TrainFlags::declare(Flags& flags) {
@@ -232,7 +261,7 @@ void TrainFlags::declare(Flags& flags) {
 }
 
 void TrainFlags::check(Flags& flags) {
-  flags.require("arch", "one of " + join(arch_names(), ", "));
+  if (!flags.given("finetune-from-model")) flags.require("arch", "one of " + join(arch_names(), ", "));
   if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
   if (options.data.batches_per_update && options.data.tokens_per_update) {
     throw InputError("--batches-per-update and --tokens-per-update say the same thing. Give only one.");
@@ -244,15 +273,38 @@ void TrainFlags::check(Flags& flags) {
     throw InputError("--restore-file and --finetune-from-model both say where to start. Give only one.");
   }
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
-  const bool translates = is_translation_arch(options.model.arch);
-  check_task(flags, task, options.model.arch, translates);
-  check_bleu(flags, options);
-  if (translates && options.data.tokens_per_update)
-    flags.require("max-tokens", "it gives --tokens-per-update its micro-batches' size");
+  if (flags.given("arch")) check_against_arch(flags);
   memory.check(flags);
   check_link(flags, options);
   take_old_min_lr(flags, options);
   note_unused_flags(flags, options);
+}
+
+void TrainFlags::check_against_arch(Flags& flags) const {
+  const bool translates = options.translates();
+  check_task(flags, task, options.arch(), translates);
+  check_bleu(flags, options);
+  if (translates && options.data.tokens_per_update)
+    flags.require("max-tokens", "it gives --tokens-per-update its micro-batches' size");
+}
+
+void TrainFlags::open_start_model(const Job& job) {
+  if (options.finetune_from_model.empty()) return;
+  check_with_model(job, [&](Flags& flags) {
+    options.start_model = describe_start(options);
+    if (flags.given("arch")) return;
+    if (!options.start_model) flags.require("arch", "this .safetensors file does not say what model it holds");
+    check_against_arch(flags);
+    take_defaults(flags, options);
+  });
+  if (!options.adopts_model()) return;
+  const std::string mine = model_to_json(options.start_model->model);
+  const std::string first = job.world.all().broadcast(mine, 0);
+  job.world.together([&] {
+    if (mine == first) return;
+    throw InputError("{} holds another model than on {}. Copy the same files to every host.",
+                     options.finetune_from_model.string(), job.world.name_of(0));
+  });
 }
 
 }  // namespace weft

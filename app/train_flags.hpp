@@ -1,6 +1,6 @@
 #pragma once
 
-#include "app/flags.hpp"
+#include "app/command.hpp"
 #include "app/memory_flags.hpp"
 #include "train/options.hpp"
 
@@ -17,6 +17,12 @@ struct TrainFlags {
 
   // Throws InputError for flags that are missing or contradict each other, and notes those that have no effect.
   void check(Flags& flags);
+
+  // Collective. Reads what --finetune-from-model says of itself, and ends the checks that had to wait for that.
+  void open_start_model(const Job& job);
+
+ private:
+  void check_against_arch(Flags& flags) const;
 };
 
 }  // namespace weft

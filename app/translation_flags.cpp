@@ -110,9 +110,9 @@ void check_task(Flags& flags, const std::string& task, const std::string& arch, 
 void check_bleu(Flags& flags, const TrainOptions& options) {
   const RetentionOptions& retention = options.save.retention;
   const bool by_bleu = retention.best_checkpoint_metric == "bleu";
-  if (options.bleu.eval_bleu && !is_translation_arch(options.model.arch)) {
+  if (options.bleu.eval_bleu && !options.translates()) {
     throw InputError("--eval-bleu is for translation, and --arch {} is a language model. Leave it out.",
-                     options.model.arch);
+                     options.arch());
   }
   if (by_bleu && !options.bleu.eval_bleu) throw InputError("--best-checkpoint-metric bleu needs --eval-bleu.");
   if (by_bleu && !retention.maximize_best_checkpoint_metric) {

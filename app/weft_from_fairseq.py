@@ -21,8 +21,13 @@ WEIGHT = re.compile(
     r"\.(weight|bias)"
 )
 UNSUPPORTED = (
-    "adaptive_input adaptive_softmax_cutoff character_embeddings cross_self_attention no_cross_attention add_bos_token"
-).split()
+    "adaptive_input",
+    "adaptive_softmax_cutoff",
+    "character_embeddings",
+    "cross_self_attention",
+    "no_cross_attention",
+    "add_bos_token",
+)
 ACTIVATIONS = ("relu", "gelu", "gelu_accurate", "gelu_fast")
 
 
@@ -196,7 +201,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkpoint", type=Path, help="fairseq's .pt file")
     parser.add_argument("out", type=Path, nargs="?", help="the new file; by default the same name with .safetensors")
-    parser.add_argument("--data", type=Path, help="the folder of the dictionaries; by default the checkpoint's or its run's")
+    parser.add_argument(
+        "--data", type=Path, help="the folder of the dictionaries; by default the checkpoint's or its run's"
+    )
     args = parser.parse_args()
     out = args.out or args.checkpoint.with_suffix(".safetensors")
     try:

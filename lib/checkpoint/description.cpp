@@ -33,7 +33,7 @@ TokenizerSpec tokenizer_from(const Json& json) {
 
 float rate_from(const Json& json) {
   const auto rate = json.get<float>();
-  if (!(rate >= 0 && rate < 1)) throw InputError("{} is not a rate of dropout", json.dump());
+  if (rate < 0 || rate >= 1) throw InputError("{} is not a rate of dropout", json.dump());
   return rate;
 }
 

@@ -71,12 +71,12 @@ std::string add_tokenizer_json(ExportPlan& plan, const TokenizerSpec& tokenizer)
   }
   make_tokenizer(tokenizer);  // which checks its files
   if (tokenizer.kind == "hf") {
-    plan.files["tokenizer.json"] = tokenizer.files.at("tokenizer.json");
-    return tokenizer.files.at("eos_token");
+    plan.files[kTokenizerJsonRole] = tokenizer.files.at(kTokenizerJsonRole);
+    return tokenizer.files.at(kEosTokenRole);
   }
   const bool words = tokenizer.kind == "none";
   const Json json = words ? from_words(tokenizer) : (tokenizer.kind == "gpt2" ? from_gpt2(tokenizer) : from_bytes());
-  plan.files["tokenizer.json"] = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  plan.files[kTokenizerJsonRole] = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   return words ? "</s>" : kEndOfText;
 }
 

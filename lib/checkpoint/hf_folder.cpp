@@ -1,10 +1,12 @@
 #include "checkpoint/hf_folder.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "checkpoint/hf_config.hpp"
 #include "core/log.hpp"
 #include "data/gpt2_tokenizer.hpp"
+#include "data/hf_tokenizer.hpp"
 
 namespace weft {
 namespace {
@@ -14,6 +16,7 @@ using std::filesystem::exists;
 constexpr int64_t kUsualSampleLength = 1024;
 
 TokenizerSpec tokenizer_in(const Path& folder, const ModelConfig& model) {
+  if (exists(folder / kTokenizerJsonRole)) return read_hf_tokenizer(folder / kTokenizerJsonRole);
   if (model.family != Family::gpt2 || !exists(folder / "vocab.json")) return {};
   return {"gpt2", {{kEncoderRole, read_file(folder / "vocab.json")}, {kMergesRole, read_file(folder / "merges.txt")}}};
 }
@@ -27,6 +30,16 @@ void add_tokenizer(ModelDescription& description, const Path& folder) {
   if (own.size > vocabulary.size) throw InputError("it has {} ids, but vocab_size is {}.", own.size, vocabulary.size);
   vocabulary.eos_id = own.eos_id;
   description.tokenizers.target = std::move(tokenizer);
+}
+
+// The special tokens with which a post-processor's template begins.
+void add_leading_ids(const nlohmann::json& processor, std::vector<int32_t>& ids) {
+  if (!processor.contains("single")) return;
+  for (const nlohmann::json& piece : processor["single"]) {
+    if (!piece.contains("SpecialToken")) return;
+    const auto name = piece["SpecialToken"].at("id").get<std::string>();
+    for (const nlohmann::json& id : processor.at("special_tokens").at(name).at("ids")) ids.push_back(id.get<int32_t>());
+  }
 }
 
 }  // namespace
@@ -58,6 +71,21 @@ Path hf_weights_in(const Path& folder) {
   throw InputError("{} has neither {} nor model.safetensors.index.json. {}", folder.string(), kWeightsFile,
                    pickled ? "Weft reads no pickles: load the model in transformers, and save it again."
                            : "Download the weights too.");
+}
+
+std::vector<int32_t> prompt_start(const ModelConfig& model, const TokenizerSpec& tokenizer) {
+  if (model.family == Family::fairseq) return {model.vocabulary.eos_id};
+  if (!tokenizer.files.contains(kHfConfig) || !tokenizer.files.contains(kTokenizerJsonRole)) return {};
+  std::vector<int32_t> ids;
+  try {
+    nlohmann::json processor = nlohmann::json::parse(tokenizer.files.at(kTokenizerJsonRole))["post_processor"];
+    add_leading_ids(processor, ids);
+    for (const nlohmann::json& step : processor["processors"]) add_leading_ids(step, ids);
+  } catch (const nlohmann::json::exception&) {
+    ids = {-1};
+  }
+  if (std::ranges::all_of(ids, [&](int32_t id) { return id >= 0 && id < model.vocabulary.size; })) return ids;
+  throw InputError("the post_processor of the model's tokenizer.json is malformed. Copy that file again.");
 }
 
 }  // namespace weft

@@ -18,4 +18,8 @@ inline constexpr std::array kHfCompanions{"generation_config.json", "tokenizer_c
 ModelDescription describe_hf_folder(const Path& folder);
 Path hf_weights_in(const Path& folder);  // model.safetensors, or the index of its parts
 
+// The ids that come before a prompt, unless it is empty. fairseq begins with the end-of-text token. transformers adds
+// only what the tokenizer of a pretrained model asks for.
+std::vector<int32_t> prompt_start(const ModelConfig& model, const TokenizerSpec& tokenizer);
+
 }  // namespace weft

@@ -69,7 +69,7 @@ class MeanModel {
     const ModelDescription& other = *file.description();
     std::vector<std::string> changes = model_changes(first.model, other.model);
     const auto same = [](const TokenizerSpec& a, const TokenizerSpec& b) {
-      return a.kind.empty() || b.kind.empty() || a == b;
+      return a.kind.empty() || b.kind.empty() || same_ids(a, b);
     };
     if (!same(first.tokenizers.target, other.tokenizers.target) ||
         !same(first.tokenizers.source, other.tokenizers.source)) {
@@ -112,6 +112,11 @@ void write_weights(const Path& path, DType dtype, const ExportPlan& plan, MeanMo
 void export_model(const ExportOptions& options) {
   MeanModel model(options.models);
   ModelDescription description = model.description();
+  auto& [target, source] = description.tokenizers;
+  target = attach_tokenizer(target, description.model.vocabulary, options.tokenizer);
+  if (const auto& encoder = description.model.encoder) {
+    source = attach_tokenizer(source, encoder->vocabulary, options.tokenizer);
+  }
   if (options.no_tokenizer) description.tokenizers = {};
   const bool hf = options.format ? options.format == ExportFormat::hf : description.model.family != Family::fairseq;
   const ExportPlan plan = hf ? plan_hf_export(description, options.dtype) : plan_fairseq_export(description);

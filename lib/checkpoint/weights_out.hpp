@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/file.hpp"
+#include "data/tokenizer_options.hpp"
 #include "kernels/tensor.hpp"
 
 namespace weft {
@@ -15,6 +16,7 @@ struct ExportOptions {
   Path out;
   std::optional<ExportFormat> format;  // by default that of the model's family
   DType dtype = DType::f32;
+  TokenizerOptions tokenizer;  // for a model that has none, or only a dictionary
   bool no_tokenizer = false;
 };
 

@@ -31,8 +31,7 @@ int32_t Generator::choose(ConstTensor logits, const Prompt& prompt, int64_t step
 
 std::vector<int32_t> Generator::continue_prompt(const std::optional<Prompt>& prompt) {
   const ModelConfig& config = model_.model.config();
-  std::vector<int32_t> text{config.vocabulary.eos_id};  // as before every document in training
-  if (prompt) text.insert(text.end(), prompt->ids.begin(), prompt->ids.end());
+  std::vector<int32_t> text = prompt && !prompt->ids.empty() ? prompt->ids : std::vector{config.vocabulary.eos_id};
   const int64_t start = std::ssize(text);
   Range cached{std::max<int64_t>(0, start - config.max_positions)};  // the part of `text` that is in the cache
   cached.end = cached.begin;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "checkpoint/description.hpp"
 #include "checkpoint/retention.hpp"
 #include "comm/backend.hpp"
 #include "data/batch_plan.hpp"
@@ -95,6 +96,7 @@ struct TrainOptions {
   DataOptions data;
   ModelOptions model;
   Path finetune_from_model;
+  std::optional<ModelDescription> start_model;  // what that says of itself. Without --arch it is the run's model.
   uint64_t seed = 1;
   std::string shard_size = "node";
   std::optional<UnitSize> unit_size;  // by default the largest that fits
@@ -113,6 +115,19 @@ struct TrainOptions {
 
   std::string program;  // this version of Weft
   OptionValues values;  // every flag, as text
+
+  bool adopts_model() const { return model.arch.empty() && start_model; }
+  const std::string& arch() const { return adopts_model() ? start_model->model.arch : model.arch; }
+  bool translates() const {
+    return adopts_model() ? start_model->model.encoder.has_value() : is_translation_arch(model.arch);
+  }
+
+  // For data with these ids.
+  ModelConfig model_for(const Vocabulary& vocabulary, const std::optional<Vocabulary>& source = {}) const {
+    const int64_t length = data.batches.tokens_per_sample;
+    if (adopts_model()) return adopt_model(start_model->model, model, length, finetune_from_model);
+    return configure_model(model, start_model ? start_model->model.vocabulary : vocabulary, length, source);
+  }
 };
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "checkpoint/hf_folder.hpp"
 #include "checkpoint/weights_in.hpp"
 #include "comm/abort.hpp"
 #include "comm/cores.hpp"
@@ -57,7 +58,9 @@ std::string recorded(const CheckpointHeader& header, const std::string& flag) {
 
 // Ids mean what the dictionary says, if there is one, whatever BPE is attached to it.
 uint64_t ids_digest(const Tokenizers& tokenizers) {
-  const auto of = [](const TokenizerSpec& spec) {
+  const auto of = [](TokenizerSpec spec) {
+    spec.files.erase(kHfConfig);
+    for (const char* name : kHfCompanions) spec.files.erase(name);
     const auto dictionary = spec.files.find(kDictionaryRole);
     return checkpoint_format::tokenizer_digest(dictionary == spec.files.end() ? spec
                                                                               : TokenizerSpec{"none", {*dictionary}});
@@ -173,8 +176,8 @@ void Resume::start_afresh(Solver& solver) const {
   std::optional<ModelFile> file;
   mesh_.world().together([&] {
     file.emplace(options_.finetune_from_model);
-    if (const CheckpointReader* checkpoint = file->checkpoint()) {
-      data_.train().check_ids(checkpoint->header().model, checkpoint->tokenizers(), options_.finetune_from_model);
+    if (const ModelDescription* start = file->description()) {
+      data_.train().check_ids(start->model, start->tokenizers, options_.finetune_from_model);
     }
   });
   file->load(solver.model(), mesh_);

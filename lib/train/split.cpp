@@ -36,6 +36,15 @@ Tokenizers Split::tokenizers() const {
   return {of(text.target), of(text.source)};
 }
 
+Tokenizers Split::complete(Tokenizers own) const {
+  const auto fill = [](TokenizerSpec& spec, const TokenizerSpec& other) {
+    if (!other.kind.empty() && (spec.kind.empty() || spec.kind == "none")) spec = other;
+  };
+  fill(own.source, tokenizers().source);
+  fill(own.target, tokenizers().target);
+  return own;
+}
+
 uint64_t Split::digest() const {
   return (text.target ? text.target->info().digest : 0) + (text.source ? 3 * text.source->info().digest : 0);
 }
@@ -53,7 +62,11 @@ void Split::check_ids(const ModelConfig& model, const Tokenizers& owners_tokeniz
   const auto check = [&](const CorpusInfo& corpus, const Vocabulary& vocabulary, const TokenizerSpec& tokenizer,
                          const char* flag) {
     const bool both_known = !corpus.tokenizer.kind.empty() && !tokenizer.kind.empty();
-    if (corpus.vocabulary.size == vocabulary.size && (!both_known || same_ids(corpus.tokenizer, tokenizer))) return;
+    // Pretrained models often have more ids than their tokenizers.
+    constexpr int64_t kMostSpareIds = 1024;
+    const int64_t spare = vocabulary.size - corpus.vocabulary.size;
+    const bool padded = model.family != Family::fairseq && spare > 0 && (both_known || spare <= kMostSpareIds);
+    if ((spare == 0 || padded) && (!both_known || same_ids(corpus.tokenizer, tokenizer))) return;
     throw InputError(
         "{} ({} ids) was not made with the tokenizer of {} ({} ids). Prepare it with the same --bpe and {}.",
         corpus.path.string(), corpus.vocabulary.size, owner.string(), vocabulary.size, flag);

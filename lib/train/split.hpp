@@ -20,6 +20,9 @@ struct Split {
   const CorpusInfo& info() const;
   std::optional<Vocabulary> source_vocabulary() const;
   Tokenizers tokenizers() const;
+
+  // A model's tokenizers, with the split's where it has only a dictionary, or nothing.
+  Tokenizers complete(Tokenizers own) const;
   uint64_t digest() const;
 
   // Logs how many samples it skips. A language model reads, but does not score, `context` tokens of each.

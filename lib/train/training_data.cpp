@@ -22,12 +22,17 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
   const DataOptions& data = options.data;
   world.together([&] {
     std::optional<Languages> languages;
-    if (is_translation_arch(options.model.arch)) languages = data.languages;
+    const std::optional<ModelDescription>& start = options.start_model;
+    if (options.translates()) languages = data.languages;
+    if (languages == Languages{} && options.adopts_model()) {
+      const Languages own{start->source_lang, start->target_lang};
+      if (has_split(data.data, data.train_subset, own)) languages = own;
+    }
     splits.emplace_back(data.data, data.train_subset, languages);
     if (languages) languages = train().text.languages;
-    model =
-        configure_model(options.model, info().vocabulary, data.batches.tokens_per_sample, train().source_vocabulary());
-    tokenizers = attach_tokenizers(train().tokenizers(), model, data.tokenizer);
+    if (start) train().check_ids(start->model, start->tokenizers, options.finetune_from_model);
+    model = options.model_for(info().vocabulary, train().source_vocabulary());
+    tokenizers = attach_tokenizers(train().complete(start ? start->tokenizers : Tokenizers{}), model, data.tokenizer);
     if (model.shared_embeddings && !same_ids(tokenizers.source, tokenizers.target)) {
       throw InputError(
           "--share-all-embeddings needs one dictionary for both languages, but {} has two. Prepare it with "

@@ -36,6 +36,27 @@ class Export : public ProgramTest {
   }
 };
 
+TEST_F(Export, LoadsWithNoFlagsAndGivesTheSameResults) {
+  succeed("export --path run/checkpoint_last.h5 --out 'my model' --format fairseq");
+  EXPECT_THAT(files_in("my model"), ElementsAre("dict.txt", "fairseq.flags", "model.safetensors"));
+  EXPECT_EQ(read_file(dir_ / "my model/dict.txt"), read_file(dir_ / "data/dict.txt"));
+  std::filesystem::copy(dir_ / "my model/model.safetensors", dir_ / "alone.safetensors");
+
+  succeed("eval data --cpu --path run/checkpoint_last.h5 --metrics-file scores");
+  succeed("eval data --cpu --path 'my model' --metrics-file scores", "1x2");
+  const std::vector<double> losses = column(read_metrics(dir_ / "scores", "valid"), "loss");
+  EXPECT_NEAR(losses.at(0), losses.at(1), 1e-6);
+  const std::string generate = "generate --cpu --max-len-b 5 --min-len 5 --path ";
+  EXPECT_EQ(succeed(generate + "alone.safetensors", "1", "a b\n").output,
+            succeed(generate + "run/checkpoint_last.h5", "1", "a b\n").output);
+
+  // At a rate of zero the weights stay as they were loaded.
+  succeed(
+      "train data --cpu --finetune-from-model alone.safetensors --tokens-per-sample 8 --batch-size 1 --lr 0 "
+      "--max-update 1 --save-dir again");
+  EXPECT_EQ(final_hash("again"), final_hash("run"));
+}
+
 TEST_F(Export, AveragesCheckpoints) {
   const std::string first = "run/checkpoint_1_1.h5", last = "run/checkpoint_last.h5";
   succeed(fmt::format("export --path {0}:{1} --path {1} --out mean", first, last));
@@ -92,6 +113,17 @@ TEST_F(ConvertedModel, IsExportedWithAllThatFairseqHad) {
   EXPECT_EQ(names, nlohmann::json::parse(read_file(folder_ / "case.json"))["names"].get<Words>());
   for (const auto& [name, entry] : theirs.entries()) EXPECT_EQ(values_of(ours, name), values_of(theirs, name)) << name;
   EXPECT_THAT(values_of(ours, "decoder.version"), ElementsAre(3));
+}
+
+TEST_F(ConvertedModel, ScoresAsInFairseq) {
+  const nlohmann::json recorded = nlohmann::json::parse(read_file(folder_ / "case.json"));
+  for (const char* language : {"en", "xx"}) {
+    write_file(dir_ / fmt::format("text.{}", language), recorded[language].get<std::string>());
+  }
+  succeed("prep -s en -t xx --trainpref text --testpref text --joined-dictionary --destdir data");
+  succeed(fmt::format("eval data --cpu --path '{}' --metrics-file scores", converted_.string()));
+  EXPECT_NEAR(read_metrics(dir_ / "scores", "valid").at(0)["nll_loss"] * std::numbers::ln2,
+              recorded["nats"].get<double>(), 1e-5);
 }
 
 TEST(Metadata, IsRefusedIfDamagedOrNewer) {

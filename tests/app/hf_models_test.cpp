@@ -25,6 +25,104 @@ Json read_json(const Path& path) {
   return Json::parse(read_file(path));
 }
 
+class HfModel : public ProgramTest, public testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override {
+    std::filesystem::copy(recorded(GetParam()), dir_ / "model");
+    write_file(dir_ / "text", expected_["text"].get<std::string>());
+    succeed(
+        "prep --only-source --trainpref text --testpref text --destdir data --bpe hf "
+        "--tokenizer-json model/tokenizer.json");
+  }
+
+  double nats(const std::string& model, const std::string& layout = "1") const {
+    succeed(fmt::format("eval data --path {} --tokens-per-sample {} --metrics-file scores {}", model,
+                        expected_["window"].get<int>(), device_flags()),
+            layout);
+    const Metric score = read_metrics(dir_ / "scores", "valid").back();
+    EXPECT_EQ(score["tokens"], expected_["tokens"].get<double>());
+    return score["loss"] * std::numbers::ln2;
+  }
+
+  const Json expected_ = read_json(recorded(GetParam() + ".json"));
+};
+
+TEST_P(HfModel, ScoresAndContinuesAsInTransformers) {
+  EXPECT_NEAR(nats("model"), expected_["nats"].get<double>(), 1e-5);
+  EXPECT_NEAR(nats("model", "1x3"), expected_["nats"].get<double>(), 1e-5);
+
+  const auto tokenizer = make_tokenizer(describe_hf_folder(dir_ / "model").tokenizers.target);
+  const Outcome outcome = succeed("generate --path model --max-len-b 8 " + device_flags(), "1",
+                                  expected_["prompt"].get<std::string>() + "\n");
+  EXPECT_EQ(outcome.output, tokenizer->decode(expected_["continued"].get<std::vector<int32_t>>()) + "\n");
+}
+
+TEST_P(HfModel, IsFineTunedResumedAndExported) {
+  write_file(dir_ / "model/chat_template.jinja", "{{ messages }}");
+  const std::string train =
+      "train data --finetune-from-model model --tokens-per-sample 24 --batch-size 1 --lr 0.02 "
+      "--batches-per-update 3 --reproducible --threads 1 " +
+      device_flags();
+  succeed(train + " --save-dir whole --max-update 4");
+  succeed(train + " --save-dir run --max-update 2", "2x2");
+  EXPECT_THAT(succeed(train + " --save-dir run --max-update 4").output, HasSubstr("resuming"));
+  EXPECT_EQ(final_hash("run"), final_hash("whole"));
+
+  succeed("export --path run/checkpoint_last.h5 --out out --format hf");
+  EXPECT_EQ(nats("out"), nats("run/checkpoint_last.h5"));
+  EXPECT_LT(nats("out"), expected_["nats"].get<double>() - 0.3);
+  for (const char* name :
+       {"tokenizer.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja"}) {
+    EXPECT_EQ(read_file(dir_ / "out" / name), read_file(dir_ / "model" / name)) << name;
+  }
+  const Outcome refusal = run(train + " --save-dir other --decoder-attention-heads 1");
+  EXPECT_EQ(refusal.exit_code, 2);
+  EXPECT_THAT(refusal.errors, HasSubstr("--decoder-attention-heads was"));
+}
+
+TEST_P(HfModel, IsExportedAsTransformersSavedIt) {
+  succeed(fmt::format("export --path model --out out {}", GetParam() == "gpt2" ? "--fp16" : "--bf16"));
+  const TensorFiles ours(dir_ / "out/model.safetensors"), theirs(hf_weights_in(dir_ / "model"));
+  ASSERT_EQ(ours.names(), theirs.names());
+  for (const std::string& name : ours.names()) {
+    const std::vector<int64_t>& shape = theirs.shape(name);
+    ASSERT_EQ(ours.shape(name), shape) << name;
+    std::vector<float> a(shape.front() * (shape.size() == 2 ? shape.back() : 1)), b = a;
+    ours.read({name}, 1, 0, a);
+    theirs.read({name}, 1, 0, b);
+    EXPECT_EQ(a, b) << name;
+  }
+  const Json config = read_json(dir_ / "out/config.json"), original = read_json(dir_ / "model/config.json");
+  for (const auto& [key, value] : original.items()) {
+    if (key == "rope_parameters" || key == "transformers_version") continue;
+    EXPECT_EQ(config.value(key, Json("absent")), value) << key;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, HfModel, testing::Values("gpt2", "llama"), [](const auto& test) { return test.param; });
+
+using HfExport = ProgramTest;
+
+TEST_F(HfExport, GivesAModelFromScratchATokenizerWithTheSameIds) {
+  write_file(dir_ / "text", sample_text(10, 1) + "é\x01 \xC2\xAD €\n");
+  succeed("prep --only-source --trainpref text --testpref text --destdir data --bpe bytes");
+  const std::string train =
+      "train data --cpu --arch gpt2 --decoder-layers 1 --decoder-embed-dim 8 "
+      "--decoder-attention-heads 2 --tokens-per-sample 16 --batch-size 1 --max-update 1 ";
+  succeed(train + "--save-dir run");
+  succeed("export --path run/checkpoint_last.h5 --out out --format hf");
+  const std::string text = read_file(dir_ / "text");
+  std::vector<int32_t> ids, bytes;
+  make_tokenizer(describe_hf_folder(dir_ / "out").tokenizers.target)->encode(text, ids);
+  make_tokenizer({"bytes"})->encode(text, bytes);
+  EXPECT_EQ(ids, bytes);
+
+  succeed(train + "--save-dir odd --layernorm-embedding");
+  const Outcome refusal = run("export --path odd/checkpoint_last.h5 --out odd/out --format hf");
+  EXPECT_EQ(refusal.exit_code, 2);
+  EXPECT_THAT(refusal.errors, HasSubstr("--layernorm-embedding"));
+}
+
 TEST(HfConfig, IsRefusedByTheKeyThatCannotBeHonoured) {
   const std::tuple<const char*, const char*, const char*> cases[] = {
       {"gpt2", R"({"model_type": "bert"})", "model_type"},

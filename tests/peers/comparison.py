@@ -48,11 +48,11 @@ class Comparison:
         return self.run(self.program, *words, text=text)
 
     def train_on_2x2(self, *words: object) -> None:
-        self.run("mpirun", "-np", 4, self.program, "train", *words, "--shard-size", 2, "--no-epoch-checkpoints")
+        self.run("mpirun", "-np", 4, self.program, "train", *words, "--shard-size=2", "--cpu", "--no-epoch-checkpoints")
 
     def nats(self, *words: object) -> float:
         """The loss for each token that `weft eval` gives, with no label smoothing."""
-        self.weft("eval", *words, "--metrics-file", "eval.jsonl")
+        self.weft("eval", *words, "--cpu", "--metrics-file", "eval.jsonl")
         return float(json.loads((self.folder / "eval.jsonl").read_text().splitlines()[-1])["nll_loss"]) * math.log(2)
 
     def check(self, passed: bool, what: str) -> None:

@@ -1,6 +1,6 @@
 """Record a tiny fairseq translation model in tests/app/fairseq, as weft-from-fairseq converts it, and its score.
 
-    python tests/peers/record_fairseq_case.py
+python tests/peers/record_fairseq_case.py
 """
 
 import json

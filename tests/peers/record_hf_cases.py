@@ -1,6 +1,6 @@
 """Record the tiny transformers models in tests/app/hf, and what transformers computes with them.
 
-    python tests/peers/record_hf_cases.py
+python tests/peers/record_hf_cases.py
 """
 
 import json
