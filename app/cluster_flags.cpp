@@ -40,7 +40,8 @@ int64_t parse_memory(const std::string& text) {
   const size_t power = std::string_view("BKMGT").find(unit.front());
   const std::string rest = unit.substr(1);
   const double bytes = number * std::pow(1024.0, static_cast<double>(power));
-  if (!(rest.empty() || (power > 0 && (rest == "B" || rest == "IB"))) || bytes < 1 << 20 || bytes > 0x1p50) {
+  const bool is_unit = rest.empty() || (power > 0 && (rest == "B" || rest == "IB"));
+  if (!is_unit || bytes < 1 << 20 || bytes > 0x1p50) {
     throw InputError("is not an amount of memory from 1M to 1024T. Write it like 32G or 1.5T.");
   }
   return std::llround(bytes);

@@ -16,7 +16,7 @@ GradientSum::GradientSum(const Slicing& slicing, DType dtype, const Backend& bac
     : slicing_(slicing),
       backend_(backend),
       sum_(take_streamed(arena, backend, Use::gradients, dtype, slicing.local_size())) {
-  for (int place = 0; backend.offloads() && place < std::min<int>(slicing.units(), std::ssize(stages_)); ++place) {
+  for (int place = 0; backend.offloads() && place < std::min<int64_t>(slicing.units(), std::ssize(stages_)); ++place) {
     const int64_t size = place == 0 ? slicing.local(kRootUnit).size() : slicing.largest_block() / slicing.group_size();
     stages_.at(place).buffer = arena.take(Use::gradients, dtype, 1, size);
   }
