@@ -23,7 +23,8 @@ class UnitWalk {
   // `unit` is the one that the walk is in, or the next on its route.
   ConstTensor weights(int unit) {
     if (next_ > 0 && route_[next_ - 1] == unit) return weights_;
-    if (next_ == route_.size() || route_[next_++] != unit) throw Error("unit {} is not on the route", unit);
+    if (next_ == route_.size() || route_[next_] != unit) throw Error("unit {} is not on the route", unit);
+    ++next_;
     activity::set_detail(layout_.units()[unit].name);
     weights_ = source_.acquire(unit);
     if (next_ < route_.size()) source_.prefetch(route_[next_]);

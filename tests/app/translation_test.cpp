@@ -200,7 +200,7 @@ TEST_F(Translation, MistakesAreNamed) {
 TEST_F(Translation, AUsersDataBinTrainsAsItIs) {
   WEFT_REQUIRE_SHARED();
   const Outcome outcome = succeed(fmt::format(
-      "train '{}' --arch transformer_tiny --max-tokens 1024 --lr 0.003 --max-update 12 --disable-validation "
+      "train '{}' --arch transformer_tiny --threads 1 --max-tokens 512 --lr 0.003 --max-update 12 --disable-validation "
       "--save-dir run --skip-invalid-size-inputs-valid-test",
       (shared_dir() / "data" / "fairseq-data-bin" / "data-bin").string()));
   const std::vector<double> losses = column(metrics("run", "update"), "loss");
