@@ -15,6 +15,7 @@ refuse() {
   exit 2
 }
 
+this_host=$(uname -n) # a batch job may inherit another host's $HOSTNAME
 hosts=()
 declare -A ranks=() gpus=()
 add_host() {
@@ -53,7 +54,7 @@ done
 (($#)) || refuse "give a deck. See --help."
 [[ $1 =~ ^(train|check|prep|eval|generate|export|plan)$ ]] || set -- train --input "$@"
 for word; do [[ $word != : ]] || refuse "mpirun takes a lone ':' for its own. Write it as --FLAG=:"; done
-[[ ${#hosts[@]} -gt 0 || -n ${SLURM_JOB_ID:-}${PBS_JOBID:-} ]] || add_host "$HOSTNAME" ""
+[[ ${#hosts[@]} -gt 0 || -n ${SLURM_JOB_ID:-}${PBS_JOBID:-} ]] || add_host "$this_host" ""
 for host in "${!gpus[@]}"; do [[ -n ${ranks[$host]:-} ]] || refuse "--gpus names $host, which --host does not."; done
 
 here=$(dirname "$(readlink -f "$0")")
@@ -64,6 +65,7 @@ weft=$(realpath -s "$weft")
 mpirun=$(type -P mpirun) || refuse "there is no mpirun on PATH. Load or install Open MPI."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+trap 'exit 75' USR1 # nothing to save yet
 
 # A broken login or a missing file would make mpirun hang or ramble, so all hosts are asked first, and at once.
 # Each answers with its version of Weft, its cores and its GPUs.
@@ -75,7 +77,7 @@ read -ra ssh <<<"${OMPI_MCA_plm_rsh_agent:-ssh}"
 asking=()
 for host in "${hosts[@]}"; do
   shell=("${ssh[@]}" -o BatchMode=yes "$host" bash)
-  [[ $host != localhost && ${host%%.*} != "${HOSTNAME%%.*}" ]] || shell=(bash)
+  [[ $host != localhost && ${host%%.*} != "${this_host%%.*}" ]] || shell=(bash)
   timeout --foreground 60 "${shell[@]}" <<<"$question" >"$scratch/$host.out" 2>"$scratch/$host.err" &
   asking+=($!)
 done

@@ -18,7 +18,8 @@ set -u
 weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
   { echo "${WEFT_PROGRAM:-weft} is not there. Put it on PATH, or set WEFT_PROGRAM." >&2 && exit 2; }
 
-# mpirun takes the hosts and their ranks from Slurm.
+# mpirun takes the hosts and their ranks from Slurm. With no count of tasks it would start a rank for each core.
+[[ -n ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]] || export OMPI_MCA_rmaps_base_mapping_policy=ppr:1:node
 WEFT_PROGRAM=$weft "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" &
 launcher=$!
 ended=

@@ -57,9 +57,9 @@ class Slurm : public Batch {
     return std::string(trim(outcome.output));
   }
 
-  void submit(const std::string& script) {
+  void submit(const std::string& script, const std::string& options = "--ntasks-per-node=2") {
     write_deck(0);
-    job_ = slurm(words("sbatch --parsable --ntasks-per-node=2 --output=log") +
+    job_ = slurm(words("sbatch --parsable --output=log " + options) +
                  Words{job_script(script), kDeck, "--save-dir", "a run", "--adam-betas", "(0.9, 0.999)"});
     await([&] { return log().find("num_updates=2,") != std::string::npos; });
   }
@@ -97,7 +97,8 @@ TEST_P(SlurmScript, IsSignalledRequeuesAndEndsAsAnUnbrokenRun) {
 }
 
 TEST_P(SlurmScript, StaysCancelled) {
-  submit("slurm-" + GetParam().first + ".sh");
+  submit("slurm-" + GetParam().first + ".sh", "");
+  EXPECT_EQ(metrics("a run", "start").at(0).fields.at("shard_sizes"), "[1,1]");
   slurm({"scancel", job_});
   EXPECT_THAT(final_record(), AllOf(HasSubstr("JobState=CANCELLED"), HasSubstr("Restarts=0"))) << log();
   if (GetParam().first == "srun") {

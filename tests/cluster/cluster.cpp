@@ -36,7 +36,7 @@ Words awkward_words() {
 
 void write_mock_weft(const Path& path, const std::string& more, const std::string& version) {
   write_script(path, fmt::format(R"sh([[ $1 != --version ]] || exec echo weft {}
-echo "$HOSTNAME $(printf '<%s>' "$@")"
+echo "$(uname -n) $(printf '<%s>' "$@")"
 {})sh",
                                  version, more));
 }

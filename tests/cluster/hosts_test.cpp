@@ -58,7 +58,7 @@ TEST_F(Hosts, ResumeFromPrivateFolders) {
 
 TEST_F(Hosts, TheScriptPassesOnWordsVariablesAndGpus) {
   write_mock_weft(dir_ / "mock weft",
-                  R"(echo "$HOSTNAME|$CUDA_VISIBLE_DEVICES|$LD_LIBRARY_PATH|$OMP_NUM_THREADS|$NCCL_IB_HCA|$PWD")");
+                  R"(echo "$(uname -n)|$CUDA_VISIBLE_DEVICES|$LD_LIBRARY_PATH|$OMP_NUM_THREADS|$NCCL_IB_HCA|$PWD")");
   environment_ = environment_ +
                  Words{"WEFT_PROGRAM=./mock weft", "LD_LIBRARY_PATH=/my libs", "OMP_NUM_THREADS=3", "NCCL_IB_HCA==x;y"};
   const Outcome outcome = execute(mpirun_script("--host a,b --gpus a=3 --gpus b=0,2") + Words{kDeck} + awkward_words());
