@@ -2,6 +2,8 @@
 
 #include "check/advice.hpp"
 
+#include <algorithm>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -35,8 +37,8 @@ LinkSet ring(const std::vector<double>& gbits, const std::string& transport = "M
 TEST(Rounds, AreFewAndReachEveryRankAndNodeOnAnyLayout) {
   std::mt19937 random(std::stoi(environment("WEFT_TEST_SEED", "7")));
   for (int count = 1; count <= 70; ++count) {
-    std::vector<int> nodes;
-    for (int node = 0; node < count; ++node) nodes.push_back(node);
+    std::vector<int> nodes(count);
+    std::iota(nodes.begin(), nodes.end(), 0);
     for (auto more = random() % (size_t{8} * count); more > 0; --more)
       nodes.push_back(static_cast<int>(random() % count));
 
