@@ -199,10 +199,11 @@ TEST_F(Translation, MistakesAreNamed) {
 
 TEST_F(Translation, AUsersDataBinTrainsAsItIs) {
   WEFT_REQUIRE_SHARED();
-  const Outcome outcome = succeed(fmt::format(
-      "train '{}' --arch transformer_tiny --threads 1 --max-tokens 512 --lr 0.003 --max-update 12 --disable-validation "
-      "--save-dir run --skip-invalid-size-inputs-valid-test",
-      (shared_dir() / "data" / "fairseq-data-bin" / "data-bin").string()));
+  const Outcome outcome =
+      succeed(fmt::format("train '{}' --arch transformer_tiny --cpu --threads 1 --max-tokens 512 --lr 0.003 "
+                          "--max-update 12 --disable-validation "
+                          "--save-dir run --skip-invalid-size-inputs-valid-test",
+                          (shared_dir() / "data" / "fairseq-data-bin" / "data-bin").string()));
   const std::vector<double> losses = column(metrics("run", "update"), "loss");
   EXPECT_LT(losses.back(), losses.front() - 1);
 }

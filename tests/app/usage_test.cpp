@@ -84,9 +84,10 @@ TEST_F(Usage, ADeckAsPeopleSaveItGivesTheSameRun) {
   EXPECT_EQ(final_hash("deck"), final_hash("flags"));
 }
 
-TEST_F(Usage, EveryShippedDeckTrains) {
+TEST_F(Usage, EveryShippedLanguageModelDeckTrains) {
   int decks = 0;
   for (const auto& deck : std::filesystem::directory_iterator(source_dir() / "input")) {
+    if (read_file(deck).find("\nencoder-") != std::string::npos) continue;  // translation's have their own test
     succeed(
         fmt::format("train data --input '{}' --decoder-layers 1 --decoder-embed-dim 48 --decoder-attention-heads 4 "
                     "--decoder-ffn-embed-dim 64 --shard-size 1 --max-epoch 1 --no-save {}",
