@@ -38,7 +38,8 @@ TEST_F(GpuPlan, EqualsTheEmulatorsPeakEvenForAGpuThatIsOnlyDescribed) {
     for (const std::string& line : split(trim(read_file(peaks)), '\n')) peak = std::max(peak, std::stod(line));
     EXPECT_EQ(metrics(name, "start").at(0)["planned_peak_bytes"], peak);
     environment_ = {"WEFT_EMULATOR_FAULT=no-driver"};
-    EXPECT_EQ(plan_of(on_gpu(name, flags + " --device-memory 8G --gpu " + gpu), layout)["peak_bytes"], peak);
+    EXPECT_EQ(plan_of(on_gpu(name, fmt::format("{} --device-memory 8G --gpu {}", flags, gpu)), layout)["peak_bytes"],
+              peak);
   }
 }
 

@@ -113,7 +113,7 @@ TEST_F(Plan, ATranslationModelNeedsNoData) {
   const Json base = plan("--arch transformer --share-all-embeddings --max-tokens 4096 --vocab-size 37000 --gpu v100");
   const int64_t attention = 4 * (512 * 512 + 512) + 2 * 512;
   const int64_t feed_forward = 2 * 512 * 2048 + 2048 + 3 * 512;
-  EXPECT_EQ(base["parameters"], 37000 * 512 + 18 * attention + 12 * feed_forward);
+  EXPECT_EQ(base["parameters"], int64_t{37000} * 512 + 18 * attention + 12 * feed_forward);
 }
 
 TEST_F(Plan, BadFlagsAreRefused) {
@@ -151,7 +151,7 @@ TEST_F(PlanAndTraining, AgreeOnParametersTrafficMemoryAndTheCheckpoint) {
 }
 
 TEST_F(PlanAndTraining, ThirteenBillionAreRefusedWithWhatWouldFit) {
-  if (memory_limit() > 200 * kGiB) GTEST_SKIP() << "this machine might hold them";
+  if (memory_limit() > int64_t{200} << 30) GTEST_SKIP() << "this machine might hold them";
   const Outcome outcome = run(fmt::format("train data {} --device cpu", kThirteenBillion));
   EXPECT_EQ(outcome.exit_code, 2);
   EXPECT_THAT(outcome.messages(), ElementsAre(AllOf(ContainsRegex("need 2[0-9][0-9] GiB of memory"),
