@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """Measures training between two test hosts of one core each, on links of limited rate. Needs root and two cores.
 
   link     the all-reduce alone, against what iperf3 gets from the link
@@ -110,9 +111,10 @@ class Bench:
         unlimited = statistics.mean(update.seconds for update in by_rate["off"])
         for rate, some in by_rate.items():
             seconds = statistics.mean(update.seconds for update in some)
+            megabytes = statistics.mean(update.link_bytes for update in some) / 1e6
             print(
                 f"{name:40}{rate:>8}{2 * self.options.batch_size * LENGTH / seconds:8.0f} tokens/s"
-                f"{100 * unlimited / seconds:7.1f}%{statistics.mean(u.link_bytes for u in some) / 1e6:8.1f} MB an update"
+                f"{100 * unlimited / seconds:7.1f}%{megabytes:8.1f} MB an update"
                 f"{100 * statistics.mean(update.waiting for update in some) / seconds:6.1f}% waiting"
                 f"  ({' '.join(f'{update.seconds:.2f}' for update in some)} s)",
                 flush=True,
@@ -145,7 +147,9 @@ class Bench:
 
     def formats(self) -> None:
         for name in self.options.formats.split(","):
-            self.report(f"--wire-format {name}", self.weft(f"--wire-format {name}", self.ladder(self.options.rates))[1:])
+            self.report(
+                f"--wire-format {name}", self.weft(f"--wire-format {name}", self.ladder(self.options.rates))[1:]
+            )
 
     def local(self) -> None:
         period = self.options.period
@@ -163,8 +167,8 @@ class Bench:
     def pytorch(self) -> None:
         options = self.options
         rates = self.ladder(options.rates)
-        settings = """WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=29500 GLOO_SOCKET_IFNAME=eth0 OMP_NUM_THREADS=1
-            MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=16000000000""".split()
+        settings = ["WORLD_SIZE=2", "MASTER_ADDR=a", "MASTER_PORT=29500", "GLOO_SOCKET_IFNAME=eth0"]
+        settings += ["OMP_NUM_THREADS=1", "MALLOC_MMAP_MAX_=0", "MALLOC_TRIM_THRESHOLD_=16000000000"]
         peer = [options.python, str(HERE / "pytorch_peer.py"), str(self.folder / "data/train.h5")]
         peer += f"""--ddp --layers {options.layers} --width {options.width} --heads {options.width // 64}
             --length {LENGTH} --batch-size {options.batch_size} --updates {len(rates)}""".split()
