@@ -226,7 +226,7 @@ TEST_F(Translation, ItsShippedDecksTrain) {
   for (const char* deck : {"multi30k.deck", "en-fi.deck"}) {
     succeed(
         fmt::format("train data --input '{}' --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --max-epoch "
-                    "1 --save-dir {}",
+                    "1 --cpu --threads 1 --save-dir {}",
                     (source_dir() / "input" / deck).string(), deck));
     EXPECT_EQ(metrics(deck, "valid").size(), 1);
   }
