@@ -32,11 +32,16 @@ class SentencePieceTokenizer final : public Tokenizer {
   Vocabulary vocabulary() const override { return vocabulary_; }
 
   void encode(std::string_view text, std::vector<int32_t>& ids) override {
-    const auto status = dictionary_ ? model_.Encode({text.data(), text.size()}, &pieces_)
-                                    : model_.Encode({text.data(), text.size()}, &own_ids_);
-    if (!status.ok()) throw Error("SentencePiece could not encode a text: {}", status.ToString());
-    for (const std::string& piece : pieces_) ids.push_back(dictionary_ ? dictionary_->id_of(piece) : 0);
-    ids.insert(ids.end(), own_ids_.begin(), own_ids_.end());
+    const auto check = [](const sentencepiece::util::Status& status) {
+      if (!status.ok()) throw Error("SentencePiece could not encode a text: {}", status.ToString());
+    };
+    if (dictionary_) {
+      check(model_.Encode({text.data(), text.size()}, &pieces_));
+      for (const std::string& piece : pieces_) ids.push_back(dictionary_->id_of(piece));
+    } else {
+      check(model_.Encode({text.data(), text.size()}, &own_ids_));
+      ids.insert(ids.end(), own_ids_.begin(), own_ids_.end());
+    }
   }
 
   std::string decode(std::span<const int32_t> ids) const override {

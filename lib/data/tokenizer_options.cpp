@@ -118,6 +118,7 @@ TokenizerSpec attach_tokenizer(const TokenizerSpec& stored, const Vocabulary& vo
   check_tokenizer_options(options);
   if (options.bpe.empty()) return stored;
   TokenizerSpec given = read_tokenizer_files(options);
+  if (stored.kind.empty() || stored.kind == given.kind) given.files.insert(stored.files.begin(), stored.files.end());
   if (stored.kind.empty()) {
     check_fits_ids(given, vocabulary);
     return given;
@@ -126,7 +127,7 @@ TokenizerSpec attach_tokenizer(const TokenizerSpec& stored, const Vocabulary& vo
     if (stored.kind == "none" && given.kind != "none") check_fits_dictionary(given, dictionary_in(stored));
     given.files[kDictionaryRole] = stored.files.at(kDictionaryRole);
   }
-  if (same_ids(stored, given)) return given;
+  if (same_ids(stored, given) && make_tokenizer(given)->vocabulary().eos_id == vocabulary.eos_id) return given;
   throw InputError(
       "--bpe {} is not the tokenizer that made these ids, a {} one that is stored with them. Leave it out.", given.kind,
       stored.kind);
