@@ -74,7 +74,7 @@ Languages infer_languages(const Path& data, const Languages& wanted) {
 // The start of the names of a split's files in a data-bin, in whichever direction it has the source.
 std::optional<std::string> stem_of(const Path& folder, const std::string& split, const Languages& pair) {
   for (const Languages& stored : {pair, reversed(pair)}) {
-    const std::string stem = fmt::format("{}.{}-{}.", split, stored.source, stored.target);
+    std::string stem = fmt::format("{}.{}-{}.", split, stored.source, stored.target);
     if (is_present(index_of(folder / (stem + pair.source)))) return stem;
   }
   return std::nullopt;

@@ -115,7 +115,7 @@ void check_dictionaries(const PrepOptions& options) {
 // PREF.LANG may be packed.
 Path with_language(const std::string& prefix, const std::string& language) {
   if (language.empty()) return prefix;
-  const std::string plain = fmt::format("{}.{}", prefix, language);
+  std::string plain = fmt::format("{}.{}", prefix, language);
   for (const std::string& name : {plain, plain + ".gz", plain + ".zst"}) {
     if (is_present(name)) return name;
   }

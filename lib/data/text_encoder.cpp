@@ -20,6 +20,7 @@ bool can_cut_words(char32_t before, char32_t after) {
 void append(TextEncoder::Result& total, const TextEncoder::Result& next) {
   total.summary.append(next.summary);
   total.unknown += next.unknown;
+  total.empty_lines += next.empty_lines;
   total.cut_runs += next.cut_runs;
 }
 
@@ -86,6 +87,7 @@ TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source
   } else if (!source.rules().lines) {
     add(std::exchange(text, {}), worker.chunk.ends_file);
   }
+  int64_t empty_lines = 0;
   // No chunk ends inside a line's leading or trailing space.
   for (bool starts_line = worker.chunk.starts_line; !text.empty(); starts_line = true) {
     const size_t end = text.find('\n');
@@ -94,11 +96,13 @@ TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source
     text.remove_prefix(line.size() + (ends_line ? 1 : 0));
     if (strips_lines_ && starts_line) line = unicode::strip_left(line);
     if (strips_lines_ && ends_line) line = unicode::strip_right(line);
+    if (line.empty() && starts_line && ends_line) ++empty_lines;
     add(line, ends_line);
   }
 
   return {.summary = {.tokens = std::ssize(ids), .documents = std::ssize(worker.ends), .digest = digest},
           .unknown = vocabulary_.unk_id() < 0 ? 0 : std::ranges::count(ids, vocabulary_.unk_id()),
+          .empty_lines = empty_lines,
           .cut_runs = worker.chunk.ends_inside_run ? 1 : 0};
 }
 

@@ -20,7 +20,8 @@ class TextEncoder {
  public:
   struct Result {
     token_file::Summary summary;
-    int64_t unknown = 0;   // tokens that are a dictionary's <unk>
+    int64_t unknown = 0;  // tokens that are a dictionary's <unk>
+    int64_t empty_lines = 0;
     int64_t cut_runs = 0;  // places where text had to be cut against the tokenizer's rule
   };
 

@@ -54,18 +54,18 @@ struct Classified {
 class Classifier {
  public:
   Classifier() {
-    for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = category_of(code);
+    for (char32_t code = 0; code < ascii_.size(); ++code) ascii_[code] = static_cast<uint8_t>(category_of(code));
   }
 
   Classified at(std::string_view text, size_t place) const {
     const auto byte = static_cast<unsigned char>(text[place]);
-    if (byte < ascii_.size()) return {ascii_[byte], 1};
+    if (byte < ascii_.size()) return {static_cast<Category>(ascii_[byte]), 1};
     const Character character = decode_multibyte(text, place);
     return {category_of(character.code), character.bytes};
   }
 
  private:
-  std::array<Category, 128> ascii_{};
+  std::array<uint8_t, 128> ascii_{};
 };
 
 // Calls `visit` with each run of characters between white space.
