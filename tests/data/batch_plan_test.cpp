@@ -94,7 +94,11 @@ TEST(BatchPlan, SizesBatchesAsFairseqDoes) {
   const CountingCorpus even(std::vector<int64_t>(45, 4));
   for (const BreakMode mode : {BreakMode::none, BreakMode::eos}) {
     const auto sizes = [&](int64_t batch_size, int64_t max_tokens) {
-      return sizes_of(epoch_of(even, {mode, 4, batch_size, max_tokens, 8, 1024, false, false}));
+      return sizes_of(epoch_of(even, {.break_mode = mode,
+                                      .tokens_per_sample = 4,
+                                      .batch_size = batch_size,
+                                      .max_tokens = max_tokens,
+                                      .shuffle = false}));
     };
     EXPECT_THAT(sizes(20, 0), ElementsAre(16, 16, 8, 5));
     EXPECT_THAT(sizes(0, 99), ElementsAre(24, 16, 5));
