@@ -31,6 +31,7 @@ std::string objection(const ModelConfig& config) {
   if (config.family != Family::fairseq) return "it has no arch like " + config.arch;
   if (config.vocabulary.pad_id < 0) return "these ids are not those of a fairseq dictionary";
   if (config.kv_heads != config.heads) return "it has no --decoder-kv-heads";
+  if (config.encoder && config.input_width != config.width) return "its translation archs have no --decoder-input-dim";
   return "";
 }
 
@@ -58,9 +59,9 @@ std::string fairseq_flags(const ModelDescription& description) {
     when(config.shared_embeddings, "share-all-embeddings");
   } else {
     for (const auto& [flag, given] : description.options) value(flag, given);
+    value("decoder-input-dim", config.input_width);
   }
   stack("decoder", config);
-  value("decoder-input-dim", config.input_width);
   value("decoder-output-dim", config.output_width);
   value("max-target-positions", config.max_positions);
   value("activation-fn", activation_names().of(config.activation));

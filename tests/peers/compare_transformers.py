@@ -17,6 +17,7 @@ from typing import Any
 import h5py
 import huggingface_hub
 import numpy
+import tokenizers
 import torch
 import transformers
 from comparison import SHARED, Comparison, argument_parser
@@ -94,7 +95,9 @@ def compare_pretrained(run: Comparison, name: str, windows: int, length: int) ->
     bpe: list[object] = ["--bpe", "hf", "--tokenizer-json", folder / "tokenizer.json"]
     run.weft("prep", "--only-source", "--trainpref", TEXT, "--destdir=whole", "--documents=files", *bpe)
     ids, attributes = read_ids(run.folder / "whole/train.h5")
-    theirs = tokenizer.encode(TEXT.read_text(), add_special_tokens=False, verbose=False)
+    # Not AutoTokenizer, which in transformers 5 replaces the pre-tokenizer of SmolLM2's file by GPT-2's.
+    as_published = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    theirs = as_published.encode(TEXT.read_text(), add_special_tokens=False).ids
     run.check(ids == [*theirs, tokenizer.eos_token_id], f"{name}: the {len(theirs)} ids of {TEXT.name}")
 
     ids = ids[: windows * length] if windows else ids
