@@ -75,7 +75,7 @@ class EvalCommand final : public Command {
     batches.max_positions = loaded.config().max_positions;
     if (loaded.translates()) {
       batches.max_source_positions = loaded.config().encoder->max_positions;
-    } else if (loaded.config().positions != Positions::learned) {
+    } else if (loaded.config().positions != Positions::learned && loaded.config().window == 0) {
       batches.max_positions = std::max(batches.max_positions, batches.tokens_per_sample);
     }
     if (batches.batch_size == 0 && batches.max_tokens == 0)

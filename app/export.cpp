@@ -11,8 +11,8 @@ class ExportCommand final : public Command {
   void declare(Flags& flags) override {
     flags.section("Files", Flags::Scope::host);
     flags.add_custom(
-        "path", [this](const std::string& text) { add_models(text); }, [this] { return join(paths_, ":"); },
-        "The model. Several, between colons or with --path repeated, are averaged.");
+        "path", [this](const std::string& text) { set_models(text); }, [this] { return join(paths_, ":"); },
+        "The model. Several, between colons, are averaged.");
     flags.add("out", options_.out, "The folder to make.");
     flags.section("Format", Flags::Scope::job);
     flags.add_choice("format", options_.format,
@@ -40,13 +40,13 @@ class ExportCommand final : public Command {
 
  private:
   // A file's own name may have a colon.
-  void add_models(const std::string& text) {
+  void set_models(const std::string& text) {
     std::error_code absent;
-    const size_t before = paths_.size();
+    paths_.clear();
     for (const std::string& path : std::filesystem::exists(text, absent) ? std::vector{text} : split(text, ':')) {
       if (!path.empty()) paths_.push_back(path);
     }
-    if (paths_.size() == before) throw InputError("names no file.");
+    if (paths_.empty()) throw InputError("names no file.");
   }
 
   ExportOptions options_;

@@ -42,6 +42,8 @@ double parse_real(const std::string& text, Bounds bounds) {
 
 // Bounds stay below 2^53, so a double holds every value.
 int64_t parse_integer(const std::string& text, Bounds bounds) {
+  if (text.find(',') != std::string::npos)
+    throw InputError("has a comma, but Weft takes no list here. Give one whole number.");
   const double value = parse_real(text, bounds);
   if (value != std::floor(value)) throw InputError("is not a whole number.");
   return static_cast<int64_t>(value);

@@ -24,6 +24,7 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
     tokenizer = make_tokenizer(loaded.tokenizers().target);
     start = prompt_start(loaded.config(), loaded.tokenizers().target);
   });
+  const std::vector<int32_t> ends = other_end_ids(loaded.config(), loaded.tokenizers().target);
   ShardedModel& model = loaded.load(Generator::model_use(loaded.config()));
   Generator generator(model, loaded.mesh(), loaded.device(), loaded.arena(), search);
   LineReader input;
@@ -33,7 +34,7 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
     std::optional<Prompt> prompt;
     world.together([&] {
       if (world.rank() >= std::ssize(lines)) return;
-      tokenizer->encode(lines[world.rank()], prompt.emplace(Prompt{start, done + world.rank()}).ids);
+      tokenizer->encode(lines[world.rank()], prompt.emplace(Prompt{start, done + world.rank(), ends}).ids);
     });
     const std::vector<int32_t> added = generator.continue_prompt(prompt);
     NumberedTexts texts;
@@ -93,6 +94,11 @@ class GenerateCommand final : public Command {
                         "on a language model");
       flags.note_unless(!translates || has_subset, {"gen-subset", "scoring", "sacrebleu", "quiet"},
                         "on standard input");
+      if (translates && !has_subset && options_.text.moses) {
+        flags.note(
+            "--tokenizer moses only detokenizes the output. Weft does NOT tokenize the input, so run Moses on it "
+            "first.");
+      }
       if (loaded.tokenizers().target.kind.empty()) {
         throw InputError(
             "{} has no tokenizer, so it cannot read or write text. Attach one with --bpe, or give a DATA "

@@ -271,8 +271,12 @@ void TrainFlags::check(Flags& flags) {
   if (options.solver.label_smoothing > 0 && criterion == "cross_entropy") {
     throw InputError("--label-smoothing needs --criterion label_smoothed_cross_entropy.");
   }
-  if (flags.given("restore-file") && flags.given("finetune-from-model")) {
-    throw InputError("--restore-file and --finetune-from-model both say where to start. Give only one.");
+  if (const Path& file = options.restart.restore_file;
+      file.extension() == ".pt" || file.extension() == ".safetensors") {
+    throw InputError(
+        "--restore-file {} is not one of Weft's checkpoints. To start from its weights, give it to "
+        "--finetune-from-model, a .pt file after converting it with weft-from-fairseq.",
+        file.string());
   }
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
   if (flags.given("arch")) check_against_arch(flags);

@@ -71,7 +71,13 @@ std::string add_tokenizer_json(ExportPlan& plan, const TokenizerSpec& tokenizer)
   }
   make_tokenizer(tokenizer);  // which checks its files
   if (tokenizer.kind == "hf") {
-    plan.files[kTokenizerJsonRole] = tokenizer.files.at(kTokenizerJsonRole);
+    std::string& text = plan.files[kTokenizerJsonRole] = tokenizer.files.at(kTokenizerJsonRole);
+    // A model that was trained from scratch has never seen the start token that its tokenizer would add.
+    if (!tokenizer.files.contains(kHfConfig) && text.find("TemplateProcessing") != std::string::npos) {
+      Json json = Json::parse(text);
+      json["post_processor"] = nullptr;
+      text = json.dump();
+    }
     return tokenizer.files.at(kEosTokenRole);
   }
   const bool words = tokenizer.kind == "none";
@@ -93,16 +99,16 @@ ExportPlan plan_hf_export(const ModelDescription& description, DType dtype) {
   plan.files[kHfConfig] = write_hf_config(config, dtype, original == tokenizer.files.end() ? "" : original->second);
   if (tokenizer.kind.empty()) {
     log::warn("the export has no tokenizer. Add one with --bpe and its files, or copy one into the folder.");
-    return plan;
+  } else {
+    const std::string eos = add_tokenizer_json(plan, tokenizer);
+    const Json settings{{"tokenizer_class", "PreTrainedTokenizerFast"},
+                        {"bos_token", eos},
+                        {"eos_token", eos},
+                        {"model_max_length", config.max_positions},
+                        {"model_input_names", {"input_ids", "attention_mask"}},
+                        {"clean_up_tokenization_spaces", false}};
+    plan.files[kTokenizerConfig] = settings.dump(2) + "\n";
   }
-  const std::string eos = add_tokenizer_json(plan, tokenizer);
-  const Json settings{{"tokenizer_class", "PreTrainedTokenizerFast"},
-                      {"bos_token", eos},
-                      {"eos_token", eos},
-                      {"model_max_length", config.max_positions},
-                      {"model_input_names", {"input_ids", "attention_mask"}},
-                      {"clean_up_tokenization_spaces", false}};
-  plan.files[kTokenizerConfig] = settings.dump(2) + "\n";
   for (const char* name : kHfCompanions) {
     if (tokenizer.files.contains(name)) plan.files[name] = tokenizer.files.at(name);
   }

@@ -48,6 +48,7 @@ void model_fields(Visit&& field, Config& model) {
   field("--share-decoder-input-output-embed", model.tied);
   if (model.positions == Positions::rotary) {
     field("--rope-theta", model.rotary.theta);
+    field("sliding window", model.window);
     field("rotary factor", model.rotary.factor);
     field("rotary low frequency factor", model.rotary.low_frequency_factor);
     field("rotary high frequency factor", model.rotary.high_frequency_factor);

@@ -171,9 +171,10 @@ ModelConfig read_llama(const Keys& keys, bool mistral) {
 }
 
 // Only an explicit null turns Mistral's window off.
-void check_no_window(const Json& json, const Keys& keys, const ModelConfig& config, bool mistral) {
-  const int64_t usual = mistral && !json.contains("sliding_window") ? 4096 : config.max_positions;
-  if (keys.integer("sliding_window", usual, 1, kMostIds) >= config.max_positions) return;
+void read_window(ModelConfig& config, const Json& json, const Keys& keys, bool mistral) {
+  if (!keys.has("sliding_window") && (!mistral || json.contains("sliding_window"))) return;
+  config.window = keys.integer("sliding_window", 4096, 1, kMostIds);
+  if (config.window >= config.max_positions) return;
   keys.refuse("sliding_window",
               "Weft's attention has no window. For samples that fit in it, lower max_position_embeddings to match");
 }
@@ -243,7 +244,7 @@ ModelConfig read_hf_config(const std::string& text, const std::string& file) {
 
   ModelConfig config = type == "gpt2" ? read_gpt2(keys, file) : read_llama(keys, type == "mistral");
   config.input_width = config.output_width = config.width;
-  check_no_window(json, keys, config, type == "mistral");
+  read_window(config, json, keys, type == "mistral");
   check_config(config);
   return config;
 }
@@ -261,7 +262,7 @@ std::string write_hf_config(const ModelConfig& config, DType dtype, const std::s
   }
   const bool mistral = json["model_type"] == "mistral";
   for (const char* key : {"_name_or_path", "transformers_version", "rope_parameters"}) json.erase(key);
-  if (mistral) json["sliding_window"] = nullptr;
+  if (mistral || config.window > 0) json["sliding_window"] = config.window > 0 ? Json(config.window) : Json();
   json["model_type"] = gpt2 ? "gpt2" : (mistral ? "mistral" : "llama");
   json["architectures"] = {gpt2 ? "GPT2LMHeadModel" : (mistral ? "MistralForCausalLM" : "LlamaForCausalLM")};
   json["vocab_size"] = config.vocabulary.size;

@@ -55,7 +55,6 @@ ModelDescription describe_hf_folder(const Path& folder) {
     log::warn("the tokenizer of {} is left out, so the model takes only ids: {}", folder.string(), error.what());
   }
   TokenizerSpec& tokenizer = description.tokenizers.target;
-  if (tokenizer.kind.empty()) return description;
   tokenizer.files[kHfConfig] = config;
   for (const char* name : kHfCompanions) {
     if (exists(folder / name)) tokenizer.files[name] = read_file(folder / name);
@@ -86,6 +85,19 @@ std::vector<int32_t> prompt_start(const ModelConfig& model, const TokenizerSpec&
   }
   if (std::ranges::all_of(ids, [&](int32_t id) { return id >= 0 && id < model.vocabulary.size; })) return ids;
   throw InputError("the post_processor of the model's tokenizer.json is malformed. Copy that file again.");
+}
+
+std::vector<int32_t> other_end_ids(const ModelConfig& model, const TokenizerSpec& tokenizer) {
+  std::vector<int32_t> ids;
+  for (const char* name : {kHfConfig, kHfGenerationConfig}) {
+    if (!tokenizer.files.contains(name)) continue;
+    const nlohmann::json config = nlohmann::json::parse(tokenizer.files.at(name), nullptr, false);
+    if (!config.contains("eos_token_id")) continue;
+    for (const nlohmann::json& id : config["eos_token_id"]) {  // a lone number is a list of one
+      if (id.is_number_unsigned() && id < model.vocabulary.size) ids.push_back(id.get<int32_t>());
+    }
+  }
+  return ids;
 }
 
 }  // namespace weft

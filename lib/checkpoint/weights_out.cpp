@@ -117,7 +117,12 @@ void export_model(const ExportOptions& options) {
   if (const auto& encoder = description.model.encoder) {
     source = attach_tokenizer(source, encoder->vocabulary, options.tokenizer);
   }
-  if (options.no_tokenizer) description.tokenizers = {};
+  if (options.no_tokenizer) {
+    description.tokenizers.source = {};
+    description.tokenizers.target.kind.clear();
+    std::erase_if(description.tokenizers.target.files,
+                  [](const auto& file) { return file.first != kHfConfig && file.first != kHfGenerationConfig; });
+  }
   const bool hf = options.format ? options.format == ExportFormat::hf : description.model.family != Family::fairseq;
   const ExportPlan plan = hf ? plan_hf_export(description, options.dtype) : plan_fairseq_export(description);
   const StagedFolder folder(options.out);

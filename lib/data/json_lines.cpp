@@ -11,7 +11,10 @@ std::string append_json_text(std::string_view line, const std::string& key, std:
   try {
     object = nlohmann::json::parse(line);
   } catch (const nlohmann::json::parse_error& error) {
-    return fmt::format("not JSON, at byte {}. With --documents jsonl each line is one object", error.byte);
+    return fmt::format(
+        "not JSON, at byte {}. With --documents jsonl each line is one object, with no NaN and no half of a surrogate "
+        "pair",
+        error.byte);
   } catch (const nlohmann::json::out_of_range&) {
     return "a number is too large for JSON. Correct it";
   }

@@ -16,7 +16,8 @@ void check_formats(const std::vector<TextFile>& files, const TextRules& rules) {
   bool looks_like_json = false;
   for (const TextFile& file : files) {
     const Path plain = is_packed(file.name()) ? file.name().stem() : file.name();
-    looks_like_json = looks_like_json || plain.extension() == ".jsonl";
+    looks_like_json = looks_like_json || plain.extension() == ".jsonl" || plain.extension() == ".json" ||
+                      plain.extension() == ".ndjson";
     const std::string cause = explain_foreign_text(file);
     if (cause.empty()) continue;
     if (rules.can_cut != nullptr) throw InputError("{} {}.", file.name().string(), cause);
@@ -24,7 +25,7 @@ void check_formats(const std::vector<TextFile>& files, const TextRules& rules) {
     break;
   }
   if (looks_like_json && !rules.json_key) {
-    log::warn("a .jsonl file is read as plain text, braces and all. To take only its texts, give --documents jsonl.");
+    log::warn("a JSON file is read as plain text, braces and all. To take only its texts, give --documents jsonl.");
   }
 }
 

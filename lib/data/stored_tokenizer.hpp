@@ -6,7 +6,7 @@
 // A tokenizer inside a token file or a checkpoint: a group with the attribute `kind` and a blob for each file.
 namespace weft {
 
-// Writes nothing if there is no tokenizer.
+// Without a kind there is no tokenizer, but a pretrained model's other files may still travel here.
 void write_tokenizer(hdf5::Archive& archive, const TokenizerSpec& spec, const std::string& group = "/tokenizer");
 
 // The kind is empty if the archive has none.

@@ -104,6 +104,21 @@ void collect(const Path& path, std::vector<TextFile>& files) {
   }
 }
 
+// Each of several files that were joined end to end may have begun with a byte-order mark.
+void drop_marks_of_joined_files(std::string& text, bool starts_line) {
+  constexpr std::string_view mark = unicode::kByteOrderMark;
+  size_t at = text.find(mark);
+  if (at == std::string::npos) return;
+  std::string kept;
+  size_t from = 0;
+  for (; at != std::string::npos; at = text.find(mark, at + mark.size())) {
+    if (at == 0 ? !starts_line : text[at - 1] != '\n') continue;
+    kept.append(text, from, at - from);
+    from = at + mark.size();
+  }
+  text = kept.append(text, from);
+}
+
 }  // namespace
 
 std::vector<TextFile> find_text_files(const Path& path) {
@@ -133,12 +148,11 @@ std::string explain_foreign_text(const TextFile& file) {
     return "is compressed, but not with gzip or zstd. Unpack it first";
   }
   if (start.size() > 262 && start.compare(257, 5, "ustar") == 0) return "is a tar archive. Unpack it first";
-  // Without a mark, UTF-16 shows in the zero half of each Latin character.
+  // Without a mark, UTF-16 shows in the zero half of each Latin character, or at least of each space.
   size_t even = 0;
   size_t odd = 0;
   for (size_t at = 0; at < start.size(); ++at) (at % 2 == 0 ? even : odd) += start[at] == '\0';
-  if (std::min(even, odd) == 0 && 4 * std::max(even, odd) > start.size())
-    return wide(odd > 0 ? "UTF-16LE" : "UTF-16BE");
+  if (std::max(even, odd) > 2 * std::min(even, odd) + 1) return wide(odd > even ? "UTF-16LE" : "UTF-16BE");
   return "";
 }
 
@@ -207,6 +221,7 @@ void TextSource::read(int64_t index, Chunk& chunk) const {
   }
   if (!rules_.lines) return;
   unify_line_ends(text);
+  if (rules_.drop_byte_order_mark) drop_marks_of_joined_files(text, chunk.starts_line);
   if (end.at == bytes && !text.empty() && text.back() != '\n') text += '\n';
   if (rules_.json_key) extract_documents(chunk, *rules_.json_key, file, name, begin);
 }

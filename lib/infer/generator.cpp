@@ -1,5 +1,7 @@
 #include "infer/generator.hpp"
 
+#include <algorithm>
+
 #include "core/hash.hpp"
 
 namespace weft {
@@ -25,7 +27,10 @@ int32_t Generator::choose(ConstTensor logits, const Prompt& prompt, int64_t step
   const Vocabulary& vocabulary = model_.model.config().vocabulary;
   constexpr float never = -std::numeric_limits<float>::infinity();
   if (vocabulary.pad_id >= 0) values[vocabulary.pad_id] = never;
-  if (step < options_.min_len) values[vocabulary.eos_id] = never;
+  if (step < options_.min_len) {
+    values[vocabulary.eos_id] = never;
+    for (const int32_t id : prompt.ends) values[id] = never;
+  }
   return choose_token(values, options_.sampling, keyed_random(keyed_random(options_.seed, prompt.number), step));
 }
 
@@ -51,8 +56,9 @@ std::vector<int32_t> Generator::continue_prompt(const std::optional<Prompt>& pro
     if (!active) continue;
     cached.end = std::ssize(text);
     const int32_t token = choose(logits, *prompt, cached.end - start);
-    if (token != config.vocabulary.eos_id) text.push_back(token);
-    active = token != config.vocabulary.eos_id && std::ssize(text) - start < options_.max_len_b;
+    const bool ends = token == config.vocabulary.eos_id || std::ranges::count(prompt->ends, token) > 0;
+    if (!ends) text.push_back(token);
+    active = !ends && std::ssize(text) - start < options_.max_len_b;
   }
   return {text.begin() + start, text.end()};
 }

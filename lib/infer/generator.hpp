@@ -10,8 +10,9 @@
 namespace weft {
 
 struct Prompt {
-  std::vector<int32_t> ids;  // none stands for the end-of-text token
-  int64_t number = 0;        // with the seed, decides the random choices
+  std::vector<int32_t> ids;   // none stands for the end-of-text token
+  int64_t number = 0;         // with the seed, decides the random choices
+  std::vector<int32_t> ends;  // ids at which the text ends, besides the end-of-text token
 };
 
 // Continues prompts with a key/value cache. When the model's positions run out, it carries on from the last half of

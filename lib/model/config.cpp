@@ -53,6 +53,12 @@ void check_config(const ModelConfig& config) {
   check_stack(config, "decoder", "--max-target-positions");
   check_size("--decoder-output-dim", config.output_width, 1, 1 << 20);
   if (config.encoder && config.shared_embeddings) check_sharing(config, *config.encoder);
+  if (config.window > 0 && config.max_positions > config.window) {
+    throw InputError(
+        "the model has a sliding_window of {} tokens, and Weft's attention has none. Lower "
+        "--tokens-per-sample or --max-target-positions from {} to that.",
+        config.window, config.max_positions);
+  }
   if (config.tied && config.input_width != config.output_width) {
     throw InputError(
         "--share-decoder-input-output-embed needs --decoder-input-dim ({}) to equal --decoder-output-dim ({}).",

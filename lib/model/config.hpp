@@ -61,6 +61,7 @@ struct ModelConfig : StackConfig {
   NormKind norm = NormKind::layer;
   double norm_epsilon = 1e-5;
   Rotary rotary;
+  int64_t window = 0;  // of a pretrained model's attention, or 0. Weft has none, so no sequence may be longer.
   bool embedding_norm = false;
   bool scale_embedding = true;
   bool tied = false;  // the decoder's token table is its vocabulary projection

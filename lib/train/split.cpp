@@ -38,7 +38,9 @@ Tokenizers Split::tokenizers() const {
 
 Tokenizers Split::complete(Tokenizers own) const {
   const auto fill = [](TokenizerSpec& spec, const TokenizerSpec& other) {
-    if (!other.kind.empty() && (spec.kind.empty() || spec.kind == "none")) spec = other;
+    if (other.kind.empty() || (!spec.kind.empty() && spec.kind != "none")) return;
+    spec.kind = other.kind;
+    for (const auto& [role, contents] : other.files) spec.files[role] = contents;
   };
   fill(own.source, tokenizers().source);
   fill(own.target, tokenizers().target);

@@ -59,7 +59,7 @@ TEST_F(Export, LoadsWithNoFlagsAndGivesTheSameResults) {
 
 TEST_F(Export, AveragesCheckpoints) {
   const std::string first = "run/checkpoint_1_1.h5", last = "run/checkpoint_last.h5";
-  succeed(fmt::format("export --path {0}:{1} --path {1} --out mean", first, last));
+  succeed(fmt::format("export --path {0}:{1}:{1} --out mean", first, last));
   const Safetensors mean(dir_ / "mean/model.safetensors");
   const ModelFile files[] = {ModelFile(dir_ / first), ModelFile(dir_ / last)};
   int64_t moved = 0;

@@ -64,7 +64,7 @@ TEST_P(HfModel, IsFineTunedResumedAndExported) {
       "--batches-per-update 3 --reproducible --threads 1 " +
       device_flags();
   succeed(train + " --save-dir whole --max-update 4");
-  succeed(train + " --save-dir run --max-update 2", "2x2");
+  succeed(train + " --save-dir run --max-update 2 --save-interval-updates 2", "2x2");
   EXPECT_THAT(succeed(train + " --save-dir run --max-update 4").output, HasSubstr("resuming"));
   EXPECT_EQ(final_hash("run"), final_hash("whole"));
 
@@ -75,6 +75,8 @@ TEST_P(HfModel, IsFineTunedResumedAndExported) {
        {"tokenizer.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja"}) {
     EXPECT_EQ(read_file(dir_ / "out" / name), read_file(dir_ / "model" / name)) << name;
   }
+  succeed(train + " --save-dir back --max-update 4 --restore-file run/checkpoint_1_2.h5");
+  EXPECT_EQ(final_hash("back"), final_hash("whole"));
   const Outcome refusal = run(train + " --save-dir other --decoder-attention-heads 1");
   EXPECT_EQ(refusal.exit_code, 2);
   EXPECT_THAT(refusal.errors, HasSubstr("--decoder-attention-heads was"));
@@ -97,6 +99,47 @@ TEST_P(HfModel, IsExportedAsTransformersSavedIt) {
     if (key == "rope_parameters" || key == "transformers_version") continue;
     EXPECT_EQ(config.value(key, Json("absent")), value) << key;
   }
+}
+
+TEST_P(HfModel, StopsAtAnyOfItsEndTokens) {
+  std::vector<int32_t> ids = expected_["continued"];
+  const auto added = ids.end() - 8;
+  const auto end = std::find_if(added, ids.end(), [&](int32_t id) { return id != *added; });
+  ASSERT_NE(end, ids.end());
+  write_file(dir_ / "model/generation_config.json", Json{{"eos_token_id", {0, *end}}}.dump());
+  const Outcome outcome = succeed("generate --path model --max-len-b 8 " + device_flags(), "1",
+                                  expected_["prompt"].get<std::string>() + "\n");
+  EXPECT_EQ(outcome.output,
+            make_tokenizer(describe_hf_folder(dir_ / "model").tokenizers.target)->decode({ids.begin(), end}) + "\n");
+}
+
+TEST_P(HfModel, KeepsItsConfigWithoutItsTokenizer) {
+  std::filesystem::remove(dir_ / "model/tokenizer.json");
+  Json config = read_json(dir_ / "model/config.json");
+  config.update({{"bos_token_id", 5}, {"pad_token_id", 3}});
+  write_file(dir_ / "model/config.json", config.dump());
+  succeed("train data --finetune-from-model model --tokens-per-sample 8 --batch-size 1 --max-update 1 --cpu");
+  for (const char* path : {"model", "checkpoints/checkpoint_last.h5 --no-tokenizer"}) {
+    std::filesystem::remove_all(dir_ / "out");
+    succeed(fmt::format("export --out out --path {}", path));
+    EXPECT_EQ(read_json(dir_ / "out/config.json")["bos_token_id"], 5);
+    EXPECT_EQ(read_json(dir_ / "out/config.json")["pad_token_id"], 3);
+    EXPECT_THAT(files_in("out"), testing::Contains("generation_config.json"));
+  }
+}
+
+TEST_P(HfModel, TakesNoSampleBeyondASlidingWindow) {
+  if (GetParam() != "llama") GTEST_SKIP() << "GPT-2 has none";
+  Json config = read_json(dir_ / "model/config.json");
+  config.update({{"model_type", "mistral"}, {"sliding_window", 16}, {"max_position_embeddings", 16}});
+  write_file(dir_ / "model/config.json", config.dump());
+  const std::string train =
+      "train data --finetune-from-model model --batch-size 1 --max-update 1 --cpu --tokens-per-sample ";
+  EXPECT_THAT(run(train + "17").errors, HasSubstr("sliding_window of 16"));
+  succeed(train + "16");
+  EXPECT_EQ(run("eval data --path checkpoints/checkpoint_last.h5 --cpu --tokens-per-sample 17").exit_code, 2);
+  succeed("export --path checkpoints/checkpoint_last.h5 --out out");
+  EXPECT_EQ(read_json(dir_ / "out/config.json")["sliding_window"], 16);
 }
 
 INSTANTIATE_TEST_SUITE_P(, HfModel, testing::Values("gpt2", "llama"), [](const auto& test) { return test.param; });

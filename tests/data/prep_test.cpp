@@ -83,7 +83,9 @@ TEST_F(Prep, ReadsLinesAsPeopleSaveThem) {
   for (const char* bpe : {"none", "bytes"}) {
     const std::string clean =
         read_file(run({.trainpref = file("clean", "é a\n\nb\n"), .tokenizer = {.bpe = bpe}}) / "train.h5");
-    for (const char* text : {"é a\r\n\r\nb\r\n", "é a\r\rb\r", "\xEF\xBB\xBFé a\n\nb\n", "é a\n\nb"}) {
+    for (const char* text : {"é a\r\n\r\nb\r\n", "é a\r\rb\r", "\xEF\xBB\xBFé a\n\nb\n", "é a\n\nb",
+                             "é a\n\n\xEF\xBB\xBF"
+                             "b\n"}) {
       EXPECT_TRUE(read_file(run({.trainpref = file("my téxt, saved.txt", text), .tokenizer = {.bpe = bpe}}) /
                             "train.h5") == clean)
           << text;
@@ -131,6 +133,8 @@ TEST_F(Prep, RefusesBadText) {
   EXPECT_THAT(error_of("\n \n"), HasSubstr("bad holds no text"));
   EXPECT_THAT(error_of("\xFF\xFEh\0i\0"s), HasSubstr("bad is UTF-16 text"));
   EXPECT_THAT(error_of("h\0i\0\n\0"s), HasSubstr("bad is UTF-16LE text"));
+  EXPECT_THAT(error_of("\x34\x04\x30\x04 \0\x3D\x04\x35\x04\x42\x04\n\0"s),
+              HasSubstr("bad is UTF-16LE text"));  // Russian
   EXPECT_THAT(error_of("\x1F\x8B\x08"), HasSubstr("bad is compressed"));
   EXPECT_THAT(error_of("a\r\nb\rcaf\xE9\n"), HasSubstr("bad, line 3: byte 0xE9 is not UTF-8"));
   EXPECT_THAT(error_of(join(std::vector(30'001, std::string(99, 'a')), "\n") + "\xC3"), HasSubstr("bad, line 30001:"));
