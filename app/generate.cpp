@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "app/translation_flags.hpp"
 #include "app/translation_run.hpp"
 #include "checkpoint/hf_folder.hpp"
@@ -15,6 +17,13 @@ std::string text_after(const std::vector<int32_t>& prompt, const std::vector<int
   return tokenizer.decode(all).substr(tokenizer.decode(prompt).size());
 }
 
+bool holds_only_numbers(const TokenizerSpec& spec, const Tokenizer& tokenizer) {
+  std::vector<int32_t> commonest(32);
+  std::iota(commonest.begin(), commonest.end(), 4);
+  return spec.kind == "none" && tokenizer.vocabulary().size > commonest.back() &&
+         tokenizer.symbols(commonest).find_first_not_of("0123456789 ") == std::string::npos;
+}
+
 // Each rank takes one line at a time.
 void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
   const World& world = loaded.mesh().world();
@@ -24,6 +33,10 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
     tokenizer = make_tokenizer(loaded.tokenizers().target);
     start = prompt_start(loaded.config(), loaded.tokenizers().target);
   });
+  if (holds_only_numbers(loaded.tokenizers().target, *tokenizer)) {
+    log::warn(
+        "the model's words are numbers, as in a data-bin of GPT-2's ids. For text, add --bpe gpt2 and its two files.");
+  }
   const std::vector<int32_t> ends = other_end_ids(loaded.config(), loaded.tokenizers().target);
   ShardedModel& model = loaded.load(Generator::model_use(loaded.config()));
   Generator generator(model, loaded.mesh(), loaded.device(), loaded.arena(), search);
@@ -95,7 +108,7 @@ class GenerateCommand final : public Command {
       flags.note_unless(!translates || has_subset, {"gen-subset", "scoring", "sacrebleu", "quiet"},
                         "on standard input");
       if (translates && !has_subset && options_.text.moses) {
-        flags.note(
+        log::warn(
             "--tokenizer moses only detokenizes the output. Weft does NOT tokenize the input, so run Moses on it "
             "first.");
       }

@@ -44,6 +44,12 @@ void check_with_model(const Job& job, const std::function<void(Flags&)>& check) 
 LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job)
     : flags_(flags), job_(job), mesh_(job.world, flags.shard_size) {
   check_with_model(job, [&](Flags& given) {
+    std::error_code unreadable;
+    if (flags.path.string().find(':') != std::string::npos && !std::filesystem::exists(flags.path, unreadable)) {
+      throw InputError(
+          "--path {} is no file, and Weft has no ensembles. Give one model, or average them with `weft export`.",
+          flags.path.string());
+    }
     file_.emplace(flags.path);
     if (const ModelDescription* description = file_->description()) {
       described_ = true;
@@ -75,6 +81,10 @@ void LoadedModel::open_split(std::string subset) {
     if (subset.empty() && has_split(flags_.data, name, languages)) subset = name;
   }
   split_.emplace(flags_.data, subset.empty() ? "train" : subset, languages);
+  if (translates_ && languages_ != Languages{} && languages_ != split_->text.languages) {
+    log::warn("the model was trained from {} to {}, but is used from {} to {}. Check -s and -t.", languages_.source,
+              languages_.target, split_->text.languages.source, split_->text.languages.target);
+  }
 }
 
 void LoadedModel::open(const std::string& subset, int64_t tokens_per_sample) {

@@ -113,7 +113,6 @@ void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
     return options.sacrebleu ? words_13a(run.target().text(ids, unknown))
                              : plain_words(run.target().words(ids, unknown));
   };
-  constexpr const char* kUnknownInReference = "<<unk>>";  // which no hypothesis can match
 
   Bleu bleu;
   for (int64_t first = 0; first < sources.info().documents; first += kSentencesAtOnce) {
@@ -132,8 +131,9 @@ void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
       std::string lines = fmt::format("S-{}\t{}\n", number, run.source().text(sentence.words()));
       if (split.text.target) {
         const std::span<const int32_t> reference = references[number - first].words();
-        lines += fmt::format("T-{}\t{}\n", number, run.target().text(reference, kUnknownInReference));
-        bleu.add(scored_words(hypotheses.front().tokens, "<unk>"), scored_words(reference, kUnknownInReference));
+        lines += fmt::format("T-{}\t{}\n", number, run.target().text(reference, "<<unk>>"));
+        bleu.add(scored_words(hypotheses.front().tokens, kUnknownInHypothesis),
+                 scored_words(reference, kUnknownInReference));
       }
       for (int64_t i = 0; i < std::min(options.nbest, std::ssize(hypotheses)); ++i) {
         lines += hypothesis_lines(number, hypotheses[i], run.target());

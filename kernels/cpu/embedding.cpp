@@ -12,12 +12,17 @@ namespace {
 
 void embed_rows(Tensor y, const Lookup& tokens, const Lookup& positions, const Dropout& dropout, Range rows) {
   const DropoutMask mask(dropout);
+  const bool only_gathers = tokens.scale == 1 && positions.table.empty() && !mask && tokens.table.dtype == y.dtype;
   const Floats token_scale = splat(tokens.scale);
   const Floats position_scale = splat(positions.scale);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const Row token = row_of(tokens.table, tokens.ids.as<int32_t>()[row]);
     const Row position = row_of(positions.table, positions.table.empty() ? 0 : positions.ids.as<int32_t>()[row]);
     const Row result = row_of(y, row);
+    if (only_gathers) {
+      std::memcpy(result.data, token.data, y.cols * size_of(y.dtype));
+      continue;
+    }
     const uint32_t seed = mask.seed(row);
     for_each_vector(y.cols, [=](Span at) WEFT_INLINE {
       Floats x = load(token, at) * token_scale;

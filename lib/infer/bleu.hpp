@@ -9,6 +9,10 @@
 
 namespace weft {
 
+// As in fairseq: an unknown word stays one word, and matches nothing.
+inline constexpr const char* kUnknownInHypothesis = "UNKNOWNTOKENINHYP";
+inline constexpr const char* kUnknownInReference = "UNKNOWNTOKENINREF";
+
 // The words of mteval-v13a, which is how sacreBLEU splits text by default.
 std::vector<std::string> words_13a(std::string text);
 

@@ -137,10 +137,12 @@ std::vector<Beam> Translator::search(std::span<const Sentence> batch, const Mesh
 bool Translator::translate(std::vector<Sentence> sentences, const Mesh& mesh, const Done& done, StopVote* stop) {
   std::ranges::stable_sort(sentences, std::greater{}, [](const Sentence& sentence) { return sentence.ids.size(); });
   const std::vector<std::span<const Sentence>> batches = form_batches(sentences);
+  const size_t ranks = mesh.layout().ranks();
   bool lost = false;
-  for (size_t first = 0; first < batches.size(); first += mesh.layout().ranks()) {
+  for (size_t first = 0; first < batches.size(); first += ranks) {
     if (stop != nullptr && stop->agreed_lazily()) return false;
-    const size_t index = first + mesh.seat();
+    // Batches get cheaper, so every other deal goes round the other way.
+    const size_t index = first + (first / ranks % 2 == 0 ? mesh.seat() : ranks - 1 - mesh.seat());
     const std::span<const Sentence> batch = index < batches.size() ? batches[index] : std::span<const Sentence>{};
     const std::vector<Beam> beams = search(batch, mesh);
     for (size_t s = 0; s < batch.size(); ++s) {

@@ -5,13 +5,6 @@
 #include "infer/bleu.hpp"
 
 namespace weft {
-namespace {
-
-// As in fairseq: an unknown word stays one word, and matches nothing.
-constexpr const char* kUnknownInHypothesis = "UNKNOWNTOKENINHYP";
-constexpr const char* kUnknownInReference = "UNKNOWNTOKENINREF";
-
-}  // namespace
 
 std::optional<double> validation_bleu(const Split& split, const TrainingData& data, const BleuOptions& options,
                                       Translator& translator, const Mesh& mesh, StopVote& stop) {

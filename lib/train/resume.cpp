@@ -194,6 +194,11 @@ void Resume::carry_over(CheckpointHeader& header) const {
   set_last_words(fmt::format("The last checkpoint is {} (update {}).", found_->path.string(), progress.updates));
   log::info("resuming from {} (update {}, epoch {})", found_->path.string(), progress.updates, progress.epoch);
   for (const std::string& change : option_changes(before.options, options_.values)) log::info("changed: {}", change);
+  if (!recorded(before, "bpe").empty() && recorded(header, "bpe").empty()) {
+    log::warn(
+        "without --bpe, the next checkpoints lack the tokenizer that it attached. Give it again here, or to `weft "
+        "generate`.");
+  }
   if (before.program != header.program) log::info("changed: Weft was {}, now {}", before.program, header.program);
   if (before.data_digest != header.data_digest)
     log::warn("changed: {} holds other tokens than before", data_.info().path.string());

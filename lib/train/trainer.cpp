@@ -70,7 +70,8 @@ class Trainer {
   CheckpointHeader run_;
   Progress& progress_ = run_.progress;
   int64_t planned_bytes_ = 0;
-  int64_t first_update_ = 0;  // the updates that were done before this launch
+  int64_t first_update_ = 0;        // the updates that were done before this launch
+  int overflows_at_threshold_ = 0;  // in a row
   bool unsaved_ = true;
   bool stop_voted_ = false;
 };
@@ -219,11 +220,16 @@ void Trainer::skip_or_fail(const StepResult& result) {
                                   what, number, too_large ? ", or too large for --reproducible" : "", kGoingBack),
                       false);
   }
-  if (!progress_.loss_scale.after_overflow(options_.solver.loss_scale)) {
+  // --threshold-loss-scale may keep the scale above the minimum for ever.
+  constexpr int kMostOverflowsAtThreshold = 100;
+  const LossScaleOptions& scaling = options_.solver.loss_scale;
+  const bool at_threshold = progress_.loss_scale.scale <= scaling.threshold;
+  overflows_at_threshold_ = at_threshold && progress_.loss_scale.clean_steps == 0 ? overflows_at_threshold_ + 1 : 0;
+  if (!progress_.loss_scale.after_overflow(scaling) || overflows_at_threshold_ == kMostOverflowsAtThreshold) {
     throw SharedError(
         fmt::format("Minimum loss scale reached ({:g}) at update {}: the gradient overflows at any scale. Use "
                     "--bf16, or {}.",
-                    options_.solver.loss_scale.minimum, number, kGoingBack),
+                    std::max(scaling.minimum, scaling.threshold), number, kGoingBack),
         false);
   }
   log::info("NOTE: gradient overflow detected, ignoring gradient, setting loss scale to: {:#}",

@@ -115,7 +115,7 @@ TEST_F(TranslationOnDevice, PrecisionsAndOffloadAgree) {
 }
 
 TEST_F(Translation, EvalBleuChoosesTheBestCheckpointOnAnyRanks) {
-  prepare_pairs();
+  prepare_pairs("--nwordstgt 24");  // which leaves some words unknown
   const std::string flags =
       "--reproducible --max-epoch 8 --eval-bleu --eval-bleu-args '{\"beam\": 3, \"max_len_a\": 1.2, "
       "\"max_len_b\": 4}' --best-checkpoint-metric bleu --maximize-best-checkpoint-metric";
