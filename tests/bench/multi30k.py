@@ -33,7 +33,8 @@ start = 8 + int.from_bytes(raw[:8], "little")
 for name, entry in json.loads(raw[8:start]).items():
     if name.endswith((".weight", ".bias")):
         first, end = entry["data_offsets"]
-        state["model"][name] = torch.frombuffer(bytearray(raw[start + first : start + end]), dtype=torch.float32).view(entry["shape"])
+        values = torch.frombuffer(bytearray(raw[start + first : start + end]), dtype=torch.float32)
+        state["model"][name] = values.view(entry["shape"])
 torch.save(state, sys.argv[1])
 """
 
@@ -66,10 +67,9 @@ def train_weft(options: argparse.Namespace, data: Path, folder: Path, more: list
     updates = [line for line in lines if line["kind"] == "update"][WARM_UP:]
     tokens: int = sum(line["wpb"] for line in updates)
     seconds: float = sum(line["seconds"] for line in updates)
-    print(
-        f"Weft: {len(updates)} updates of {tokens / len(updates):.0f} tokens, {seconds:.0f} s, {tokens / seconds:.0f} tokens/s"
-    )
-    return tokens / seconds
+    rate = tokens / seconds
+    print(f"Weft: {len(updates)} updates of {tokens / len(updates):.0f} tokens, {seconds:.0f} s, {rate:.0f} tokens/s")
+    return rate
 
 
 def train_fairseq(options: argparse.Namespace, data: Path, folder: Path) -> float:
