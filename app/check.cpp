@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "app/command.hpp"
+#include "app/common_flags.hpp"
 #include "check/advice.hpp"
 #include "check/folder.hpp"
 #include "comm/backend.hpp"
@@ -103,7 +104,9 @@ Findings check_devices(const Allocation& job) {
 }
 
 std::vector<LinkSet> measure_all_links(const Allocation& job) {
-  const OpenExchange mpi = [](const Communicator& pair, const Link&) { return open_mpi_exchange(pair); };
+  const OpenExchange mpi = [&](const Communicator& pair, const Link& link) {
+    return open_mpi_exchange(pair, job.world.nodes()[link.from] != job.world.nodes()[link.to]);
+  };
   const OpenExchange nccl = [&](const Communicator& pair, const Link& link) {
     return open_nccl_exchange(pair, *job.backend.device, "between " + ends_of(link, job.hosts));
   };
@@ -228,7 +231,7 @@ class CheckCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags.section("Check", Flags::Scope::job);
-    flags.add_one_of("device", backend_.device, {"auto", "cpu", "cuda"}, "auto takes GPUs if every rank has one.");
+    declare_device(flags, backend_);
     flags.add("json", json_, "Print one JSON object instead of tables.");
     flags.section("Folder", Flags::Scope::host);
     flags.add("save-dir", save_dir_, "Where training would save. Nothing is left there.");

@@ -74,15 +74,19 @@ void declare_precision(Flags& flags, BackendOptions& backend) {
   declare(DType::f16, "Compute with float16 weights and activations.");
 }
 
-void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size) {
+void declare_device(Flags& flags, BackendOptions& backend) {
   flags.add_one_of("device", backend.device, {"auto", "cpu", "cuda"}, "auto takes GPUs if every rank has one.");
   flags.add_switch(
       "cpu", [&backend](bool on) { backend.device = on ? "cpu" : backend.device; },
       [&backend] { return backend.device == "cpu"; }, "The same as --device cpu.");
-  flags.add("shard-size", shard_size,
-            "Ranks per copy of the model: node, world, a number, a list like 4,2, or in training auto.");
   flags.add("threads", backend.threads, "Threads per rank. 0 takes OMP_NUM_THREADS, or the rank's share of the cores.",
             {0, 4096});
+}
+
+void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size) {
+  declare_device(flags, backend);
+  flags.add("shard-size", shard_size,
+            "Ranks per copy of the model: node, world, a number, a list like 4,2, or in training auto.");
 }
 
 }  // namespace weft

@@ -12,6 +12,7 @@ void declare_task(Flags& flags, std::string& task);
 void declare_arch(Flags& flags, ModelOptions& model);
 void declare_batches(Flags& flags, BatchOptions& batches);
 void declare_precision(Flags& flags, BackendOptions& backend);
+void declare_device(Flags& flags, BackendOptions& backend);
 void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size);
 
 // The names that declare_arch() adds.

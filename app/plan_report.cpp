@@ -11,6 +11,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 using Row = PlanReport::Row;
 
+constexpr double kClearlyFaster = 1.1;
+
 Row row_of(const PlanReport& report, Footprint footprint) {
   const Forecast update = forecast(report.run, footprint, report.cluster, report.rates);
   return {std::move(footprint), update};
@@ -50,7 +52,7 @@ std::string heading(const PlanReport& report) {
       name_of(run.options.backend.dtype), some(cluster.ranks(), "rank"), some(std::ssize(cluster.nodes), "node"),
       device, footprint.layout.name(), unit_size_names().of(footprint.unit_size),
       some(report.asked.forecast.batches, "micro-batch"), format_count(run.batch_tokens),
-      format_bytes(checkpoint_bytes(footprint.parameters)));
+      format_bytes(checkpoint_bytes(run, footprint)));
 }
 
 std::string memory_table(const PlanReport& report) {
@@ -100,7 +102,9 @@ std::string time_table(const PlanReport& report) {
   text += line("inside shard groups", update.shard_seconds, links + "; behind the compute");
   text += line("offload's copies", update.offload_seconds,
                fmt::format("{:g} GB/s for each GPU; behind the compute", rates.pcie * 1e-9));
-  text += line("between replicas", update.replica_seconds, links + "; behind the last backward pass");
+  const bool merges = report.run.options.solver.link.local_updates > 0;
+  text += line("between replicas", update.replica_seconds,
+               links + (merges ? "; its share of a merge, which nothing hides" : "; behind the last backward pass"));
   text += line("Adam", update.optimizer_seconds,
                on_gpus && update.offloaded == 0
                    ? fmt::format("{:g} GB/s of memory for each GPU", rates.gpu_memory * 1e-9)
@@ -176,7 +180,15 @@ PlanReport::PlanReport(const RunShape& shape, const Planner& planner, const Rate
   for (const std::string& shard_size : planner.shard_sizes())
     compared.push_back(row_of(*this, planner.plan(run, shard_size)));
   recommended = recommend(planner, run);
-  if (!recommended) otherwise = last_resorts(planner, run);
+  if (!recommended) {
+    otherwise = last_resorts(planner, run);
+    return;
+  }
+  recommended_seconds = forecast(recommended->run, recommended->footprint, cluster, rates).seconds;
+  for (const Row& row : compared) {
+    const double to_beat = fastest ? fastest->forecast.seconds : recommended_seconds / kClearlyFaster;
+    if (row.footprint.fits() && row.forecast.seconds < to_beat) fastest = row;
+  }
 }
 
 std::string PlanReport::text() const {
@@ -185,6 +197,11 @@ std::string PlanReport::text() const {
     advice =
         fmt::format("Recommended: {}. That takes {} per rank, and {} of host memory per node.", recommended->text(),
                     format_bytes(recommended->footprint.rank.peak()), format_bytes(recommended->footprint.host_bytes));
+  }
+  if (fastest) {
+    advice +=
+        fmt::format("\nFastest that fits: --shard-size {}, at {} an update against {}.", fastest->footprint.shard_size,
+                    seconds_text(fastest->forecast.seconds), seconds_text(recommended_seconds));
   }
   if (recommended && cluster.gpu) advice += "\n" + on_smaller_gpus(run, cluster);
   return join({heading(*this), memory_table(*this), time_table(*this), comparison(*this), advice + "\n"}, "\n");
@@ -196,7 +213,7 @@ std::string PlanReport::json() const {
                  {"nodes", cluster.nodes.size()},
                  {"ranks", cluster.ranks()},
                  {"batches_per_update", asked.forecast.batches},
-                 {"checkpoint_bytes", checkpoint_bytes(asked.footprint.parameters)},
+                 {"checkpoint_bytes", checkpoint_bytes(run, asked.footprint)},
                  {"assumptions",
                   {{"flops_per_rank", rates.flops},
                    {"network_bytes_per_second", rates.network},
@@ -204,7 +221,9 @@ std::string PlanReport::json() const {
                    {"pcie_bytes_per_second", rates.pcie},
                    {"gpu_memory_bytes_per_second", rates.gpu_memory},
                    {"host_memory_bytes_per_second", rates.host_memory}}},
-                 {"recommended", recommended ? to_json(*recommended) : Json()}});
+                 {"recommended", recommended ? to_json(*recommended) : Json()},
+                 {"fastest", fastest ? to_json(*fastest) : Json()}});
+  if (recommended) object["recommended"]["seconds"] = recommended_seconds;
   if (otherwise.more_nodes) {
     object["with_more_nodes"] = to_json(otherwise.more_nodes->second);
     object["with_more_nodes"]["nodes"] = otherwise.more_nodes->first;

@@ -25,6 +25,8 @@ struct PlanReport {
   Row asked;
   std::vector<Row> compared;  // the same flags at each shard size
   std::optional<Remedy> recommended;
+  std::optional<Row> fastest;  // of those compared that fit, if it clearly beats the recommended
+  double recommended_seconds = 0;
   LastResorts otherwise;
 };
 

@@ -65,14 +65,17 @@ weft=$(realpath -s "$weft")
 mpirun=$(type -P mpirun) || refuse "there is no mpirun on PATH. Load or install Open MPI."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-trap 'exit 75' USR1 # nothing to save yet
+trap 'echo "${0##*/}: this launch finished no update."; exit 75' USR1 # nothing to save yet
 
 # A broken login or a missing file would make mpirun hang or ramble, so all hosts are asked first, and at once.
-# Each answers with its version of Weft, its cores and its GPUs.
+# Each answers with its version of Weft, its cores, and the GPUs that CUDA_VISIBLE_DEVICES leaves it there.
 question="cd ${PWD@Q} || exit 3
 export LD_LIBRARY_PATH=$(printf %q "${LD_LIBRARY_PATH:-}")
 version=\$(${weft@Q} --version </dev/null) || exit 4
-echo \"weft-host|\$version|\$(OMP_NUM_THREADS= nproc)|\$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)\""
+gpus=\$(nvidia-smi -L 2>/dev/null | grep -c ^GPU)
+listed=\$(tr , '\n' <<<\"\${CUDA_VISIBLE_DEVICES-}\" | sed '/^ *[0-9GM]/!Q' | wc -l)
+[[ -z \${CUDA_VISIBLE_DEVICES+set} ]] || gpus=\$((listed < gpus ? listed : gpus))
+echo \"weft-host|\$version|\$(OMP_NUM_THREADS= nproc)|\$gpus\""
 read -ra ssh <<<"${OMPI_MCA_plm_rsh_agent:-ssh}"
 asking=()
 for host in "${hosts[@]}"; do
@@ -141,10 +144,14 @@ trap 'kill -USR1 "$job" 2>/dev/null || :' USR1 TERM HUP
 trap 'kill -USR1 "$job" 2>/dev/null || :; trap "kill -TERM $job || :" INT' INT
 
 # When a host is cut off, mpirun waits for it for ever. It gets 5 s from an abort, and 60 s from its last rank here.
-program=${weft##*/} healthy_at=$SECONDS ranks_seen_at=''
+# Ranks are remembered by id, since a wrapper's name changes when it execs.
+program=${weft##*/} healthy_at=$SECONDS ranks_seen_at='' ranks_here=()
 while kill -0 "$job" 2>/dev/null; do
   [[ -e $scratch/failed ]] || healthy_at=$SECONDS
-  if pgrep -P "$job" -x "${program:0:15}" &>/dev/null; then ranks_seen_at=$SECONDS; fi
+  for id in $(pgrep -P "$job" -x "${program:0:15}" 2>/dev/null); do ranks_here[id]=seen; done
+  for id in "${!ranks_here[@]}"; do
+    if kill -0 "$id" 2>/dev/null; then ranks_seen_at=$SECONDS; fi
+  done
   if ((SECONDS - healthy_at > 5 || SECONDS - ${ranks_seen_at:-$SECONDS} > 60)); then
     disown "$job" && kill -KILL -- "-$job"
     echo "${0##*/}: the job is over but mpirun hung, so it was ended. A host may be down or cut off." >&2

@@ -41,22 +41,32 @@ weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
 # Pro sets this to the cores of the whole chunk, which its ranks must share.
 [[ ${OMP_NUM_THREADS:-} != "${NCPUS:-}" ]] || unset OMP_NUM_THREADS
 
+# The log passes through sed, which keeps the line that tells of a launch that got nowhere.
+idle=$(mktemp) || exit 1
+trap 'rm -f "$idle"' EXIT
+exec 3> >(trap '' USR1 TERM INT HUP && exec sed -u "/this launch finished no update/w $idle")
+watcher=$!
+
 # PBS gives no warning, so the job keeps its own clock. Torque tells it the limit, and Pro has to be asked.
 limit=${PBS_WALLTIME:-$(qstat -f "${PBS_JOBID:-}" 2>/dev/null |
   awk -F'[=:]' '/Resource_List.walltime/ { print $2 * 3600 + $3 * 60 + $4 }')}
 [[ -n $limit ]] || echo "pbs.sh: this job has no walltime, so it stops only on a signal or --stop-time-hours." >&2
 limit=${limit:-0} margin=${WEFT_SAVE_SECONDS:-180}
 WEFT_PROGRAM=$weft timeout --foreground --preserve-status -s USR1 $((limit > 2 * margin ? limit - margin : limit / 2)) \
-  "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" &
+  "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" >&3 &
 launcher=$!
+exec 3>&-
 ended=
 trap 'kill -ALRM "$launcher"' USR1 # from qsig: the clock runs out now
 trap 'ended=yes; kill -ALRM "$launcher"' TERM # from qdel
 while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
 wait "$launcher"
 status=$?
+timeout 2 tail -s 0.02 --pid="$watcher" -f /dev/null # its last lines
 
-if [[ $status == 75 && -z $ended ]]; then
+if [[ $status == 75 && -z $ended && -s $idle ]]; then
+  echo "pbs.sh: no next job is submitted, since this one finished no update. Give a longer walltime." >&2
+elif [[ $status == 75 && -z $ended ]]; then
   submit || echo "pbs.sh: the next job could not be submitted. Run the same command again to carry on." >&2
 fi
 exit "$status"

@@ -17,19 +17,31 @@
 set -u
 weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
   { echo "${WEFT_PROGRAM:-weft} is not there. Put it on PATH, or set WEFT_PROGRAM." >&2 && exit 2; }
+# One task of an array has the id of the whole array.
+job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_}${SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}
+
+# The log passes through sed, which keeps the line that tells of a launch that got nowhere.
+idle=$(mktemp) || exit 1
+trap 'rm -f "$idle"' EXIT
+exec 3> >(trap '' USR1 TERM INT HUP && exec sed -u "/this launch finished no update/w $idle")
+watcher=$!
 
 # mpirun takes the hosts and their ranks from Slurm. With no count of tasks it would start a rank for each core.
 [[ -n ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]] || export OMPI_MCA_rmaps_base_mapping_policy=ppr:1:node
-WEFT_PROGRAM=$weft "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" &
+WEFT_PROGRAM=$weft "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" >&3 &
 launcher=$!
+exec 3>&-
 ended=
 trap 'kill -USR1 "$launcher"' USR1
 trap 'ended=yes' TERM # scancel or preemption
 while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
 wait "$launcher"
 status=$?
+timeout 2 tail -s 0.02 --pid="$watcher" -f /dev/null # its last lines
 
-if [[ $status == 75 && -z $ended ]]; then
-  scontrol requeue "$SLURM_JOB_ID" || echo "The job could not be requeued. Submit it again to carry on." >&2
+if [[ $status == 75 && -z $ended && -s $idle ]]; then
+  echo "The job is not requeued, since it finished no update. Give a --time well above the lead of --signal." >&2
+elif [[ $status == 75 && -z $ended ]]; then
+  scontrol requeue "$job" || echo "The job could not be requeued. Submit it again to carry on." >&2
 fi
 exit "$status"

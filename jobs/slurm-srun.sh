@@ -19,6 +19,8 @@
 set -u
 [[ ${1:-} =~ ^(train|check|prep|eval|generate|export|plan)$ ]] || set -- train --input "$@"
 PATH=$PATH:$PWD/build/bin
+# One task of an array has the id of the whole array.
+job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_}${SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}
 
 flags=(
   --mpi=pmix         # how the ranks find each other
@@ -27,17 +29,27 @@ flags=(
 # srun does not inherit --cpus-per-task. Without one, it might bind each rank to a single core.
 flags+=("${SLURM_CPUS_PER_TASK:+--cpus-per-task=}${SLURM_CPUS_PER_TASK:---cpu-bind=none}")
 
+# The log passes through sed, which keeps the line that tells of a launch that got nowhere.
+idle=$(mktemp) || exit 1
+trap 'rm -f "$idle"' EXIT
+exec 3> >(trap '' USR1 TERM INT HUP && exec sed -u "/this launch finished no update/w $idle")
+watcher=$!
+
 # TERM comes from scancel or preemption. The ranks get it too, and this shell must outlive their save.
 ended=
 trap 'ended=yes' TERM
-trap 'scancel --signal=USR1 "$SLURM_JOB_ID"' USR1 # for one sent to this shell alone
-srun "${flags[@]}" "${WEFT_PROGRAM:-weft}" "$@" &
+trap 'scancel --signal=USR1 "$job"' USR1 # for one sent to this shell alone
+srun "${flags[@]}" "${WEFT_PROGRAM:-weft}" "$@" >&3 &
 step=$!
+exec 3>&-
 while kill -0 "$step" 2>/dev/null; do wait "$step"; done
 wait "$step"
 status=$?
+timeout 2 tail -s 0.02 --pid="$watcher" -f /dev/null # its last lines
 
-if [[ $status == 75 && -z $ended ]]; then
-  scontrol requeue "$SLURM_JOB_ID" || echo "The job could not be requeued. Submit it again to carry on." >&2
+if [[ $status == 75 && -z $ended && -s $idle ]]; then
+  echo "The job is not requeued, since it finished no update. Give a --time well above the lead of --signal." >&2
+elif [[ $status == 75 && -z $ended ]]; then
+  scontrol requeue "$job" || echo "The job could not be requeued. Submit it again to carry on." >&2
 fi
 exit "$status"

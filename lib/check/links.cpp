@@ -18,7 +18,7 @@ double slower_side(const Communicator& pair, const Stopwatch& watch) {
   return pair.reduced(watch.seconds(), Communicator::Op::max);
 }
 
-double median_latency(const Communicator& pair, Exchange& exchange) {
+double median_latency(const Communicator& pair, PairExchange& exchange) {
   exchange.run(kSmallestBytes);  // connects
   std::vector<double> times;
   for (const Stopwatch all; times.empty() || (times.size() < 200 && slower_side(pair, all) < 0.1);) {
@@ -33,7 +33,7 @@ double median_latency(const Communicator& pair, Exchange& exchange) {
 }
 
 // The size doubles until it takes long enough, or is the largest. The best of a few exchanges at that size counts.
-double best_gbits(const Communicator& pair, Exchange& exchange) {
+double best_gbits(const Communicator& pair, PairExchange& exchange) {
   const auto seconds_for = [&](int64_t bytes) {
     const Stopwatch watch;
     exchange.run(bytes);
@@ -89,7 +89,7 @@ std::vector<Link> measure_links(const World& world, Reach reach, const OpenExcha
     Link measured;
     if (mine != round.end()) {
       measured = *mine;
-      const std::unique_ptr<Exchange> exchange = open(pair, measured);
+      const std::unique_ptr<PairExchange> exchange = open(pair, measured);
       measured.latency = median_latency(pair, *exchange);
       measured.gbits = best_gbits(pair, *exchange);
       exchange->close();

@@ -22,7 +22,7 @@ struct Link {
 // every rank gets a neighbour. Between nodes the first ranks form a ring, so a slow host shows as two slow links.
 std::vector<std::vector<Link>> plan_rounds(const std::vector<int>& nodes, Reach reach);
 
-using OpenExchange = std::function<std::unique_ptr<Exchange>(const Communicator& pair, const Link& link)>;
+using OpenExchange = std::function<std::unique_ptr<PairExchange>(const Communicator& pair, const Link& link)>;
 
 // Collective. All ranks get all links. A round takes about two seconds at most, whatever the links' rate.
 std::vector<Link> measure_links(const World& world, Reach reach, const OpenExchange& open);

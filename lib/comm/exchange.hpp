@@ -8,9 +8,9 @@
 namespace weft {
 
 // Bare traffic between two ranks, for timing a link. Everything is collective over the pair.
-class Exchange {
+class PairExchange {
  public:
-  virtual ~Exchange() = default;
+  virtual ~PairExchange() = default;
 
   // Enough to hide the transport's latency.
   virtual int64_t largest_bytes() const = 0;
@@ -21,10 +21,10 @@ class Exchange {
   virtual void close() {}
 };
 
-// From host memory.
-std::unique_ptr<Exchange> open_mpi_exchange(const Communicator& pair);
+// From host memory, in messages of the size that training sends.
+std::unique_ptr<PairExchange> open_mpi_exchange(const Communicator& pair, bool between_nodes);
 
 // From the memory of a device that open_cuda_device() made. `name` stands for the pair in errors.
-std::unique_ptr<Exchange> open_nccl_exchange(const Communicator& pair, Device& device, const std::string& name);
+std::unique_ptr<PairExchange> open_nccl_exchange(const Communicator& pair, Device& device, const std::string& name);
 
 }  // namespace weft

@@ -17,7 +17,9 @@ int parse_size(std::string_view text, std::string_view whole) {
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (status != std::errc() || end != text.data() + text.size() || size < 1) {
     throw InputError(
-        "--shard-size {} is not understood. Give node, world, auto, a number of ranks, or a list like 4,2.", whole);
+        "--shard-size {} is not understood. Give node, world, a number of ranks, a list like 4,2, or in train and plan "
+        "auto.",
+        whole);
   }
   return size;
 }
@@ -43,6 +45,10 @@ Layout Layout::parse(std::string_view shard_size, const std::vector<int>& node_s
   const int ranks = std::accumulate(node_sizes.begin(), node_sizes.end(), 0);
   if (shard_size == "node") return Layout(node_sizes);
   if (shard_size == "world") return Layout({ranks});
+  if (shard_size == "auto") {
+    throw InputError(
+        "--shard-size auto is only for train and plan. Give node, world, a number of ranks, or a list like 4,2.");
+  }
   std::vector<int> sizes;
   for (const std::string& piece : split(shard_size, ',')) sizes.push_back(parse_size(trim(piece), shard_size));
   if (sizes.size() == 1) {

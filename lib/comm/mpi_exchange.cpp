@@ -2,25 +2,24 @@
 #include <vector>
 
 #include "comm/exchange.hpp"
+#include "comm/mpi_lane.hpp"
 
 namespace weft {
 namespace {
 
-// In one large message, the answer to a peer's handshake would queue behind all of it, and the directions take turns.
-constexpr int64_t kChunkBytes = 128 << 10;
 constexpr int64_t kLargestBytes = 16 << 20;
 
-class MpiExchange final : public Exchange {
+class MpiExchange final : public PairExchange {
  public:
-  explicit MpiExchange(Communicator pair) : pair_(std::move(pair)) {}
+  MpiExchange(Communicator pair, int64_t message_bytes) : pair_(std::move(pair)), message_bytes_(message_bytes) {}
 
   int64_t largest_bytes() const override { return kLargestBytes; }
 
   void run(int64_t bytes) override {
     const int peer = 1 - pair_.rank();
     requests_.clear();
-    for (int64_t done = 0; done < bytes; done += kChunkBytes) {
-      const auto count = static_cast<int>(std::min(kChunkBytes, bytes - done));
+    for (int64_t done = 0; done < bytes; done += message_bytes_) {
+      const auto count = static_cast<int>(std::min(message_bytes_, bytes - done));
       check_mpi(MPI_Irecv(&incoming_.at(done), count, MPI_BYTE, peer, 0, pair_.handle(), &requests_.emplace_back()),
                 "MPI_Irecv");
       check_mpi(MPI_Isend(&outgoing_.at(done), count, MPI_BYTE, peer, 0, pair_.handle(), &requests_.emplace_back()),
@@ -31,6 +30,7 @@ class MpiExchange final : public Exchange {
 
  private:
   Communicator pair_;
+  int64_t message_bytes_;
   std::vector<std::byte> outgoing_ = std::vector<std::byte>(kLargestBytes);
   std::vector<std::byte> incoming_ = std::vector<std::byte>(kLargestBytes);
   std::vector<MPI_Request> requests_;
@@ -38,8 +38,9 @@ class MpiExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> open_mpi_exchange(const Communicator& pair) {
-  return std::make_unique<MpiExchange>(pair);
+std::unique_ptr<PairExchange> open_mpi_exchange(const Communicator& pair, bool between_nodes) {
+  const MpiLane::Reach reach = between_nodes ? MpiLane::Reach::network : MpiLane::Reach::node;
+  return std::make_unique<MpiExchange>(pair, MpiLane::message_bytes(reach));
 }
 
 }  // namespace weft

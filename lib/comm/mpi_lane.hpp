@@ -36,7 +36,9 @@ Range slice_of(int64_t size, int rank, int ranks);
 class MpiLane {
  public:
   enum class Reach { node, network };
-  explicit MpiLane(Reach reach) : message_bytes_(reach == Reach::node ? kChunkBytes : kEagerBytes) {}
+  explicit MpiLane(Reach reach) : message_bytes_(message_bytes(reach)) {}
+
+  static int64_t message_bytes(Reach reach) { return reach == Reach::node ? kChunkBytes : kEagerBytes; }
 
   // Returns the exchange's number, counted from 1.
   int64_t push(const Exchange& exchange);

@@ -5,6 +5,8 @@
 #include <deque>
 
 #include "comm/nccl_communicator.hpp"
+#include "comm/reach.hpp"
+#include "core/activity.hpp"
 #include "core/log.hpp"
 #include "kernels/cuda/copy_stream.hpp"
 #include "kernels/cuda/wire_codec.hpp"
@@ -61,6 +63,41 @@ struct Lane {
   std::deque<Started> started;
 };
 
+// Times the compute stream's waits for lanes, by looking from the host. A wait that is under way at two looks has
+// lasted from one to the other, so the sum is never too high.
+class StallClock {
+ public:
+  // The compute stream waits for `number` of `lane` straight after its mark `after`.
+  void add(int64_t after, const Timeline& lane, int64_t number) {
+    forget_finished();
+    waits_.push_back({after, &lane, number, std::nullopt});
+  }
+
+  // The lanes must have been polled since the compute stream was.
+  void look(int64_t compute_passed) {
+    forget_finished();
+    if (waits_.empty() || waits_.front().after > compute_passed) return;
+    if (const auto since_last = std::exchange(waits_.front().seen, Stopwatch())) seconds_ += since_last->seconds();
+  }
+
+  double seconds() const { return seconds_; }
+
+ private:
+  struct Wait {
+    int64_t after;
+    const Timeline* lane;
+    int64_t number;
+    std::optional<Stopwatch> seen;
+  };
+
+  void forget_finished() {
+    while (!waits_.empty() && waits_.front().number <= waits_.front().lane->passed()) waits_.pop_front();
+  }
+
+  std::deque<Wait> waits_;
+  double seconds_ = 0;
+};
+
 class NcclCollectives final : public Collectives, PeerTraffic {
  public:
   NcclCollectives(const Mesh& mesh, CudaRuntime& gpu)
@@ -68,7 +105,8 @@ class NcclCollectives final : public Collectives, PeerTraffic {
         slices_(mesh.shard().size()),
         slice_(mesh.shard().rank()),
         groups_(mesh.layout().groups()),
-        group_(mesh.group()) {}
+        group_(mesh.group()),
+        groups_span_nodes_(groups_span_nodes(mesh)) {}
 
   // Apart from the constructor, so that the destructor runs if it fails.
   void connect(const Mesh& mesh) {
@@ -162,7 +200,15 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     return {Ticket::Lane::replica, timeline.mark()};
   }
 
-  void wait(Ticket ticket) override { gpu_.compute().follow(lane(ticket.lane).timeline, ticket.number); }
+  void wait(Ticket ticket) override {
+    const Timeline& awaited = lane(ticket.lane).timeline;
+    if (ticket.number > awaited.passed() && (ticket.lane == Ticket::Lane::replica || groups_span_nodes_)) {
+      stalls_.add(gpu_.compute().mark(), awaited, ticket.number);
+    }
+    gpu_.compute().follow(awaited, ticket.number);
+  }
+
+  double seconds_stalled() const { return stalls_.seconds(); }
 
  private:
   State poll() override {
@@ -175,6 +221,7 @@ class NcclCollectives final : public Collectives, PeerTraffic {
         state.awaited = fmt::format("{} {}", each.started.front().call, each.started.front().communicator->name());
       }
     }
+    stalls_.look(gpu_.compute().passed());
     return state;
   }
 
@@ -253,9 +300,11 @@ class NcclCollectives final : public Collectives, PeerTraffic {
   int slice_;
   int groups_;
   int group_;
+  bool groups_span_nodes_;
   bool take_turns_ = false;  // a collective starts only when the other lane's have finished
   bool abandoned_ = false;
   std::array<Lane, 2> lanes_;
+  StallClock stalls_;
   std::deque<NcclCommunicator> communicators_;  // the shard group's if it has peers, then each segment's
   std::string unsettled_;                       // the call that settle() waits for
 };
@@ -266,6 +315,11 @@ std::unique_ptr<Collectives> open_nccl_collectives(const Mesh& mesh, Device& dev
   auto collectives = std::make_unique<NcclCollectives>(mesh, dynamic_cast<CudaRuntime&>(device));
   collectives->connect(mesh);
   return collectives;
+}
+
+std::optional<double> seconds_stalled_on_network(const Collectives& collectives) {
+  const auto* nccl = dynamic_cast<const NcclCollectives*>(&collectives);
+  return nccl != nullptr ? std::optional(nccl->seconds_stalled()) : std::nullopt;
 }
 
 }  // namespace weft

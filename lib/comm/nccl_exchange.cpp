@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kLargestBytes = 64 << 20;
 
 // Between two ranks an all-gather is an exchange.
-class NcclExchange final : public Exchange {
+class NcclExchange final : public PairExchange {
  public:
   NcclExchange(const Communicator& pair, CudaRuntime& gpu, const std::string& name)
       : gpu_(gpu), rank_(pair.rank()), buffer_(gpu.allocate(2 * kLargestBytes, Memory::device)), pair_(pair, name) {
@@ -47,7 +47,7 @@ class NcclExchange final : public Exchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> open_nccl_exchange(const Communicator& pair, Device& device, const std::string& name) {
+std::unique_ptr<PairExchange> open_nccl_exchange(const Communicator& pair, Device& device, const std::string& name) {
   return std::make_unique<NcclExchange>(pair, dynamic_cast<CudaRuntime&>(device), name);
 }
 

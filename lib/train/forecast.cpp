@@ -84,9 +84,21 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
   const double memory_rate = cluster.gpu && !offloads ? rates.gpu_memory * layout.ranks()
                                                       : rates.host_memory * static_cast<double>(cluster.nodes.size());
   result.optimizer_seconds = kAdamBytes * elements * layout.groups() / memory_rate;
+  const double hidden = run.options.solver.link.local_updates > 0 ? 0 : backward;
   result.seconds = std::max({result.compute_seconds, result.shard_seconds, result.offload_seconds}) +
-                   std::max(0.0, result.replica_seconds - backward) + result.optimizer_seconds;
+                   std::max(0.0, result.replica_seconds - hidden) + result.optimizer_seconds;
   return result;
+}
+
+// The weights and two moments, and the arrays of ReplicaLink::state().
+int64_t checkpoint_bytes(const RunShape& run, const Footprint& footprint) {
+  const LinkOptions& link = run.options.solver.link;
+  const int64_t groups = footprint.layout.groups();
+  int64_t replica_state = 0;
+  if (groups > 1 && link.wire_format != WireFormat::fp32) replica_state += groups * size_of(DType::bf16);
+  if (groups > 1 && link.local_updates > 0) replica_state += (3 * groups + 2) * size_of(DType::f32);
+  return 3 * size_of(DType::f32) * footprint.parameters +
+         replica_state * (footprint.root_elements + footprint.block_elements);
 }
 
 }  // namespace weft

@@ -21,7 +21,7 @@ struct Forecast {
   double between_nodes = 0;
   double offloaded = 0;  // between hosts and GPUs, both ways
 
-  // The first three overlap, and so does the fourth with the last backward pass.
+  // The first three overlap, and so does the fourth with the last backward pass, unless it is that of merges.
   double compute_seconds = 0;
   double shard_seconds = 0;
   double offload_seconds = 0;
@@ -32,9 +32,7 @@ struct Forecast {
 
 Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster& cluster, const Rates& rates);
 
-// Its weights and two moments, in fp32.
-constexpr int64_t checkpoint_bytes(int64_t parameters) {
-  return 3 * size_of(DType::f32) * parameters;
-}
+// In a shared folder, at its largest, and without its header.
+int64_t checkpoint_bytes(const RunShape& run, const Footprint& footprint);
 
 }  // namespace weft

@@ -1,5 +1,6 @@
 #include "train/network_watch.hpp"
 
+#include "comm/nccl_collectives.hpp"
 #include "comm/reach.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
@@ -21,13 +22,22 @@ NetworkWatch::NetworkWatch(const TrainOptions& options, const Mesh& mesh)
       groups_span_nodes_(groups_span_nodes(mesh)),
       watching_(mesh.world().node_count() > 1) {}
 
-void NetworkWatch::update(double seconds, double seconds_waiting, int64_t period) {
-  if (!watching_) return;
+// A GPU computes on while its host waits, so there the host's wait says nothing.
+double NetworkWatch::network_wait(double seconds_waiting, const Collectives& collectives) {
+  if (const std::optional<double> stalled = seconds_stalled_on_network(collectives)) {
+    return *stalled - std::exchange(seconds_stalled_, *stalled);
+  }
   const auto phases = activity::seconds_by_phase();
   const double in_group = phases[static_cast<int>(Phase::gather)] + phases[static_cast<int>(Phase::reduce_scatter)];
   const double lately = in_group - std::exchange(seconds_in_group_, in_group);
+  return std::max(0.0, seconds_waiting - (groups_span_nodes_ ? 0 : lately));
+}
+
+void NetworkWatch::update(double seconds, double seconds_waiting, const Collectives& collectives, int64_t period) {
+  if (!watching_) return;
+  const double waited = network_wait(seconds_waiting, collectives);
   if (updates_++ == 0) return;  // it makes the connections
-  recent_.insert(recent_.end(), {seconds, std::max(0.0, seconds_waiting - (groups_span_nodes_ ? 0 : lately))});
+  recent_.insert(recent_.end(), {seconds, waited});
   if (updates_ % kWindowUpdates != 0) return;
 
   mesh_.world().all().all_reduce(std::span(recent_), Op::min);
@@ -45,7 +55,11 @@ void NetworkWatch::update(double seconds, double seconds_waiting, int64_t period
 std::string NetworkWatch::cures(int64_t period) const {
   const LinkOptions& link = options_.solver.link;
   std::vector<std::string> flags;
-  if (groups_span_nodes_) flags.emplace_back("--shard-size node, if the model fits one node");
+  if (groups_span_nodes_) {
+    flags.emplace_back("--shard-size node, if the model fits one node");
+  } else if (mesh_.layout().groups() > mesh_.world().node_count()) {
+    flags.emplace_back("--shard-size node, which sends one gradient from each node");
+  }
   if (mesh_.layout().groups() == 1) {
     if (!options_.solver.no_reshard_after_forward) flags.emplace_back("--no-reshard-after-forward");
     flags.emplace_back("a larger --batch-size or --max-tokens");

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/collectives.hpp"
 #include "comm/mesh.hpp"
 #include "train/options.hpp"
 
@@ -17,9 +18,10 @@ class NetworkWatch {
   NetworkWatch(const TrainOptions& options, const Mesh& mesh);
 
   // Collective, after each update, with its time on this rank. The replicas meet once in `period` updates.
-  void update(double seconds, double seconds_waiting, int64_t period);
+  void update(double seconds, double seconds_waiting, const Collectives& collectives, int64_t period);
 
  private:
+  double network_wait(double seconds_waiting, const Collectives& collectives);
   std::string cures(int64_t period) const;
 
   const TrainOptions& options_;
@@ -28,6 +30,7 @@ class NetworkWatch {
   bool watching_;
   int64_t updates_ = 0;
   double seconds_in_group_ = 0;  // so far, in the phases that exchange within a group
+  double seconds_stalled_ = 0;   // so far, on a GPU
   std::vector<double> recent_;   // pairs of an update's time and its wait
   double seconds_ = 0;
   double waited_ = 0;

@@ -179,6 +179,12 @@ Footprint choose_layout(const Planner& planner, const RunShape& run, const World
   world.together([&] { plan = planner.plan(run); });
   if (plan.fits() && run.options.shard_size == "auto") {
     log::info("--shard-size auto takes {}, the smallest that fits", plan.shard_size);
+    if (world.node_count() > 1 && plan.layout.groups() > world.node_count()) {
+      log::info(
+          "NOTE: that puts up to {} replicas on a node, and the network may carry as many gradients from it. "
+          "--shard-size node sends one; `weft plan` compares their times.",
+          std::ranges::max(planner.cluster().node_sizes()) / plan.layout.group_sizes().front());
+    }
   }
   if (plan.fits() && !run.options.unit_size && plan.unit_size != UnitSize::block) {
     log::info("--unit-size auto takes {}, since whole blocks would not fit", unit_size_names().of(plan.unit_size));

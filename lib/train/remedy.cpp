@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
+#include "data/batching.hpp"
 
 namespace weft {
 namespace {
@@ -38,6 +39,12 @@ Remedy with_offload_toggled(Remedy remedy) {
   return remedy;
 }
 
+// What an update's size grows with. Under --batch-size alone that is samples, since most are shorter than the longest.
+int64_t micro_batch_size(const RunShape& run) {
+  const BatchOptions& batches = run.options.data.batches;
+  return batches.max_tokens > 0 ? run.batch_tokens : trim_to_multiple(batches, batches.batch_size);
+}
+
 // Micro-batches of `samples` of the longest samples, and as many more of them as keeps an update's size.
 Remedy with_samples(Remedy remedy, int64_t samples, int ranks) {
   RunShape& run = remedy.run;
@@ -48,6 +55,7 @@ Remedy with_samples(Remedy remedy, int64_t samples, int ranks) {
     if (value > most) remedy.flags.push_back(fmt::format("{} {}", flag, value = most));
   };
   const int64_t batches = first_batches_per_update(data, ranks);
+  const int64_t size_before = micro_batch_size(run);
   if (data.batches.max_tokens > 0) {
     lower("--max-tokens", data.batches.max_tokens, tokens);
     run.limits.sequences = std::min(run.limits.sequences, tokens);
@@ -57,14 +65,14 @@ Remedy with_samples(Remedy remedy, int64_t samples, int ranks) {
   }
   if (data.max_tokens_valid) lower("--max-tokens-valid", *data.max_tokens_valid, tokens);
   if (data.batch_size_valid) lower("--batch-size-valid", *data.batch_size_valid, samples);
-  if (!data.tokens_per_update && tokens < run.batch_tokens) {
-    data.batches_per_update = std::llround(static_cast<double>(batches) * static_cast<double>(run.batch_tokens) /
-                                           static_cast<double>(tokens));
+  run.batch_tokens = std::min(run.batch_tokens, tokens);
+  if (const int64_t size = micro_batch_size(run); !data.tokens_per_update && size < size_before) {
+    data.batches_per_update =
+        std::llround(static_cast<double>(batches) * static_cast<double>(size_before) / static_cast<double>(size));
     remedy.flags.push_back(fmt::format("--batches-per-update {}", *data.batches_per_update));
   }
   run.limits.tokens = tokens;
   if (run.search) run.search = SearchPlan(run.options.bleu.beam, run.model, run.search->source_length, 0, tokens);
-  run.batch_tokens = std::min(run.batch_tokens, tokens);
   return remedy;
 }
 

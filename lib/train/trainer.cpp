@@ -135,7 +135,11 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
 // The solver is built twice: first on an arena that only counts, to see whether it fits.
 void Trainer::allocate(const Resume& resume) {
   const int64_t batches = std::min(resume.batches_per_update(), data_.train().plan->size());
-  const RunShape run(options_, data_);
+  RunShape run(options_, data_);
+  // Advice must start from the size of update that a checkpoint keeps, which the flags do not tell.
+  DataOptions& data = run.options.data;
+  const bool differs = resume.batches_per_update() != first_batches_per_update(data, world_.size());
+  if (resume.is_saved() || differs) data.batches_per_update = resume.batches_per_update();
   const SolverSetup setup = run.setup(plan_.unit_size, batches, world_.size());
   Arena counter;
   log_setup(mesh_, backend_, SolverBuffers(setup, mesh_.layout(), mesh_.seat(), backend_, counter).model().model,
@@ -201,7 +205,7 @@ bool Trainer::update() {
   warn_of_spike(record);
   const double waited = activity::seconds_waiting() - waited_before;
   stragglers_.update(result.local_tokens, record.seconds - waited);
-  network_.update(record.seconds, waited, solver_->link().period());
+  network_.update(record.seconds, waited, *backend_.collectives, solver_->link().period());
   if (saver_) saver_->poll();
   if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
   return true;
@@ -334,6 +338,7 @@ Ending Trainer::finish(bool stopped) {
             format_bytes(peak));
   if (stopped && !saver_)
     throw SharedError(fmt::format("stopped by {}. With --no-save there is no checkpoint.", reason), false);
+  // The job scripts look for the first sentence.
   if (stopped && progress_.updates == first_update_)
     log::warn("this launch finished no update. If that repeats, give it more time.");
   if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);

@@ -67,6 +67,18 @@ TEST_F(GpuPlan, AutoTakesWhatThePlanRecommendsAndARefusalSaysWhatWouldFit) {
   succeed(on_gpu("one", model + "--cpu-offload"));
 }
 
+TEST_F(GpuPlan, AdviceOnResumingKeepsTheCheckpointsUpdate) {
+  const std::string flags = "--batch-size 8 --checkpoint-activations --attention-dropout 0 --tokens-per-sample 64 ";
+  succeed(on_gpu("run", flags + "--device cpu --batches-per-update 5"));
+  const auto fitted = [&](int64_t bytes) {
+    environment_ = {"WEFT_EMULATOR_CAPABILITY=80", fmt::format("WEFT_EMULATOR_MEMORY={}", bytes)};
+    return plan_of(on_gpu("run", flags), "1")["peak_bytes"].get<int64_t>();
+  };
+  fitted(fitted(int64_t{1} << 30));
+  const Outcome refused = run(on_gpu("run", flags + "--max-update 2"));
+  EXPECT_THAT(refused.messages(), ElementsAre(HasSubstr("--batch-size 2 --batches-per-update 20")));  // 8 x 5
+}
+
 TEST_F(GpuPlan, FairseqsExampleRunsOnASmallModel) {
   expect_fairseqs_rates("--device cuda --tokens-per-sample 8", "1x2");
 }

@@ -109,6 +109,27 @@ TEST_F(Plan, WhatItRecommendsFitsAndNothingSmallerDoes) {
   EXPECT_GT(moved, 0);
 }
 
+TEST_F(Plan, AMuchFasterSizeIsNamedBesideTheSmallest) {
+  const std::string command =
+      "--arch gpt2 --vocab-size 50257 --tokens-per-sample 512 --batch-size 4 --cpu --device-tflops 1 --nodes 2 "
+      "--ranks-per-node 8 --host-memory 256G ";
+  const Json slow = plan(command + "--link-gbps 1");
+  EXPECT_EQ(slow["recommended"]["flags"], "--shard-size 1");
+  EXPECT_EQ(slow["recommended"]["seconds"], slow["compared"][0]["seconds"]);
+  EXPECT_EQ(slow["fastest"]["shard_size"], "8");
+  EXPECT_THAT(succeed("plan --link-gbps 1 " + command).output,
+              ContainsRegex("Fastest that fits: --shard-size 8, at [0-9.]+ s an update against [0-9.]+ s"));
+  EXPECT_TRUE(plan(command + "--link-gbps 1000 --node-link-gbps 1000 --device-tflops 0.01")["fastest"].is_null());
+}
+
+TEST_F(Plan, NothingHidesAMerge) {
+  const std::string command =
+      "--arch gpt2 --vocab-size 999 --batch-size 8 --gpu v100 --nodes 2 --ranks-per-node 1 --local-updates 32 ";
+  const Json slow = plan(command + "--link-gbps 8");
+  const double saved = slow["seconds"].get<double>() - plan(command + "--link-gbps 16")["seconds"].get<double>();
+  EXPECT_NEAR(saved, slow["replica_bytes"].get<double>() / 2 / 2e9, 1e-6);
+}
+
 TEST_F(Plan, ATranslationModelNeedsNoData) {
   const Json base = plan("--arch transformer --share-all-embeddings --max-tokens 4096 --vocab-size 37000 --gpu v100");
   const int64_t attention = 4 * (512 * 512 + 512) + 2 * 512;
@@ -148,6 +169,28 @@ TEST_F(PlanAndTraining, AgreeOnParametersTrafficMemoryAndTheCheckpoint) {
   EXPECT_NEAR(planned["peak_bytes"].get<double>(), start["planned_peak_bytes"], 8e6);
   EXPECT_NEAR(planned["checkpoint_bytes"].get<double>(), std::filesystem::file_size(dir_ / "run/checkpoint_last.h5"),
               2e5);
+}
+
+TEST_F(PlanAndTraining, AgreeOnTheReplicasState) {
+  const std::string command = training(
+      "run",
+      "--decoder-embed-dim 512 --decoder-attention-heads 4 --max-update 1 --disable-validation --wire-format int8 "
+      "--local-updates 2 --local-updates-after 0 ");
+  succeed(command, "2x1");
+  EXPECT_NEAR(plan_of(command, "2x1")["checkpoint_bytes"].get<double>(),
+              std::filesystem::file_size(dir_ / "run/checkpoint_last.h5"), 2e5);
+}
+
+TEST_F(PlanAndTraining, AdviceKeepsTheSamplesOfAnUpdateWhenTheirLengthsVary) {
+  const std::string command =
+      "data --arch transformer_lm_gpt2_tiny --decoder-layers 1 "
+      "--sample-break-mode eos --batch-size 256 --disable-validation --gpu v100 --ranks-per-node 1 "
+      "--checkpoint-activations ";
+  const int64_t peak = plan(command)["peak_bytes"];
+  const Json advice = plan(command + fmt::format("--device-memory {}", peak))["recommended"];
+  const Words flags = words(advice["flags"]);
+  ASSERT_THAT(flags, ElementsAre("--shard-size", "1", "--batch-size", testing::_, "--batches-per-update", testing::_));
+  EXPECT_EQ(std::stoi(flags[3]) * std::stoi(flags[5]), 256);
 }
 
 TEST_F(PlanAndTraining, ThirteenBillionAreRefusedWithWhatWouldFit) {

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "cluster.hpp"
+#include "core/text.hpp"
 
 namespace weft::test {
 namespace {
@@ -16,7 +17,7 @@ class Launching : public ProgramTest {
  protected:
   static Words script() { return {job_script("mpirun.sh")}; }
   Outcome execute(const Words& command) const { return Process(command, launch()).finish(); }
-  Outcome check_on_two_ranks() const { return execute(script() + words("--host localhost:2 check --device cpu")); }
+  Outcome check_on_two_ranks() const { return execute(script() + words("--host localhost:2 check --cpu --threads 1")); }
 };
 
 TEST_F(Launching, TheScriptRefusesMistakesBeforeItStartsAnything) {
@@ -80,6 +81,64 @@ TEST_F(Launching, CheckFailsOnASaveFolderThatCannotBeWritten) {
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.output, AllOf(HasSubstr(R"("writable":false)"), HasSubstr(R"("passed":false)")));
   EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr("--save-dir")));
+}
+
+// sbatch reads its options only up to the first command.
+TEST_F(Launching, TheSlurmScriptsAskForTheirWarning) {
+  for (const auto& [name, signal] : {std::pair("slurm-srun.sh", "USR1"), std::pair("slurm-mpirun.sh", "B:USR1")}) {
+    Words head = split(read_file(job_script(name)), '\n');
+    head.erase(std::ranges::find_if(head, [](const std::string& line) { return !line.starts_with('#'); }), head.end());
+    EXPECT_THAT(head, testing::Contains(fmt::format("#SBATCH --signal={}@180", signal)));
+    EXPECT_THAT(head, testing::Contains("#SBATCH --requeue"));
+  }
+}
+
+// The scheduler's commands are mocks that print their arguments.
+class MockScheduler : public Launching {
+ protected:
+  void SetUp() override {
+    std::filesystem::create_directory(dir_ / "bin");
+    environment_ = {fmt::format("PATH={}:{}", (dir_ / "bin").string(), environment("PATH"))};
+    for (const std::string name : {"scontrol", "qsub", "mpirun"}) mock(name, fmt::format("echo {} \"$@\"", name));
+    mock("ompi_info", "");
+    mock("srun", "exec weft-mpirun");
+  }
+
+  void mock(const std::string& name, const std::string& body) const { write_script(dir_ / "bin" / name, body); }
+  Outcome job(const std::string& name, const std::string& variables) const {
+    return execute(words("env " + variables) + Words{job_script(name), "deck"});
+  }
+};
+
+TEST_F(MockScheduler, OnlyTheTaskItselfIsRequeuedAndOnlyAfterAnUpdate) {
+  mock("weft", "");
+  const std::string array = "WEFT_PROGRAM=weft SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=3";
+  const std::string pbs = "WEFT_PROGRAM=weft PBS_NODEFILE=nodes PBS_WALLTIME=999";
+  prepare_data();
+  const Outcome idle = run(training("run", "--stop-time-hours 1e-9"));
+  write_file(dir_ / "idle.log", idle.output);
+  for (const auto& [name, variables, next] :
+       {std::tuple("slurm-srun.sh", array, "scontrol requeue 7_3\n"),
+        std::tuple("slurm-mpirun.sh", array, "scontrol requeue 7_3\n"), std::tuple("pbs.sh", pbs, "qsub -v")}) {
+    SCOPED_TRACE(name);
+    mock("weft-mpirun", "echo stopped; exit 75");
+    EXPECT_THAT(job(name, variables).output, testing::StartsWith(fmt::format("stopped\n{}", next)));
+    mock("weft-mpirun", "cat idle.log; exit 75");
+    const Outcome outcome = job(name, variables);
+    EXPECT_EQ(outcome.exit_code, 75);
+    EXPECT_EQ(outcome.output, idle.output);
+    EXPECT_THAT(outcome.errors, HasSubstr("finished no update"));
+  }
+}
+
+TEST_F(MockScheduler, RanksAreCountedByTheVisibleGpus) {
+  mock("nvidia-smi", "printf 'GPU %s\\n' 0 1 2 3");
+  for (const auto& [variable, ranks] :
+       {std::pair("-u CUDA_VISIBLE_DEVICES", 4), std::pair("CUDA_VISIBLE_DEVICES=1,3", 2),
+        std::pair("CUDA_VISIBLE_DEVICES=", 1)}) {
+    EXPECT_THAT(job("mpirun.sh", fmt::format("-u SLURM_JOB_ID -u PBS_JOBID {}", variable)).output,
+                HasSubstr(fmt::format(" -np {} ", ranks)));
+  }
 }
 
 }  // namespace

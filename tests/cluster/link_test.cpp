@@ -81,5 +81,11 @@ TEST_F(Link, WaitingForItIsReportedOnceWithTheFlagsThatHelp) {
   EXPECT_THAT(hints("--shard-size world"), ElementsAre(HasSubstr("--shard-size node")));
 }
 
+TEST_F(Link, SeveralReplicasOnANodeAreToldToShard) {
+  hosts({"rate", "50mbit"});
+  EXPECT_THAT(train("-np 4 --host a:2,b:2", "--decoder-layers 1 --decoder-embed-dim 64 --shard-size auto").output,
+              AllOf(HasSubstr("up to 2 replicas on a node"), HasSubstr("would help: --shard-size node")));
+}
+
 }  // namespace
 }  // namespace weft::test

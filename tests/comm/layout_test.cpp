@@ -21,6 +21,7 @@ TEST(Layout, RefusesSizesThatDoNotFit) {
   for (const char* bad : {"4", "0", "-2", "1,2", "two", "2x3", ""}) {
     EXPECT_THAT(test::input_error_of([&] { Layout::parse(bad, {6}); }), HasSubstr("--shard-size")) << bad;
   }
+  EXPECT_THAT(test::input_error_of([] { Layout::parse("auto", {6}); }), HasSubstr("only for train and plan"));
 }
 
 TEST(Layout, EverySegmentHasOneOwnerInEachGroup) {

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "comm/backend.hpp"
+#include "comm/nccl_collectives.hpp"
 #include "core/activity.hpp"
 #include "emulated_cuda/emulator.hpp"
 #include "kernels/arena.hpp"
@@ -166,6 +167,23 @@ TEST_F(Nccl, ALongQueueCountsAsProgressAndOnlyItsPeersWait) {
   gpu().synchronize();
   const double share_waiting = (activity::seconds_waiting() - waited_before) / watch.seconds();
   EXPECT_EQ(share_waiting > 0.5, rank() != 0) << share_waiting;
+}
+
+// Rank 0 is late for the collective. Only where the others have nothing else to do is that a stall.
+TEST_F(Nccl, OnlyAnIdleWaitForReplicasIsAStall) {
+  const auto stalled = [&](const char* shard_size, std::chrono::milliseconds overlap) {
+    open(shard_size);
+    const Tensor values = filled(0);
+    if (rank() == 0) busy_for(500ms);
+    const Ticket ticket =
+        mesh_->layout().groups() > 1 ? collectives().all_reduce(0, values) : collectives().reduce_scatter(values);
+    busy_for(overlap);
+    result(ticket, values);
+    return seconds_stalled_on_network(collectives()).value_or(-1);
+  };
+  EXPECT_EQ(stalled("1", 0ms) > 0.25, rank() != 0);
+  EXPECT_LT(stalled("1", 1500ms), 0.25);
+  EXPECT_EQ(stalled("world", 0ms), 0);
 }
 
 }  // namespace
