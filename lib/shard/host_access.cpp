@@ -8,7 +8,7 @@ HostAccess::HostAccess(const Slicing& slicing, Device& device, Arena& arena)
     : slicing_(slicing),
       device_(device),
       buffer_(
-          arena.take(Use::scratch, DType::f32, 1, std::min<int64_t>(slicing.local_size(), 1 << 20), Memory::pinned)) {}
+          arena.take(Use::scratch, DType::f32, 1, std::min<int64_t>(slicing.local_size(), 1 << 18), Memory::pinned)) {}
 
 void HostAccess::for_each_run(Range range, const std::function<void(Range, std::span<float>)>& visit) const {
   for (int64_t first = range.begin; first < range.end; first += buffer_.size()) {

@@ -64,7 +64,8 @@ TEST_P(HfModel, IsFineTunedResumedAndExported) {
       "--batches-per-update 3 --reproducible --threads 1 " +
       device_flags();
   succeed(train + " --save-dir whole --max-update 4");
-  succeed(train + " --save-dir run --max-update 2 --save-interval-updates 2", "2x2");
+  succeed(train + " --save-dir run --max-update 2", "2x2");
+  std::filesystem::copy(dir_ / "run/checkpoint_last.h5", dir_ / "earlier.h5");
   EXPECT_THAT(succeed(train + " --save-dir run --max-update 4").output, HasSubstr("resuming"));
   EXPECT_EQ(final_hash("run"), final_hash("whole"));
 
@@ -75,7 +76,7 @@ TEST_P(HfModel, IsFineTunedResumedAndExported) {
        {"tokenizer.json", "tokenizer_config.json", "generation_config.json", "chat_template.jinja"}) {
     EXPECT_EQ(read_file(dir_ / "out" / name), read_file(dir_ / "model" / name)) << name;
   }
-  succeed(train + " --save-dir back --max-update 4 --restore-file run/checkpoint_1_2.h5");
+  succeed(train + " --save-dir back --max-update 4 --restore-file earlier.h5");
   EXPECT_EQ(final_hash("back"), final_hash("whole"));
   const Outcome refusal = run(train + " --save-dir other --decoder-attention-heads 1");
   EXPECT_EQ(refusal.exit_code, 2);

@@ -42,7 +42,10 @@ TEST(Slicing, EveryElementHasOneOwnerInEachGroup) {
     ParameterLayout parameters;
     for (int unit = 0; unit < 3; ++unit) {
       parameters.add_unit("unit");
-      for (int i = 0; i < 3; ++i) parameters.add({"a", "b"}, {static_cast<int64_t>(1 + random() % 700)}, {});
+      for (int i = 0; i < 3; ++i) {
+        const auto size = static_cast<int64_t>(1 + random() % 700);
+        parameters.add_stacked({{"a", {size}}, {"b", {size}}});
+      }
     }
     const Layout layout({static_cast<int>(1 + random() % 5), static_cast<int>(1 + random() % 5)});
     for (int group = 0; group < layout.groups(); ++group) {
