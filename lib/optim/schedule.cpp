@@ -61,7 +61,11 @@ double Schedule::cosine(int64_t after_warmup) const {
     restarts = std::floor(t / period);
     t -= restarts * period;
   } else {
-    for (; t >= period; period *= options_.t_mult, ++restarts) t -= period;
+    while (t >= period) {
+      t -= period;
+      period *= options_.t_mult;
+      ++restarts;
+    }
   }
   const double floor = options_.min_lr;
   const double wave = (1 + std::cos(std::numbers::pi * t / period)) / 2;

@@ -48,8 +48,8 @@ void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver&
   std::vector<std::vector<std::string>> files;
   if (!kept.empty()) files.push_back(kept);
   if (writes_last) files.push_back({kLastCheckpoint});
-  std::vector<Path> temporaries;
-  for (size_t i = 0; i < files.size(); ++i) temporaries.push_back(folder_.temporary(std::to_string(i)));
+  std::vector<Path> temporaries(files.size());
+  for (size_t i = 0; i < files.size(); ++i) temporaries[i] = folder_.temporary(std::to_string(i));
 
   const Stopwatch watch;
   header.saved_at = world.all().reduced(std::max(header.saved_at + 1, microseconds_now()), Communicator::Op::max);

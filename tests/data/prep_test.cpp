@@ -38,6 +38,7 @@ std::string as_uint16(std::span<const int32_t> ids) {
 std::string sha256(const std::string& bytes) {
   const test::TempDir dir;
   test::write_file(dir / "bytes", bytes);
+  // NOLINTNEXTLINE(bugprone-command-processor): the path is the test's own
   const Handle<FILE*, ::pclose> program(::popen(("sha256sum < '" + (dir / "bytes").string() + "'").c_str(), "r"));
   std::string digits(16, '\0');
   digits.resize(std::fread(digits.data(), 1, digits.size(), program.get()));
@@ -83,9 +84,8 @@ TEST_F(Prep, ReadsLinesAsPeopleSaveThem) {
   for (const char* bpe : {"none", "bytes"}) {
     const std::string clean =
         read_file(run({.trainpref = file("clean", "é a\n\nb\n"), .tokenizer = {.bpe = bpe}}) / "train.h5");
-    for (const char* text : {"é a\r\n\r\nb\r\n", "é a\r\rb\r", "\xEF\xBB\xBFé a\n\nb\n", "é a\n\nb",
-                             "é a\n\n\xEF\xBB\xBF"
-                             "b\n"}) {
+    for (const char* text :
+         {"é a\r\n\r\nb\r\n", "é a\r\rb\r", "\xEF\xBB\xBFé a\n\nb\n", "é a\n\nb", "é a\n\n\uFEFFb\n"}) {
       EXPECT_TRUE(read_file(run({.trainpref = file("my téxt, saved.txt", text), .tokenizer = {.bpe = bpe}}) /
                             "train.h5") == clean)
           << text;
