@@ -152,12 +152,11 @@ class Bench:
             )
 
     def local(self) -> None:
-        period = self.options.period
+        period = self.options.period | 1  # odd, so that the rates can alternate and each still meets one merge
         flags = f"--wire-format int8 --local-updates {period}"
-        rates = [rate for rate in ("off", "100mbit") for _ in range(period)]
-        updates = self.weft(f"{flags} --local-updates-after 0", rates)
-        # The job's first update is slow. Leaving out that of both periods makes a merge weigh a little too much.
-        self.report(flags, [update for index, update in enumerate(updates) if index % period != 0])
+        updates = self.weft(f"{flags} --local-updates-after 0", ["off", "100mbit"] * period)
+        # The job's first update is slow. Leaving out the first at both rates makes a merge weigh a little too much.
+        self.report(flags, updates[2:])
 
     def hybrid(self) -> None:
         for size in ("node", "world"):
@@ -191,7 +190,7 @@ def main() -> None:
     parser.add_argument("--formats", default="fp32,bf16,int8")
     parser.add_argument("--rates", nargs="+", default=["1gbit", "100mbit"], help="for formats and pytorch")
     parser.add_argument("--rounds", type=int, default=3, help="updates at each rate")
-    parser.add_argument("--period", type=int, default=32, help="of --local-updates")
+    parser.add_argument("--period", type=int, default=15, help="of --local-updates; made odd")
     for name, default in {"layers": 6, "width": 384, "batch-size": 16}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
