@@ -30,15 +30,12 @@ BatchLimits limits_without_data(const BatchOptions& batches, const ModelConfig& 
 }
 
 RunShape shape_without_data(const TrainOptions& options, int64_t vocab_size) {
-  BatchOptions batches = options.data.batches;
+  const BatchOptions& batches = options.data.batches;
   const ModelConfig model = options.model_for({.size = vocab_size});
   const BatchLimits train = limits_without_data(batches, model);
   if (options.validation.disable_validation) return {options, model, train, train.tokens};
-  batches.batch_size = options.data.batch_size_valid.value_or(batches.batch_size);
-  batches.max_tokens = options.data.max_tokens_valid.value_or(batches.max_tokens);
-  const BatchLimits valid = limits_without_data(batches, model);
-  const BatchLimits most{std::max(train.tokens, valid.tokens), std::max(train.sequences, valid.sequences),
-                         std::max(train.length, valid.length)};
+  const BatchLimits valid = limits_without_data(with_validation_sizes(batches, options.data), model);
+  const BatchLimits most = covering(train, valid);
   RunShape shape(options, model, most, train.tokens);
   if (options.bleu.eval_bleu && model.encoder) {
     shape.search.emplace(options.bleu.beam, model, std::min(valid.length, model.encoder->max_positions), 0,

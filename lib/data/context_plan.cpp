@@ -40,10 +40,7 @@ class ContextPlan final : public BatchPlan {
   int64_t skipped_samples() const override { return skipped_; }
 
   void load(MicroBatch& batch, int64_t /*epoch*/, int64_t index) const override {
-    batch.inputs.clear();
-    batch.targets.clear();
-    batch.scored.clear();
-    batch.offsets.assign(1, 0);
+    begin_batch(batch, index, size());
     for (int64_t s = index * per_batch_; s < std::min<int64_t>((index + 1) * per_batch_, std::ssize(samples_)); ++s) {
       const int64_t room = std::clamp<int64_t>(options_.tokens_per_sample - samples_[s].size(), 0, window_);
       int64_t first = s;

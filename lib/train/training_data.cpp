@@ -18,6 +18,16 @@ std::vector<std::string> validation_names(const TrainOptions& options, const std
 
 }  // namespace
 
+BatchOptions with_validation_sizes(BatchOptions batches, const DataOptions& data) {
+  batches.batch_size = data.batch_size_valid.value_or(batches.batch_size);
+  batches.max_tokens = data.max_tokens_valid.value_or(batches.max_tokens);
+  return batches;
+}
+
+BatchLimits covering(const BatchLimits& a, const BatchLimits& b) {
+  return {std::max(a.tokens, b.tokens), std::max(a.sequences, b.sequences), std::max(a.length, b.length)};
+}
+
 TrainingData::TrainingData(const TrainOptions& options, const World& world) {
   const DataOptions& data = options.data;
   world.together([&] {
@@ -51,8 +61,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
 
     batches.shuffle = false;
     batches.skip_invalid_size = data.skip_invalid_size_inputs_valid_test;
-    batches.batch_size = data.batch_size_valid.value_or(batches.batch_size);
-    batches.max_tokens = data.max_tokens_valid.value_or(batches.max_tokens);
+    batches = with_validation_sizes(batches, data);
     int64_t longest = 0;
     for (const std::string& name : validation_names(options, languages)) {
       Split& added = splits.emplace_back(data.data, name, languages);
@@ -74,11 +83,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
 
 BatchLimits TrainingData::limits() const {
   BatchLimits most;
-  for (const Split& split : splits) {
-    const BatchLimits limits = split.plan->limits();
-    most = {std::max(most.tokens, limits.tokens), std::max(most.sequences, limits.sequences),
-            std::max(most.length, limits.length)};
-  }
+  for (const Split& split : splits) most = covering(most, split.plan->limits());
   return most;
 }
 

@@ -9,6 +9,12 @@
 
 namespace weft {
 
+// Those of training, with the sizes that --batch-size-valid and --max-tokens-valid give.
+BatchOptions with_validation_sizes(BatchOptions batches, const DataOptions& data);
+
+// The least limits that hold for both.
+BatchLimits covering(const BatchLimits& a, const BatchLimits& b);
+
 // The splits of a run, and the model that suits them.
 struct TrainingData {
   TrainingData(const TrainOptions& options, const World& world);  // collective
