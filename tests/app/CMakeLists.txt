@@ -36,3 +36,5 @@ if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   set_tests_properties(translation_on_emulator PROPERTIES
     TIMEOUT 900 LABELS emulated ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda")
 endif()
+
+weft_add_test(formats_test formats_test.cpp USES weft_test_program HDF5::HDF5)

@@ -1,0 +1,97 @@
+// Files of format version 1 stay readable. Those in format_1/ were written once, as its run.deck tells.
+
+#include <hdf5.h>
+
+#include <array>
+#include <cmath>
+
+#include "program.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Pointwise;
+
+constexpr double kSavedValidLoss = 5.177070;
+// Updates 16 to 24, which reach into epoch 3.
+constexpr std::array kLossesAfterResuming{5.172836, 5.031059, 5.229822, 5.008660, 5.302458,
+                                          5.797900, 4.527312, 4.779635, 4.494385};
+constexpr double kTolerance = 1e-4;  // in bits. Other kernels move a loss by less than 1e-6.
+
+class FormatOne : public ProgramTest {
+ protected:
+  void SetUp() override { fs::copy(source_dir() / "tests/app/format_1", dir_.path(), fs::copy_options::recursive); }
+
+  static std::string resuming() { return "train data --input run.deck --max-update 24 " + device_flags(); }
+  static std::string scoring(const std::string& data) {
+    return "eval " + data +
+           " --path checkpoints/checkpoint_last.h5 --metrics-file eval/metrics.jsonl --gen-subset valid " +
+           device_flags();
+  }
+
+  std::vector<double> losses() const { return column(metrics("checkpoints", "update"), "loss"); }
+
+  void set_version(const std::string& name, int version) const {
+    const hid_t file = H5Fopen((dir_ / name).c_str(), H5F_ACC_RDWR, H5P_DEFAULT);
+    const hid_t attribute = H5Aopen(file, "format_version", H5P_DEFAULT);
+    EXPECT_GE(H5Awrite(attribute, H5T_NATIVE_INT, &version), 0);
+    H5Aclose(attribute);
+    H5Fclose(file);
+  }
+
+  void expect_version_refused(const std::string& name) const {
+    set_version(name, 2);
+    const std::string before = read_file(dir_ / name);
+    for (const Outcome& outcome : {run(resuming(), "1x2"), run(scoring("data"))}) {
+      EXPECT_EQ(outcome.exit_code, 2);
+      EXPECT_THAT(outcome.messages(),
+                  ElementsAre(AllOf(HasSubstr(name), HasSubstr("format version 2"), HasSubstr("Use a newer Weft"))));
+    }
+    EXPECT_EQ(read_file(dir_ / name), before);
+  }
+};
+
+TEST_F(FormatOne, ResumesToTheRecordedLosses) {
+  succeed(resuming());
+  EXPECT_THAT(losses(), Pointwise(DoubleNear(kTolerance), kLossesAfterResuming));
+}
+
+TEST_F(FormatOne, ResumesToThemOnAnotherLayout) {
+  succeed(resuming(), "1+2");
+  EXPECT_THAT(losses(), Pointwise(DoubleNear(kTolerance), kLossesAfterResuming));
+}
+
+TEST_F(FormatOne, TheToleranceWouldShowLostMoments) {
+  succeed(resuming() + " --reset-optimizer");
+  EXPECT_NEAR(losses().at(0), kLossesAfterResuming[0], kTolerance);
+  EXPECT_GT(std::abs(losses().at(1) - kLossesAfterResuming[1]), 10 * kTolerance);
+}
+
+TEST_F(FormatOne, TheToleranceWouldShowAWrongDataPosition) {
+  succeed(resuming() + " --skip-updates 1");
+  EXPECT_GT(std::abs(losses().at(0) - kLossesAfterResuming[0]), 10 * kTolerance);
+}
+
+TEST_F(FormatOne, TheSavedModelScoresOldAndNewTokenFilesAlike) {
+  succeed("prep --trainpref train.txt --validpref valid.txt --destdir new");
+  succeed(scoring("data"));
+  succeed(scoring("new"));
+  const auto is_recorded = DoubleNear(kSavedValidLoss, kTolerance);
+  EXPECT_THAT(column(metrics("eval", "valid"), "loss"), ElementsAre(is_recorded, is_recorded));
+}
+
+TEST_F(FormatOne, ANewerTokenFileIsRefusedByNumber) {
+  expect_version_refused("data/valid.h5");
+}
+
+TEST_F(FormatOne, ANewerCheckpointIsRefusedByNumber) {
+  expect_version_refused("checkpoints/checkpoint_last.h5");
+}
+
+}  // namespace
+}  // namespace weft::test
