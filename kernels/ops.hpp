@@ -24,6 +24,7 @@ struct LinearWeights {
 struct LinearGradients {
   Tensor matrix;
   Tensor bias;
+  bool overwrite = false;  // their contents are undefined, and are replaced
 };
 
 // What is fused onto the end of a product. Every part is optional, and tensors have the result's shape.
@@ -148,7 +149,7 @@ class Ops {
   // layer which made x.
   virtual void linear_input_gradient(Tensor dx, ConstTensor dy, ConstTensor matrix, const Epilogue& epilogue) = 0;
 
-  // matrix[Out, In] += dy[N, Out]^T * x[N, In], and bias += the sums of dy's columns.
+  // matrix[Out, In] += dy[N, Out]^T * x[N, In], and bias += the sums of dy's columns; or = those.
   virtual void linear_weight_gradient(LinearGradients gradients, ConstTensor dy, ConstTensor x) = 0;
 
   // y[N, D] = dropout(x[N, D]), which is also its backward pass. y may be x.

@@ -190,8 +190,9 @@ void CpuDevice::linear_input_gradient(Tensor dx, ConstTensor dy, ConstTensor mat
 }
 
 void CpuDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor dy, ConstTensor x) {
-  multiply(gradients.matrix, {{dy, true}, {x}, true, recurs(dy.rows)}, true, [&](const Tile& tile) {
+  multiply(gradients.matrix, {{dy, true}, {x}, !gradients.overwrite, recurs(dy.rows)}, true, [&](const Tile& tile) {
     if (gradients.bias.empty() || tile.cols.begin != 0) return;
+    if (gradients.overwrite) std::fill_n(gradients.bias.as<float>() + tile.rows.begin, tile.rows.size(), 0.0F);
     add_column_sums(gradients.bias.col_range(tile.rows.begin, tile.rows.size()),
                     dy.col_range(tile.rows.begin, tile.rows.size()));
   });

@@ -130,8 +130,10 @@ void CudaDevice::linear_input_gradient(Tensor dx, ConstTensor dy, ConstTensor ma
 }
 
 void CudaDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor dy, ConstTensor x) {
-  const Product product{.d = gradients.matrix, .a = dy, .a_transposed = true, .b = x, .c = gradients.matrix};
+  Product product{.d = gradients.matrix, .a = dy, .a_transposed = true, .b = x};
+  if (!gradients.overwrite) product.c = gradients.matrix;
   if (gradients.bias.empty()) return multiply(product);
+  if (gradients.overwrite) zero(gradients.bias);
   if (fuses_well(dy)) {
     Product fused = product;
     fused.fusion = Fusion::sums_of_a;

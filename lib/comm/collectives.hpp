@@ -27,8 +27,8 @@ class Collectives {
   // whole = every rank's slice.
   virtual Ticket all_gather(Tensor whole, ConstTensor slice) = 0;
 
-  // In place, on fp32: this rank's slice of `whole` becomes the sum of that slice over the group.
-  virtual Ticket reduce_scatter(Tensor whole) = 0;
+  // fp32 slice = the sum over the group of this rank's slice of `whole`, which it may be.
+  virtual Ticket reduce_scatter(Tensor slice, Tensor whole) = 0;
 
   // Slice i of `received` = this rank's slice of rank i's `whole`.
   virtual Ticket all_to_all(Tensor received, ConstTensor whole) = 0;

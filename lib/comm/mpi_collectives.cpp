@@ -27,8 +27,10 @@ class MpiCollectives final : public Collectives {
     return start(Ticket::Lane::shard, {Exchange::Kind::gather, &mesh_.shard(), whole});
   }
 
-  Ticket reduce_scatter(Tensor whole) override {
-    return start(Ticket::Lane::shard, {Exchange::Kind::reduce, &mesh_.shard(), whole});
+  Ticket reduce_scatter(Tensor slice, Tensor whole) override {
+    if (mesh_.shard().size() == 1) std::memmove(slice.data, whole.data, slice.bytes());
+    return start(Ticket::Lane::shard,
+                 {.kind = Exchange::Kind::reduce, .ranks = &mesh_.shard(), .whole = whole, .sum = slice});
   }
 
   Ticket all_to_all(Tensor received, ConstTensor whole) override {

@@ -85,15 +85,22 @@ void MpiLane::post(const Exchange& exchange, int distance, Range chunk, bool las
   const int from = (me + ranks - distance) % ranks;
   const bool reduces = exchange.kind == Exchange::Kind::reduce;
   const Range leaving = chunk_of(exchange.kind == Exchange::Kind::gather ? me : to);
-  const Tensor values = exchange.whole.flat(chunk_of(reduces ? me : from));
+  const Tensor in_whole = exchange.whole.flat(chunk_of(reduces ? me : from));
+  const Tensor values = exchange.sum.empty() ? in_whole : exchange.sum.flat(chunk.intersect({0, exchange.sum.size()}));
 
   ConstTensor out = exchange.kind == Exchange::Kind::shuffle ? exchange.source : ConstTensor(exchange.whole);
   out = exchange.coded() ? encode(exchange, distance, leaving) : out.flat(leaving);
   Tensor in = exchange.coded() ? codes_at(inbox(posted_), exchange.coding.format, values.size()) : values;
-  if (reduces) in.data = inbox(posted_);
+  // A sum that lies apart starts as the first partner's term, and this rank's own is added to that.
+  const bool starts_sum = distance == 1 && values.data != in_whole.data;
+  if (reduces && !starts_sum) in.data = inbox(posted_);
 
   Step& step = window_.at(posted_ % kWindow);
-  step = {.values = values, .arrived = in, .format = exchange.coding.format, .adds = reduces, .last = last};
+  step = {.values = values,
+          .arrived = starts_sum ? in_whole : in,
+          .format = exchange.coding.format,
+          .adds = reduces,
+          .last = last};
   MPI_Comm comm = exchange.ranks->handle();
   check_mpi(MPI_Irecv(in.data, static_cast<int>(in.bytes()), MPI_BYTE, from, kTag, comm, &step.requests[0]),
             "MPI_Irecv");

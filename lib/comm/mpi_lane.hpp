@@ -23,6 +23,7 @@ struct Exchange {
   const Communicator* ranks = nullptr;
   Tensor whole;
   ConstTensor source;
+  Tensor sum;                 // takes a reduce's result in place of this rank's slice, unless it is absent
   bool after_reduce = false;  // it gathers the sums that the exchange before it makes
   WireCoding coding;          // for a reduce and its gather. Unless it is fp32, the slices are its shares.
 
@@ -61,7 +62,7 @@ class MpiLane {
   struct Step {
     std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
     Tensor values;        // where the chunk that comes in belongs
-    ConstTensor arrived;  // and where it lands
+    ConstTensor arrived;  // what is decoded or added there
     WireFormat format = WireFormat::fp32;
     bool adds = false;
     bool last = false;  // of its exchange

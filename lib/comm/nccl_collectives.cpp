@@ -142,11 +142,10 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     });
   }
 
-  Ticket reduce_scatter(Tensor whole) override {
-    if (slices_ == 1) return {};
-    const Tensor mine = slice_of(whole, slice_);
+  Ticket reduce_scatter(Tensor slice, Tensor whole) override {
+    if (slices_ == 1) return copy(slice, whole);
     return start(Ticket::Lane::shard, shard(), "ncclReduceScatter", [&](ncclComm_t comm, cudaStream_t stream) {
-      return ncclReduceScatter(whole.data, mine.data, mine.size(), nccl_type(whole.dtype), ncclSum, comm, stream);
+      return ncclReduceScatter(whole.data, slice.data, slice.size(), nccl_type(whole.dtype), ncclSum, comm, stream);
     });
   }
 

@@ -34,6 +34,7 @@ Embedding::Embedding(Side side, ParameterLayout& layout, const TokenBuffers& buf
   if (sizes.input_width != sizes.width) {
     projection_.matrix = layout.add(side.name() + ".project_in_dim.weight", {sizes.width, sizes.input_width},
                                     Initializer::xavier(sizes.width, sizes.input_width));
+    layout.as_product(projection_);
     before_projection_ = buffers.take(sizes.input_width);
   }
   if (config.embedding_norm) {
@@ -89,7 +90,7 @@ void Embedding::backward(const Pass& pass, Tensor gradient) const {
   if (dropout.active()) ops.dropout(gradient, gradient, dropout);
   if (norm_.present()) norm_.backward(pass, gradient, gradient, pass.rows(before_norm_), norm_stats_);
   if (positions_.present()) {
-    ops.embed_backward(positions_.in(pass.gradients), gradient, {batch.positions, batch.position_order});
+    ops.embed_backward(positions_.in(pass.gradients.values), gradient, {batch.positions, batch.position_order});
   }
   if (projection_.matrix.present()) {
     const Tensor looked_up = pass.rows(before_projection_);
@@ -97,7 +98,7 @@ void Embedding::backward(const Pass& pass, Tensor gradient) const {
     ops.linear_input_gradient(looked_up, gradient, projection_.matrix.in(pass.weights), {});
     gradient = looked_up;
   }
-  ops.embed_backward(tokens_.in(pass.gradients), gradient,
+  ops.embed_backward(tokens_.in(pass.gradients.values), gradient,
                      {batch.inputs, batch.input_order, scale(), side_.sizes().vocabulary.pad_id});
 }
 

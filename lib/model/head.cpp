@@ -15,6 +15,7 @@ Head::Head(const ModelConfig& config, ParameterLayout& layout, const TokenBuffer
   if (config.output_width != config.width) {
     projection_.matrix = layout.add("decoder.project_out_dim.weight", {config.output_width, config.width},
                                     Initializer::xavier(config.output_width, config.width));
+    layout.as_product(projection_);
     projected_ = buffers.take(config.output_width);
   }
   const int64_t vocabulary = config.vocabulary.size;
@@ -24,6 +25,7 @@ Head::Head(const ModelConfig& config, ParameterLayout& layout, const TokenBuffer
                                    Initializer::normal(config.family == Family::llama
                                                            ? 0.02
                                                            : 1 / std::sqrt(static_cast<double>(config.output_width))));
+  layout.as_product(table_);  // the head comes first in a backward pass, so the lookups of a tied table add to it
   // Aligned rows, and whole tiles of them.
   const int64_t stride = round_up(vocabulary, 64);
   const int64_t rows = std::max<int64_t>(logits_bytes / (stride * size_of(buffers.dtype)) / 64, 1) * 64;
@@ -56,7 +58,8 @@ void Head::take_loss(const Pass& pass, Tensor gradient, ConstTensor features, co
                        .want_gradient = !gradient.empty(),
                        .gradient_scale = criterion.gradient_scale});
     if (gradient.empty()) continue;
-    ops.linear_weight_gradient(table_.gradients(pass.gradients), logits, x);
+    ops.linear_weight_gradient(table_.gradients({pass.gradients.values, pass.gradients.fresh && first == 0}), logits,
+                               x);
     ops.linear_input_gradient(gradient.row_range(first, count), logits, table_.matrix.in(pass.weights), {});
   }
 }

@@ -118,6 +118,7 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
   UnitWalk walk(layout_, backward_route_, weights, &gradients);
 
   const Pass root{device_, batch_.target, weights.acquire(kRootUnit), gradients.open(kRootUnit)};
+  layout_.units()[kRootUnit].clear(device_, root.gradients, has_work);
   if (has_work) head_.backward(root, gradient, hidden(), criterion);
   if (has_work && encoder_) device_.zero(context.source_gradient.flat({0, context.source_gradient.size()}));
   decoder_->backward({device_, batch_.target, walk, context}, gradient, scratch_);
@@ -126,7 +127,7 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
   gradients.submit(kRootUnit);
 }
 
-void Model::encoder_backward(UnitWalk& walk, ConstTensor root, Tensor root_gradients) {
+void Model::encoder_backward(UnitWalk& walk, ConstTensor root, const UnitGradient& root_gradients) {
   Encoder& encoder = *encoder_;
   const Pass pass{device_, batch_.source, root, root_gradients};
   const bool has_work = pass.batch.tokens > 0;

@@ -55,7 +55,7 @@ class Model {
   static ParameterLayout layout_with_root();
   void run_encoder(UnitWalk& walk, ConstTensor root);
   void run_decoder(UnitWalk& walk, ConstTensor root);
-  void encoder_backward(UnitWalk& walk, ConstTensor root, Tensor root_gradients);
+  void encoder_backward(UnitWalk& walk, ConstTensor root, const UnitGradient& root_gradients);
   Sublayer::Context decoder_context() const;
   ConstTensor hidden() const { return decoder_->output().first_rows(batch_.target.tokens); }
 

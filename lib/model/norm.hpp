@@ -28,8 +28,8 @@ class Norm {
   void backward(const Pass& pass, Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor stats,
                 ConstTensor residual = {}) const {
     const auto op = bias_.present() ? &Ops::layer_norm_backward : &Ops::rms_norm_backward;
-    (pass.ops.*op)(dx, {gain_.in(pass.gradients), bias_.in(pass.gradients)}, dy, x, stats.first_rows(x.rows),
-                   gain_.in(pass.weights), residual);
+    (pass.ops.*op)(dx, {gain_.in(pass.gradients.values), bias_.in(pass.gradients.values)}, dy, x,
+                   stats.first_rows(x.rows), gain_.in(pass.weights), residual);
   }
 
  private:

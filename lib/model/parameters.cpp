@@ -1,11 +1,26 @@
 #include "model/parameters.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace weft {
 
 Initializer Initializer::xavier(int64_t rows, int64_t cols, double gain) {
   return uniform(gain * std::sqrt(6.0 / static_cast<double>(rows + cols)));
+}
+
+void Unit::clear(Ops& ops, const UnitGradient& gradient, bool has_tokens) const {
+  if (!gradient.fresh) return;
+  if (!has_tokens) return ops.zero(gradient.values);
+  int64_t done = 0;
+  const auto zero_up_to = [&](int64_t end) {
+    if (done < end) ops.zero(gradient.values.flat({done, end}));
+  };
+  for (const Range product : products) {
+    zero_up_to(product.begin);
+    done = product.end;
+  }
+  zero_up_to(gradient.values.size());
 }
 
 int ParameterLayout::add_unit(std::string name) {
@@ -31,6 +46,16 @@ Slot ParameterLayout::add_stacked(std::vector<Parameter> parts) {
   }
   unit.size = round_up(offset + rows * cols, kUnitAlignment);
   return is_vector ? Slot{offset, 1, rows} : Slot{offset, rows, cols};
+}
+
+LinearSlots ParameterLayout::as_product(const LinearSlots& slots) {
+  std::vector<Range>& products = units_.back().products;
+  for (const Slot& slot : {slots.matrix, slots.bias}) {
+    if (!slot.present()) continue;
+    products.insert(std::ranges::upper_bound(products, slot.offset, {}, &Range::begin),
+                    Range{slot.offset, slot.offset + slot.rows * slot.cols});
+  }
+  return slots;
 }
 
 int64_t ParameterLayout::count() const {

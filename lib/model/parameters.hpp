@@ -45,18 +45,30 @@ struct Slot {
   }
 };
 
+// A unit's gradient during a backward pass, in a flat fp32 buffer.
+struct UnitGradient {
+  Tensor values;
+  bool fresh = false;  // it holds no earlier pass, so what is in it is to be replaced, not added to
+};
+
 struct LinearSlots {
   Slot matrix;
   Slot bias;
 
   LinearWeights weights(ConstTensor unit) const { return {matrix.in(unit), bias.in(unit)}; }
-  LinearGradients gradients(Tensor unit) const { return {matrix.in(unit), bias.in(unit)}; }
+  LinearGradients gradients(const UnitGradient& unit) const {
+    return {matrix.in(unit.values), bias.in(unit.values), unit.fresh};
+  }
 };
 
 // Parameters that are gathered and reduced together, in one flat buffer whose gaps are zero.
 struct Unit {
   std::string name;
-  int64_t size = 0;  // a multiple of kUnitAlignment
+  int64_t size = 0;             // a multiple of kUnitAlignment
+  std::vector<Range> products;  // rising; the first op of a backward pass on each writes all of its gradient
+
+  // Zeroes what a backward pass will not overwrite in a fresh gradient: all of it, if the pass has no tokens.
+  void clear(Ops& ops, const UnitGradient& gradient, bool has_tokens) const;
 };
 
 // How much of the model a unit holds. Smaller units need smaller buffers, and more collectives.
@@ -77,6 +89,9 @@ class ParameterLayout {
   // The same for several that are used as one, stacked along their first dimension. Of each, the unit and the place are
   // filled in.
   Slot add_stacked(std::vector<Parameter> parts);
+
+  // Declares that these, in the newest unit, are the weights of a product. Returns them.
+  LinearSlots as_product(const LinearSlots& slots);
 
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
@@ -102,8 +117,7 @@ class GradientSink {
  public:
   virtual ~GradientSink() = default;
 
-  // A flat fp32 buffer to add the unit's gradient to.
-  virtual Tensor open(int unit) = 0;
+  virtual UnitGradient open(int unit) = 0;
   virtual void submit(int unit) = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include "model/config.hpp"
 #include "model/device_batch.hpp"
+#include "model/parameters.hpp"
 
 namespace weft {
 
@@ -10,7 +11,7 @@ struct Pass {
   Ops& ops;
   const DeviceBatch& batch;
   ConstTensor weights;
-  Tensor gradients;  // only in the backward pass
+  UnitGradient gradients;  // only in the backward pass
 
   // The part of a buffer that this micro-batch uses.
   template <class Byte>

@@ -95,7 +95,7 @@ void Stack::forward(const Run& run) {
 void Stack::backward(const Run& run, Tensor gradient, const Sublayer::Scratch& scratch) {
   const bool has_work = run.batch.tokens > 0;
   const auto enter = [&](int unit) {
-    return Pass{run.ops, run.batch, run.walk.weights(unit), run.walk.gradients(unit)};
+    return Pass{run.ops, run.batch, run.walk.weights(unit), run.walk.gradients(unit, run.ops, has_work)};
   };
   for (const Span& span : std::views::reverse(spans_)) {
     if (is_recomputed(span)) run_forward(run, span, false);

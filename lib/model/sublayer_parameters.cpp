@@ -34,7 +34,7 @@ LinearSlots add_linear(const ModelConfig& config, ParameterLayout& layout, const
     matrices.push_back({name + ".weight", {out, in}, matrix});
     biases.push_back({name + ".bias", {out}, fairseq && !start.zero_bias ? by_fan_in : Initializer::constant(0)});
   }
-  return {layout.add_stacked(matrices), config.biases ? layout.add_stacked(biases) : Slot{}};
+  return layout.as_product({layout.add_stacked(matrices), config.biases ? layout.add_stacked(biases) : Slot{}});
 }
 
 std::string block_name(Side side, const Sublayer::Place& place) {

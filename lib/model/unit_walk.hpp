@@ -32,8 +32,10 @@ class UnitWalk {
   }
 
   // Opens the unit's gradient, unless it is open.
-  Tensor gradients(int unit) {
-    if (open_ != unit) gradients_ = sink_->open(open_ = unit);
+  UnitGradient gradients(int unit, Ops& ops, bool has_tokens) {
+    if (open_ == unit) return gradients_;
+    gradients_ = sink_->open(open_ = unit);
+    layout_.units()[unit].clear(ops, gradients_, has_tokens);
     return gradients_;
   }
   void submit() { sink_->submit(std::exchange(open_, -1)); }
@@ -46,7 +48,7 @@ class UnitWalk {
   size_t next_ = 0;
   ConstTensor weights_;
   int open_ = -1;
-  Tensor gradients_;
+  UnitGradient gradients_;
 };
 
 }  // namespace weft

@@ -18,6 +18,11 @@ Tensor ShardedGradients::whole(const std::array<Tensor, 3>& buffers, int unit) c
   return buffers[place_of(unit)].flat({0, slicing_.padded_size(unit)});
 }
 
+// Where the group's sum of a round lands. That of the first goes straight into the update's.
+Tensor ShardedGradients::reduced(int unit, int64_t round) {
+  return round == 0 ? sum_.acquire(unit) : whole(buffers_, unit).flat(slicing_.slice(unit));
+}
+
 void ShardedGradients::begin_update(int64_t rounds, FixedPoint format, Tensor faults, Tensor squared_norm) {
   rounds_ = rounds;
   round_ = 0;
@@ -26,15 +31,14 @@ void ShardedGradients::begin_update(int64_t rounds, FixedPoint format, Tensor fa
   sum_.begin_update(format, squared_norm);
 }
 
-Tensor ShardedGradients::open(int unit) {
+UnitGradient ShardedGradients::open(int unit) {
   if (in_flight_ && place_of(in_flight_->unit) == place_of(unit)) settle();
   if (round_ > 0) {
     sum_.prefetch(unit);
     if (sums_in_place()) sum_.prefetch(unit == kRootUnit ? slicing_.units() - 1 : unit - 1);
   }
-  const Tensor buffer = sums_in_place() ? sum_.acquire(unit) : whole(buffers_, unit);
-  if (!sums_in_place() || round_ == 0) backend_.device->zero(buffer);
-  return buffer;
+  if (sums_in_place()) return {sum_.acquire(unit), round_ == 0};
+  return {whole(buffers_, unit), true};
 }
 
 void ShardedGradients::submit(int unit) {
@@ -44,7 +48,7 @@ void ShardedGradients::submit(int unit) {
   if (shared) {
     Collectives& collectives = *backend_.collectives;
     ticket = fixed_point() ? collectives.all_to_all(whole(received_, unit), whole(buffers_, unit))
-                           : collectives.reduce_scatter(whole(buffers_, unit));
+                           : collectives.reduce_scatter(reduced(unit, round_), whole(buffers_, unit));
   }
   settle();
   in_flight_ = InFlight{unit, round_, ticket};
@@ -64,13 +68,8 @@ void ShardedGradients::settle() {
     const Tensor terms = whole(slicing_.group_size() > 1 ? received_ : buffers_, unit);
     if (round == 0) device.zero(sum);
     device.add_fixed_point(sum, faults_, terms.matrix(0, slicing_.group_size(), sum.size()), format_);
-  } else if (!sums_in_place()) {
-    const Tensor reduced = whole(buffers_, unit).flat(slicing_.slice(unit));
-    if (round == 0) {
-      device.copy(sum, reduced);
-    } else {
-      device.add(sum, reduced);
-    }
+  } else if (!sums_in_place() && round > 0) {
+    device.add(sum, reduced(unit, round));
   }
   if (round + 1 < rounds_) return sum_.release(unit);
   sum_.release_finished(

@@ -28,7 +28,7 @@ class ShardedGradients final : public GradientSink {
     loss_scale_ = loss_scale;
   }
 
-  Tensor open(int unit) override;
+  UnitGradient open(int unit) override;
   void submit(int unit) override;
 
   // Collective, after the last round.
@@ -54,6 +54,7 @@ class ShardedGradients final : public GradientSink {
   bool sums_in_place() const { return buffers_[0].empty(); }
   static size_t place_of(int unit) { return unit == kRootUnit ? 0 : 1 + unit % 2; }
   Tensor whole(const std::array<Tensor, 3>& buffers, int unit) const;
+  Tensor reduced(int unit, int64_t round);
   void settle();
 
   const Slicing& slicing_;

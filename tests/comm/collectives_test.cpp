@@ -57,7 +57,9 @@ TEST_P(CollectivesTest, ShardLaneAtSizesBelowAChunkAndAboveTheWindow) {
     const Tensor received = filled<float>(DType::f32, whole);
     Collectives& collectives = *backend_.collectives;
     const Ticket gather = collectives.all_gather(gathered, filled<float>(DType::f32, own));
-    const Ticket reduce = collectives.reduce_scatter(reduced);
+    const Ticket reduce = collectives.reduce_scatter(reduced.flat(own), reduced);
+    const Tensor apart = filled<float>(DType::f32, {1, slice + 1});
+    const Ticket reduce_apart = collectives.reduce_scatter(apart, filled<float>(DType::f32, whole));
     const Ticket shuffle = collectives.all_to_all(received, filled<float>(DType::f32, whole));
 
     EXPECT_EQ(mismatches<float>(gather, gathered, [&](int64_t i) { return value_at(owner(i), i); }), 0);
@@ -68,6 +70,7 @@ TEST_P(CollectivesTest, ShardLaneAtSizesBelowAChunkAndAboveTheWindow) {
       return sum;
     };
     EXPECT_EQ(mismatches<float>(reduce, reduced.flat(own), group_sum), 0);
+    EXPECT_EQ(mismatches<float>(reduce_apart, apart, group_sum), 0);
     const auto shuffled = [&](int64_t i) { return value_at(owner(i), own.begin + i % slice); };
     EXPECT_EQ(mismatches<float>(shuffle, received, shuffled), 0);
   }

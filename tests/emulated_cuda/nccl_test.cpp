@@ -92,7 +92,7 @@ TEST_F(Nccl, BothLanesWorkTogetherUnderOldAndNewNccl) {
     for (int round = 0; round < 3; ++round) {
       const Tensor scattered = filled(1);
       const Tensor summed = filled(2 / (ranks() / 2));
-      started.emplace_back(collectives().reduce_scatter(scattered), scattered.flat(own));
+      started.emplace_back(collectives().reduce_scatter(scattered.flat(own), scattered), scattered.flat(own));
       started.emplace_back(collectives().all_reduce(0, summed), summed);
     }
     for (const auto& [ticket, tensor] : started) EXPECT_THAT(result(ticket, tensor), Each(2));
@@ -132,7 +132,7 @@ TEST_F(Nccl, RanksThatDisagreeOnTheOperationAreCaught) {
   const Tensor whole = filled(1);
   const Tensor slice = filled(1).flat({0, kSize / test::world().size()});
   const auto start = [&] {
-    return rank() == 0 ? collectives().reduce_scatter(whole) : collectives().all_gather(whole, slice);
+    return rank() == 0 ? collectives().reduce_scatter(slice, whole) : collectives().all_gather(whole, slice);
   };
   EXPECT_THAT([&] { result(start(), whole); },
               ThrowsMessage<Error>(AllOf(HasSubstr("ncclReduceScatter"), HasSubstr("ncclAllGather"))));
@@ -174,9 +174,10 @@ TEST_F(Nccl, OnlyAnIdleWaitForReplicasIsAStall) {
   const auto stalled = [&](const char* shard_size, std::chrono::milliseconds overlap) {
     open(shard_size);
     const Tensor values = filled(0);
+    const Tensor slice = filled(0).flat({0, kSize / ranks()});
     if (rank() == 0) busy_for(500ms);
-    const Ticket ticket =
-        mesh_->layout().groups() > 1 ? collectives().all_reduce(0, values) : collectives().reduce_scatter(values);
+    const Ticket ticket = mesh_->layout().groups() > 1 ? collectives().all_reduce(0, values)
+                                                       : collectives().reduce_scatter(slice, values);
     busy_for(overlap);
     result(ticket, values);
     return seconds_stalled_on_network(collectives()).value_or(-1);

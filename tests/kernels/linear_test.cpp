@@ -157,7 +157,7 @@ TEST_P(Linear, InputGradient) {
   });
 }
 
-TEST_P(Linear, WeightGradientAccumulates) {
+TEST_P(Linear, WeightGradientAccumulatesOrOverwrites) {
   for (const Shape shape : kShapes) {
     for (const Placement placement : {Placement::dense, Placement::strided}) {
       SCOPED_TRACE(fmt::format("{} tokens, {} to {}", shape.tokens, shape.in, shape.out));
@@ -171,8 +171,16 @@ TEST_P(Linear, WeightGradientAccumulates) {
       device().linear_weight_gradient({gradients[0], gradients[1]}, inputs[0], inputs[1]);
 
       EXPECT_TRUE(near(gradients[0].read(), add_product(matrix, transpose(dy), x), DType::f32, kSlack, 1));
-      if (!has_bias) continue;
-      EXPECT_TRUE(near(gradients[1].read(), add_product(bias, Matrix(1, shape.tokens, 1), dy), DType::f32, kSlack, 1));
+      const Matrix ones(1, shape.tokens, 1);
+      EXPECT_TRUE(!has_bias || near(gradients[1].read(), add_product(bias, ones, dy), DType::f32, kSlack, 1));
+
+      const DeviceMatrix fresh[] = {blank(DType::f32, shape.out, shape.in, placement),
+                                    has_bias ? blank(DType::f32, 1, shape.out, placement) : DeviceMatrix()};
+      device().linear_weight_gradient({fresh[0], fresh[1], true}, inputs[0], inputs[1]);
+      const Matrix product = add_product(Matrix(shape.out, shape.in), transpose(dy), x);
+      EXPECT_TRUE(near(fresh[0].read(), product, DType::f32, kSlack, 1));
+      EXPECT_TRUE(!has_bias ||
+                  near(fresh[1].read(), add_product(Matrix(1, shape.out), ones, dy), DType::f32, kSlack, 1));
     }
   }
 }

@@ -51,7 +51,10 @@ class WholeModel final : public WeightSource, public GradientSink {
 
   void prefetch(int unit) override { calls.push_back(fmt::format("prefetch {}", unit)); }
   ConstTensor acquire(int unit) override { return view("acquire", weights, unit); }
-  Tensor open(int unit) override { return view("open", gradients, unit); }
+  UnitGradient open(int unit) override {
+    if (!accumulates) std::ranges::fill(gradients[unit], std::nanf(""));
+    return {view("open", gradients, unit), !accumulates};
+  }
   void submit(int unit) override { calls.push_back(fmt::format("submit {}", unit)); }
 
  private:
@@ -69,6 +72,7 @@ class WholeModel final : public WeightSource, public GradientSink {
   std::vector<std::vector<float>> weights;
   std::vector<std::vector<float>> gradients;
   std::vector<std::string> calls;
+  bool accumulates = false;
 };
 
 MicroBatch random_batch(const std::vector<int32_t>& lengths, const std::vector<int32_t>& source_lengths = {}) {
@@ -183,6 +187,21 @@ void expect_two_buffers_suffice(const std::vector<std::string>& calls, int units
   std::vector<int> descending(units);
   std::iota(descending.rbegin(), descending.rend(), 0);
   EXPECT_EQ(submitted, descending);
+}
+
+// Fresh buffers start as NaN here, gaps included.
+TEST_P(EveryVariant, AFreshGradientIsReplacedAndALaterOneAddedTo) {
+  WholeModel whole(options_, {.limits = {32, 4, 16}});
+  whole.loss({}, Mode::train, true);
+  EXPECT_THAT(whole.gradients, testing::Each(testing::Each(0.0F)));
+  whole.loss(batch_, Mode::train, true);
+  std::vector<std::vector<float>> twice = whole.gradients;
+  whole.accumulates = true;
+  whole.loss(batch_, Mode::train, true);
+  for (size_t unit = 0; unit < twice.size(); ++unit) {
+    for (float& value : twice[unit]) value *= 2;
+    EXPECT_THAT(whole.gradients[unit], testing::Pointwise(testing::FloatNear(1e-4F), twice[unit]));
+  }
 }
 
 TEST_P(EveryVariant, RecomputationAndTheSizeOfUnitsChangeNoBit) {
@@ -308,11 +327,12 @@ TEST(Model, TheLossDoesNotDependOnItsChunks) {
     device->zero(sums);
     BatchStage stage(*device, arena, {{150, 1, 150}}, 0);
     const DeviceBatch staged = stage.put(batch, Mode::train).target;
-    const Pass pass{*device, staged, flat(), flat()};
+    const Pass pass{*device, staged, flat(), {flat(), true}};
     const Tensor gradient = buffers.take(config.width);
     head.backward(pass, gradient, waves(buffers.take(config.width)), {sums});
     std::vector<float>& result = results.emplace_back(gradient.as<float>(), gradient.as<float>() + gradient.size());
-    result.insert(result.end(), pass.gradients.as<float>(), pass.gradients.as<float>() + pass.gradients.size());
+    const Tensor weights = pass.gradients.values;
+    result.insert(result.end(), weights.as<float>(), weights.as<float>() + weights.size());
     result.push_back(static_cast<float>(sums.as<ExactSum>()->value() / 150));
   }
   EXPECT_THAT(results[0], testing::Pointwise(testing::FloatNear(2e-3F), results[1]));
