@@ -19,7 +19,6 @@ namespace weft::cpu::HWY_NAMESPACE {
 inline constexpr int64_t kQueryBlock = 64;
 inline constexpr int64_t kKeyBlock = 96;
 inline constexpr int64_t kDiagonalKeyBlock = 32;  // smaller, so that less of the masked half is computed
-inline constexpr int64_t kRowsAhead = 16;
 
 // One sequence, and the width of its heads.
 struct HeadShape {
@@ -71,66 +70,10 @@ HWY_INLINE void for_each_tile(const HeadShape& shape, Range block, const Body& b
   }
 }
 
-// Takes panels from the front of a worker's scratch memory.
-class PanelSource {
- public:
-  explicit PanelSource(float* scratch) : next_(scratch) {}
-  Panel take(int64_t rows, int64_t stride) { return {std::exchange(next_, next_ + rows * stride), stride}; }
-
- private:
-  float* next_;
-};
-
-// Rows are padded with zeros.
-inline void widen(Panel to, ConstTensor from) {
-  for (int64_t i = 0; i < from.rows; ++i) {
-    prefetch_row(from, i + kRowsAhead, {0, from.cols});
-    const Row row = row_of(from, i);
-    float* wide = to.row(i);
-    for_each_vector(from.cols, [=](Span at) WEFT_INLINE { store(load(row, at), wide + at.first); });
-  }
-}
-
-inline void narrow(Tensor to, Panel from) {
-  for (int64_t i = 0; i < to.rows; ++i) {
-    prefetch_row(to, i + kRowsAhead, {0, to.cols});
-    const Row row = row_of(to, i);
-    const float* wide = from.row(i);
-    for_each_vector(to.cols, [=](Span at) WEFT_INLINE { store(load(wide + at.first), row, at); });
-  }
-}
-
 HWY_INLINE float dot(Row<const std::byte> row, const float* wide, int64_t size) {
   Floats sum = splat(0);
   for_each_vector(size, [&](Span at) WEFT_INLINE { sum = hn::MulAdd(load(row, at), load(wide + at.first), sum); });
   return sum_of(sum);
-}
-
-// to[cols, rows] = scale * the transpose of from[rows, cols]. Both sizes are padded to whole vectors with zeros.
-inline void transpose(const Panel to, const Panel from, int64_t rows, int64_t cols, float scale) {
-  const int64_t padded_rows = round_up(rows, kLanes);
-  std::fill(from.row(rows), from.row(padded_rows), 0.0F);
-#if HWY_TARGET == HWY_SCALAR
-  for (int64_t col = 0; col < cols; ++col) {
-    for (int64_t row = 0; row < rows; ++row) to.row(col)[row] = from.row(row)[col] * scale;
-  }
-#else
-  const hn::FixedTag<float, 4> four;
-  for (int64_t row = 0; row < padded_rows; row += 4) {
-    for (int64_t col = 0; col < cols; col += 4) {
-      const auto in = [&](int i)
-                          WEFT_INLINE { return hn::LoadU(four, from.row(row + i) + col) * hn::Set(four, scale); };
-      const auto even_low = hn::InterleaveLower(four, in(0), in(2));
-      const auto even_high = hn::InterleaveUpper(four, in(0), in(2));
-      const auto odd_low = hn::InterleaveLower(four, in(1), in(3));
-      const auto odd_high = hn::InterleaveUpper(four, in(1), in(3));
-      hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to.row(col) + row);
-      hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to.row(col + 1) + row);
-      hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to.row(col + 2) + row);
-      hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to.row(col + 3) + row);
-    }
-  }
-#endif
 }
 
 // scores[key, query] = rows[key, :] . columns[:, query]

@@ -21,8 +21,15 @@ struct Tile {
   Range cols;
 };
 
-// Write the tile's block of the result as linear() and linear_input_gradient() define it.
-void finish_forward(Tensor y, const Tile& tile, ConstTensor bias, const Epilogue& epilogue);
-void finish_backward(Tensor dx, const Tile& tile, const Epilogue& epilogue);
+// What becomes of a product: the result of linear(), or with `backward` that of linear_input_gradient().
+struct Output {
+  Tensor result;
+  Epilogue epilogue;
+  ConstTensor bias;
+  bool backward = false;
+};
+
+// Writes the tile's block of the result.
+void finish(const Output& output, const Tile& tile);
 
 }  // namespace weft::cpu

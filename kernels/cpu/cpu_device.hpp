@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/cpu/blocks.hpp"
 #include "kernels/cpu/matmul.hpp"
 #include "kernels/cpu/team.hpp"
 
@@ -52,8 +53,8 @@ class CpuDevice : public Device {
 
  private:
   // What each thread needs, in floats.
-  static int64_t scratch_floats(const Workload& workload);
-  static int64_t linear_scratch();
+  int64_t scratch_floats(const Workload& workload) const;
+  int64_t linear_scratch() const;
   static int64_t attention_scratch(int64_t keys, int64_t head_dim);
   static int64_t norm_scratch(int64_t width);
   static int64_t loss_scratch(int64_t vocab_size);
@@ -61,10 +62,8 @@ class CpuDevice : public Device {
   // Whether oneDNN's bf16 products are fast here, and agree with its fp32 ones.
   bool native_bf16_works();
 
-  // Computes `result` tile by tile, and calls finish(Tile) while each is in cache. If
-  // `direct`, the tiles are those of the fp32 result itself.
-  template <class Finish>
-  void multiply(Tensor result, const Product& product, bool direct, const Finish& finish);
+  // Computes a product tile by tile, and finishes each while it is in cache.
+  void multiply(const Output& output, const Product& product, Tensor left_sums = {});
 
   // Calls body(sequence, head, scratch) for every sequence and each of `heads`, in parallel.
   template <class Body>
@@ -72,7 +71,8 @@ class CpuDevice : public Device {
 
   Team team_;
   std::vector<Matmul> matmuls_;  // one for each thread
-  bool native_bf16_ = false;
+  bool library_fp32_;            // these two say which products are oneDNN's
+  bool native_bf16_;
   DeviceInfo info_;
   mutable double core_flops_ = 0;  // measured on first use
 };

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
@@ -60,6 +61,17 @@ namespace {
 // this is 1024 rows in 16 bits.
 constexpr int64_t kLogitsBytes = int64_t{100} << 20;
 
+// WEFT_CPU_PRODUCTS=onednn or packed overrides the choice, so that both can be tested and timed on one processor.
+bool library_takes_fp32() {
+  const char* setting = std::getenv("WEFT_CPU_PRODUCTS");
+  const std::string_view choice = setting != nullptr ? setting : "";
+  if (choice.empty()) return Matmul::has_avx512();
+  if (choice != "onednn" && choice != "packed") {
+    throw Error("WEFT_CPU_PRODUCTS is '{}'. Set it to onednn or packed, or leave it unset", choice);
+  }
+  return choice == "onednn";
+}
+
 std::string processor_name() {
   std::ifstream cpuinfo("/proc/cpuinfo");
   for (std::string line; std::getline(cpuinfo, line);) {
@@ -71,7 +83,8 @@ std::string processor_name() {
 
 }  // namespace
 
-CpuDevice::CpuDevice(int threads) : team_(threads), matmuls_(threads), native_bf16_(native_bf16_works()) {
+CpuDevice::CpuDevice(int threads)
+    : team_(threads), matmuls_(threads), library_fp32_(library_takes_fp32()), native_bf16_(native_bf16_works()) {
   info_ = {.kind = "cpu",
            .description = fmt::format("{}, {} thread{}, {}, oneDNN {} with {} bf16", processor_name(), threads,
                                       threads == 1 ? "" : "s", HWY_DYNAMIC_DISPATCH(instruction_set)(),
@@ -91,7 +104,7 @@ Buffer CpuDevice::allocate(int64_t bytes, Memory /*memory*/) {
   return allocate_host(bytes);
 }
 
-int64_t CpuDevice::scratch_floats(const Workload& workload) {
+int64_t CpuDevice::scratch_floats(const Workload& workload) const {
   const int64_t head_dim = workload.width / std::max<int64_t>(workload.heads, 1);
   return std::max({linear_scratch(), attention_scratch(workload.length, head_dim), norm_scratch(workload.width),
                    loss_scratch(workload.vocab_size)});

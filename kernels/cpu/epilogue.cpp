@@ -74,12 +74,9 @@ namespace weft::cpu {
 HWY_EXPORT(finish_forward);
 HWY_EXPORT(finish_backward);
 
-void finish_forward(Tensor y, const Tile& tile, ConstTensor bias, const Epilogue& epilogue) {
-  HWY_DYNAMIC_DISPATCH(finish_forward)(y, tile, bias, epilogue);
-}
-
-void finish_backward(Tensor dx, const Tile& tile, const Epilogue& epilogue) {
-  HWY_DYNAMIC_DISPATCH(finish_backward)(dx, tile, epilogue);
+void finish(const Output& output, const Tile& tile) {
+  if (output.backward) return HWY_DYNAMIC_DISPATCH(finish_backward)(output.result, tile, output.epilogue);
+  HWY_DYNAMIC_DISPATCH(finish_forward)(output.result, tile, output.bias, output.epilogue);
 }
 
 }  // namespace weft::cpu

@@ -12,6 +12,16 @@ constexpr Range cut(int64_t total, int64_t parts, int64_t index, int64_t grain =
   return {std::min(total, grains * index / parts * grain), std::min(total, grains * (index + 1) / parts * grain)};
 }
 
+// Calls body(part) on near-equal parts of `range`, none longer than `most`, which is a multiple of `grain`.
+template <class Body>
+void for_each_part(Range range, int64_t most, int64_t grain, const Body& body) {
+  const int64_t parts = ceil_div(range.size(), most);
+  for (int64_t i = 0; i < parts; ++i) {
+    const Range part = cut(range.size(), parts, i, grain);
+    body(Range{range.begin + part.begin, range.begin + part.end});
+  }
+}
+
 // Flat tensors are cut at multiples of this, so that threads share no cache line.
 inline constexpr int64_t kLineGrain = 64;
 

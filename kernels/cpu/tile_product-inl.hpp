@@ -1,5 +1,4 @@
-// Products of small fp32 tiles that are already in cache, where packing them for a library would cost more than it
-// gains.
+// Products of small fp32 tiles that are already in cache.
 #if defined(WEFT_TILE_PRODUCT_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_TILE_PRODUCT_INL
 #undef WEFT_TILE_PRODUCT_INL
@@ -7,19 +6,10 @@
 #define WEFT_TILE_PRODUCT_INL
 #endif
 
-#include "kernels/cpu/math-inl.hpp"
+#include "kernels/cpu/panel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
-
-// Rows of scratch memory, which may be read and written in whole vectors.
-struct Panel {
-  float* data;
-  int64_t stride;
-
-  float* row(int64_t index) const { return data + index * stride; }
-  Panel from(int64_t first_row, int64_t first_col) const { return {row(first_row) + first_col, stride}; }
-};
 
 // The left factor is read one element at a time, so it may have either orientation.
 struct LeftFactor {

@@ -47,7 +47,7 @@ struct Shape {
 
 // Each size is in turn 1, odd, round, and longer than a tile.
 constexpr Shape kShapes[] = {{1, 1, 1},     {1, 40, 24},   {3, 72, 50},   {9, 1, 7},     {5, 6, 1},    {37, 21, 45},
-                             {128, 32, 64}, {1100, 9, 18}, {18, 1100, 9}, {9, 18, 1100}, {2, 8, 50257}};
+                             {128, 32, 64}, {2100, 9, 18}, {18, 1100, 9}, {9, 18, 1100}, {2, 8, 50257}};
 
 enum class Residual { absent, apart, in_place };
 

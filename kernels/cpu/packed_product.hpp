@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/cpu/blocks.hpp"
+#include "kernels/cpu/matmul.hpp"
+
+namespace weft::cpu {
+
+// One thread's rectangle of a product.
+struct ProductPart {
+  Output output;
+  Factor left;   // [M, K]
+  Factor right;  // [K, N]
+  Range rows;
+  Range cols;
+  Tensor left_sums;  // fp32 [1, M] += the sums of the rows of a transposed left factor; or absent
+};
+
+// In floats.
+int64_t packed_product_scratch();
+
+// Computes in fp32, whatever the factors' type. They are widened as they are packed, and the epilogue runs on a few
+// rows at a time, while those are in the first cache. An element's bits do not depend on the rectangle that it is in.
+void multiply_packed(const ProductPart& part, float* scratch);
+
+}  // namespace weft::cpu
