@@ -2,7 +2,7 @@
 // by it, each staying in the first. Whatever the next strip needs from memory is fetched behind this one's arithmetic.
 #include "kernels/cpu/packed_product.hpp"
 
-#include <cstdlib>
+#include <array>
 
 #include "core/activity.hpp"
 #include "kernels/cpu/team.hpp"
@@ -17,19 +17,14 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-#ifndef KD
-#define KD 256
-#define KW 256
-#define KG 48
-#endif
 constexpr int64_t kLine = 16;  // floats in a cache line, and in the widest vector
 constexpr int kStripRows = 6;
-constexpr int64_t kGroupRows = KG;  // of a transposed left factor, which is read in whole cache lines
+constexpr int64_t kGroupRows = 48;  // of a transposed left factor, which is read in whole cache lines
 constexpr int kVectors = registers::kMostVectors;
 constexpr int64_t kTileCols = kVectors * kLanes;
-constexpr int64_t kBlockDepth = KD;
-constexpr int64_t kBlockCols = KW;
-constexpr int64_t kBlockRows = 43 * 48;  // whose partial sums are held
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockCols = 256;
+constexpr int64_t kBlockRows = 43 * kGroupRows;  // whose partial sums are held
 
 // The odd line in each stride spreads rows over all the sets of a cache.
 constexpr int64_t kDepthStride = kBlockDepth + kLine;
@@ -38,36 +33,31 @@ constexpr int64_t kRightRows = kBlockDepth + 1;
 constexpr int64_t kStagedRows = std::max(kGroupRows, 4 * kLine);
 constexpr int64_t kScratch = kRightRows * kBlockCols + kStagedRows * kDepthStride + kBlockRows * kSumStride;
 
-// Fetches a block of a matrix into the cache, a few lines at each of a given number of steps.
-class Fetcher {
+// The cache lines of some blocks of matrices, which are fetched one by one between multiply-adds. A burst of them would
+// stall the core as long as the misses that it is to prevent.
+class Fetches {
  public:
-  Fetcher() = default;
-  Fetcher(ConstTensor block, int64_t steps)
-      : row_(reinterpret_cast<uintptr_t>(block.data)),
-        stride_(block.stride * size_of(block.dtype)),
-        row_bytes_(block.cols * size_of(block.dtype) + static_cast<int64_t>(row_ % kLineBytes)),
-        left_(block.empty() ? 0 : block.rows * ceil_div(row_bytes_, kLineBytes)),
-        pace_(ceil_div(left_, steps)) {}
+  void clear() { count_ = 0; }
 
-  HWY_INLINE void step() {
-    for (const int64_t end = std::max<int64_t>(left_ - pace_, 0); left_ > end; --left_) {
-      __builtin_prefetch(reinterpret_cast<const void*>(row_ + offset_), 0, 2);
-      offset_ += kLineBytes;
-      if (offset_ < row_bytes_) continue;
-      offset_ = 0;
-      row_ += stride_;
+  void add(ConstTensor block) {
+    if (block.empty()) return;
+    const auto stride = static_cast<uintptr_t>(block.stride * size_of(block.dtype));
+    const auto bytes = static_cast<uintptr_t>(block.cols * size_of(block.dtype));
+    auto row = reinterpret_cast<uintptr_t>(block.data);
+    for (int64_t i = 0; i < block.rows; ++i, row += stride) {
+      for (uintptr_t line = row & ~(kLineBytes - 1); line < row + bytes && count_ < lines_.size(); line += kLineBytes) {
+        lines_[count_++] = line;
+      }
     }
   }
 
- private:
-  static constexpr int64_t kLineBytes = 64;
+  std::span<const uintptr_t> lines() const { return std::span(lines_).first(count_); }
 
-  uintptr_t row_ = 0;
-  int64_t stride_ = 0;
-  int64_t row_bytes_ = 0;
-  int64_t offset_ = 0;
-  int64_t left_ = 0;
-  int64_t pace_ = 0;
+ private:
+  static constexpr uintptr_t kLineBytes = 64;
+
+  std::array<uintptr_t, 1024> lines_;
+  size_t count_ = 0;
 };
 
 ConstTensor block_of(ConstTensor matrix, Range rows, Range cols) {
@@ -101,39 +91,48 @@ void pack_right(float* packed, const Factor& block, Panel staging) {
   }
 }
 
-// As [row][k], or if it is transposed as [strip][k][row]. Both are padded with zeros to whole strips.
-void pack_left(Panel packed, const Factor& block) {
+// As [row][k], or if it is transposed as [strip][k][row]. A transposed block lies in a matrix that has
+// `readable` rows from the block's first on, and zeros stand for those beyond.
+void pack_left(Panel packed, const Factor& block, int64_t readable) {
   const ConstTensor stored = block.stored;
   if (!block.transposed) {
     for (int64_t i = 0; i < stored.rows; ++i) widen_row(packed.row(i), row_of(stored, i), stored.cols);
     std::fill(packed.row(stored.rows), packed.row(round_up(stored.rows, kStripRows)), 0.0F);
     return;
   }
-  HWY_ALIGN float wide[kGroupRows + kLine] = {};
-  const bool reads_in_place = stored.dtype == DType::f32 && stored.cols == kGroupRows;
+  // Whole vectors are copied, and the next step overwrites their surplus.
   const int64_t strips = ceil_div(stored.cols, kStripRows);
   for (int64_t k = 0; k < stored.rows; ++k) {
     const Row row = row_of(stored, k);
-    const float* from = reads_in_place ? reinterpret_cast<const float*>(row.data) : wide;
-    if (!reads_in_place) widen_row(wide, row, stored.cols);
-    for (int64_t strip = 0; strip < strips; ++strip) {
-      std::memcpy(packed.row(strip * kStripRows) + k * kStripRows, from + strip * kStripRows,
-                  kStripRows * sizeof(float));
+    for (int64_t first = 0; first < strips * kStripRows; first += kStripRows) {
+      for (int64_t lane = 0; lane < kStripRows; lane += kLanes) {
+        const Span at{first + lane, std::clamp<int64_t>(readable - first - lane, 0, kLanes)};
+        store(load(row, at), packed.row(first) + k * kStripRows + lane);
+      }
     }
   }
 }
 
 // sums[6, cols] = a strip times the packed block, or += that.
-template <bool Transposed>
-HWY_NOINLINE void multiply_strip(float* sums, const float* strip, const float* right, int64_t cols, int64_t depth,
-                                 bool accumulate, std::span<Fetcher> fetchers) {
-  const TileProduct tile{.left = {strip, Transposed ? 1 : kDepthStride, Transposed ? kStripRows : 1},
-                         .right = {nullptr, kTileCols},
-                         .depth = depth,
-                         .accumulate = accumulate};
+template <int64_t DepthStep>
+HWY_NOINLINE void multiply_strip(float* sums, const float* strip, int64_t row_step, const float* packed, int64_t cols,
+                                 int64_t depth, bool accumulate, std::span<const uintptr_t> lines) {
+  constexpr int kStepsPerFetch = 8;
+  if (DepthStep > 1) row_step = 1;
+  auto line = lines.begin();
   for (int64_t col = 0; col < cols; col += kTileCols) {
-    for (Fetcher& fetcher : fetchers) fetcher.step();
-    registers::multiply_block<kStripRows, kVectors>({sums + col, kSumStride}, strip, right + col * kRightRows, tile);
+    const Panel result{sums + col, kSumStride};
+    registers::Block<kStripRows, kVectors> block(result, accumulate);
+    const float* left = strip;
+    const float* right = packed + col * kRightRows;
+    int64_t remaining = depth;
+    for (; remaining >= kStepsPerFetch; remaining -= kStepsPerFetch) {
+      if (line != lines.end()) __builtin_prefetch(reinterpret_cast<const void*>(*line++), 0, 2);
+#pragma GCC unroll 8
+      for (int i = 0; i < kStepsPerFetch; ++i, left += DepthStep, right += kTileCols) block.add(left, row_step, right);
+    }
+    for (; remaining > 0; --remaining, left += DepthStep, right += kTileCols) block.add(left, row_step, right);
+    block.write(result);
   }
 }
 
@@ -145,10 +144,9 @@ class PackedProduct {
         left_(scratch.take(kStagedRows, kDepthStride)),
         sums_(scratch.take(kBlockRows, kSumStride)) {}
 
-  void multiply_block(Range rows, Range cols, Range depth) const {
+  void multiply_block(Range rows, Range cols, Range depth) {
     const Factor& left = part_.left;
     const int64_t group_rows = left.transposed ? kGroupRows : kStripRows;
-    const int64_t tiles = ceil_div(cols.size(), kTileCols);
     const bool last = depth.end == left.cols();
     const bool only = last && depth.begin == 0;
     pack_right(right_, part_.right.block(depth, cols), left_);
@@ -156,49 +154,49 @@ class PackedProduct {
     for (int64_t first = rows.begin; first < rows.end; first += group_rows) {
       const Range group = rows.intersect({first, first + group_rows});
       const Factor block = left.block(group, depth);
-      pack_left(left_, block);
+      const ConstTensor next = left.block(rows.intersect({group.end, group.end + group_rows}), depth).stored;
+      const bool direct = !left.transposed && block.stored.dtype == DType::f32 && group.size() == kStripRows;
+      if (!direct) pack_left(left_, block, left.rows() - group.begin);
       if (!part_.left_sums.empty() && cols.begin == 0) {
         add_column_sums(part_.left_sums.col_range(group.begin, group.size()), block.stored);
       }
-      std::array<Fetcher, 5> fetchers;
-      fetchers[0] = {left.block(rows.intersect({group.end, group.end + group_rows}), depth).stored,
-                     tiles * group_rows / kStripRows};
       for (int64_t row = group.begin; row < group.end; row += kStripRows) {
         const Range strip = group.intersect({row, row + kStripRows});
         const Panel sums = sums_.from(only ? 0 : row - rows.begin, 0);
-        size_t count = 1;
-        if (!only) fetchers[count++] = {tensor_of(sums.from(kStripRows, 0), kStripRows, cols.size()), tiles};
-        if (last) count += fetch_output(&fetchers[count], strip, cols);
-        (left.transposed ? multiply_strip<true>
-                         : multiply_strip<false>)(sums.data, left_.row(row - group.begin), right_, cols.size(),
-                                                  depth.size(), depth.begin > 0, std::span(fetchers).first(count));
+        const Range share = cut(next.rows, group_rows / kStripRows, (row - group.begin) / kStripRows);
+        fetches_.clear();
+        if (last) fetch_output(strip, cols);
+        fetches_.add(next.row_range(share.begin, share.size()));
+        if (!only) fetches_.add(tensor_of(sums.from(kStripRows, 0), kStripRows, cols.size()));
+        (left.transposed ? multiply_strip<kStripRows>
+                         : multiply_strip<1>)(sums.data,
+                                              direct ? block.stored.as<float>() : left_.row(row - group.begin),
+                                              direct ? block.stored.stride : kDepthStride, right_, cols.size(),
+                                              depth.size(), depth.begin > 0, fetches_.lines());
         if (last) finish(part_.output, {tensor_of(sums, strip.size(), cols.size()), strip, cols});
       }
     }
   }
 
  private:
-  // Returns how many fetchers it has set: at most three.
-  size_t fetch_output(Fetcher* fetchers, Range rows, Range cols) const {
+  void fetch_output(Range rows, Range cols) {
     const Output& output = part_.output;
-    const ConstTensor residual = output.epilogue.residual;
-    size_t count = 0;
-    for (const ConstTensor& matrix : {ConstTensor(output.result), ConstTensor(output.epilogue.pre_activation),
-                                      residual.data == output.result.data ? ConstTensor() : residual}) {
-      if (!matrix.empty()) fetchers[count++] = {block_of(matrix, rows, cols), ceil_div(cols.size(), kTileCols)};
-    }
-    return count;
+    fetches_.add(block_of(output.result, rows, cols));
+    fetches_.add(block_of(output.epilogue.pre_activation, rows, cols));
+    if (output.epilogue.residual.data != output.result.data)
+      fetches_.add(block_of(output.epilogue.residual, rows, cols));
   }
 
   const ProductPart& part_;
   float* right_;
   Panel left_;
   Panel sums_;
+  Fetches fetches_;
 };
 
 void multiply_part(const ProductPart& part, float* scratch) {
-  const PackedProduct product(part, PanelSource(scratch));
-  for_each_part(part.rows, kBlockRows, 48, [&](Range rows) HWY_ATTR {
+  PackedProduct product(part, PanelSource(scratch));
+  for_each_part(part.rows, kBlockRows, kGroupRows, [&](Range rows) HWY_ATTR {
     for_each_part(part.cols, kBlockCols, kTileCols, [&](Range cols) HWY_ATTR {
       for_each_part({0, part.left.cols()}, kBlockDepth, kLine, [&](Range depth) HWY_ATTR {
         product.multiply_block(rows, cols, depth);

@@ -39,32 +39,49 @@ namespace registers {
 // Six rows of sums, one row of the right factor and one element of the left fill the register file.
 inline constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
+// A block of a result, held in registers.
 template <int Rows, int Vectors>
-HWY_INLINE void multiply_block(Panel result, const float* left, const float* right, const TileProduct& product) {
-  Floats sums[Rows][Vectors];
+class Block {
+ public:
+  HWY_INLINE Block(Panel result, bool accumulate) {
 #pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    sums[i / Vectors][i % Vectors] =
-        product.accumulate ? load(result.row(i / Vectors) + i % Vectors * kLanes) : splat(0);
+    for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = accumulate ? load(place(result, i)) : splat(0);
   }
-  int64_t remaining = product.depth;
-  do {
+
+  // Adds a column of the left factor times a row of the right.
+  HWY_INLINE void add(const float* left, int64_t row_step, const float* right) {
     Floats row[Vectors];
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) row[j] = load(right + j * kLanes);
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
-      const Floats factor = splat(left[i * product.left.row_step]);
+      const Floats factor = splat(left[i * row_step]);
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(factor, row[j], sums[i][j]);
+      for (int j = 0; j < Vectors; ++j) sums_[i * Vectors + j] = hn::MulAdd(factor, row[j], sums_[i * Vectors + j]);
     }
+  }
+
+  HWY_INLINE void write(Panel result) const {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) store(sums_[i], place(result, i));
+  }
+
+ private:
+  static HWY_INLINE float* place(Panel result, int i) { return result.row(i / Vectors) + i % Vectors * kLanes; }
+
+  Floats sums_[Rows * Vectors];
+};
+
+template <int Rows, int Vectors>
+HWY_INLINE void multiply_block(Panel result, const float* left, const float* right, const TileProduct& product) {
+  Block<Rows, Vectors> block(result, product.accumulate);
+  int64_t remaining = product.depth;
+  do {
+    block.add(left, product.left.row_step, right);
     left += product.left.depth_step;
     right += product.right.stride;
   } while (--remaining > 0);
-#pragma GCC unroll 24
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    store(sums[i / Vectors][i % Vectors], result.row(i / Vectors) + i % Vectors * kLanes);
-  }
+  block.write(result);
 }
 
 // Computes blocks of `Rows` rows from `row` on while they fit, and returns the first row left over.
