@@ -1,12 +1,11 @@
 """Trains GPT-2 in PyTorch on a Weft token file, sharded with FSDP2 (or copied, with --ddp) if there are several ranks.
 
-Prints one JSON object: the seconds of each update, and the peak resident memory of the largest rank.
+Prints the seconds of each update.
 """
 
 import argparse
 import json
 import os
-import resource
 import time
 
 import h5py
@@ -57,6 +56,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--ddp", action="store_true")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--metrics-file", help="gets a line after each update, as Weft's does")
     options = parser.parse_args()
     rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
@@ -67,19 +67,22 @@ def main() -> None:
         model = LanguageModel(options, int(file.attrs["vocab_size"]))
     if ranks > 1:
         distributed.init_process_group("gloo")
+    sharded = ranks > 1 and not options.ddp
     if options.ddp:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    elif ranks > 1:
+    elif sharded:
         mesh = distributed.init_device_mesh("cpu", (ranks,))
         precision = fsdp.MixedPrecisionPolicy(torch.bfloat16 if options.bf16 else None, torch.float32)
         for module in (*model.layers, model):
             fsdp.fully_shard(module, mesh=mesh, mp_policy=precision)
     adam = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    if options.compile:
+        model = torch.compile(model)
 
     seconds = []
     for batch in windows[:, rank]:
         began = time.perf_counter()
-        with torch.autocast("cpu", torch.bfloat16, enabled=options.bf16 and ranks == 1):
+        with torch.autocast("cpu", torch.bfloat16, enabled=options.bf16 and not sharded):
             loss = model(batch)
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), max_norm=1)
@@ -90,12 +93,10 @@ def main() -> None:
             with open(options.metrics_file, "a") as metrics:
                 print(json.dumps({"kind": "update", "seconds": seconds[-1]}), file=metrics)
 
-    peak = torch.tensor(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
     if ranks > 1:
-        distributed.all_reduce(peak, distributed.ReduceOp.MAX)
         distributed.destroy_process_group()
     if rank == 0:
-        print(json.dumps({"seconds": seconds, "peak_bytes": peak.item()}))
+        print("seconds:", json.dumps(seconds))
 
 
 if __name__ == "__main__":
