@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the scripts that build Weft: Debian's packages, and how to install those that are missing.
+# Sourced by the scripts that build Weft: Debian's packages, and how to install them when the build needs them.
 
 # shellcheck disable=SC2034  # used by the scripts that source this one
 build_packages=(g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-dev libdnnl-dev libhwy-dev
@@ -28,7 +28,7 @@ install_packages() {
   if ((EUID != 0)); then
     as_root=(sudo)
     if ! command -v sudo >/dev/null; then
-      echo "There is no sudo here. Have them installed, or build by hand as INSTALL describes." >&2
+      echo "There is no sudo here. Have them installed, or see INSTALL for how to build without root." >&2
       exit 2
     fi
     if [[ $consent != yes ]] && ! { read -r -p "Install them with sudo apt-get? [y/N] " answer && [[ $answer == [yY]* ]]; }; then
@@ -38,4 +38,23 @@ install_packages() {
   fi
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# configure_preset yes|ask PRESET [-DSETTING...] PACKAGE...
+#
+# Configures the checkout in the current folder. The packages are installed only if that fails without them, so
+# libraries from modules, conda or Spack need neither apt nor root.
+configure_preset() {
+  local consent=$1 configure=(cmake --preset "$2") output
+  shift 2
+  while [[ $1 == -D* ]]; do configure+=("$1") && shift; done
+  if type cmake ninja "${CXX:-c++}" mpirun &>/dev/null; then
+    if output=$("${configure[@]}" 2>&1); then
+      echo "$output"
+      return
+    fi
+    sed -n '/^CMake Error/,/^Call Stack/p' <<<"$output" >&2
+  fi
+  install_packages "$consent" "$@"
+  "${configure[@]}"
 }

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
 # usage: jobs/quickstart.sh [--yes] [TEXT]
 #
-# Installs what is missing, builds Weft, trains a small model of the bytes of TEXT on four ranks, and prints a sample.
-# Without TEXT it learns Weft's own sources and manual. --yes installs packages without asking.
+# Trains a small model of the bytes of TEXT on four ranks, and prints a sample. Without TEXT it learns Weft's own files.
+# In a checkout it first installs what is missing and builds Weft. --yes installs packages without asking.
 set -euo pipefail
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-# shellcheck source=jobs/packages.sh
-source "$root/jobs/packages.sh"
+# The checkout, or PREFIX/share/weft.
+root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 
 refuse() {
   echo "quickstart: $1" >&2
@@ -28,15 +27,24 @@ if [[ -n $text ]]; then
   (($(wc -c <"$text") >= 1000)) || refuse "$text is too short to learn from. Give 1,000 bytes or more."
 fi
 
-install_packages "$consent" "${build_packages[@]}"
-(cd "$root" && cmake --preset release && cmake --build --preset release --target weft --parallel "$(nproc)")
-weft=$root/build/bin/weft
+if [[ -e $root/CMakeLists.txt ]]; then
+  # shellcheck source=jobs/packages.sh
+  source "$root/jobs/packages.sh"
+  (
+    cd "$root"
+    configure_preset "$consent" release "${build_packages[@]}"
+    cmake --build --preset release --target weft --parallel "$(nproc)"
+  )
+  weft=$root/build/bin/weft runs=$root/quickstart own_files=(README.md INSTALL docs app kernels lib)
+else
+  weft=$(realpath "$root/../../bin/weft") runs=$PWD/quickstart own_files=(README.md INSTALL docs input jobs)
+fi
+command -v mpirun >/dev/null || refuse "there is no mpirun on PATH. Load the MPI that Weft was built with."
 
-mkdir -p "$root/quickstart"
-work=$(mktemp -d "$root/quickstart/run-XXXX")
+work=$(mkdir -p "$runs" && mktemp -d "$runs/run-XXXX") || refuse "$runs cannot be written. Use a folder of your own."
 if [[ -z $text ]]; then
   text=$work/weft.txt
-  (cd "$root" && find README.md INSTALL docs app kernels lib -type f -print0 | LC_ALL=C sort -z | xargs -0 cat) >"$text"
+  (cd "$root" && find "${own_files[@]}" -type f ! -name '*.png' -print0 | LC_ALL=C sort -z | xargs -0 cat) >"$text"
 fi
 # The last twentieth, or at most 50 kB, is held out.
 held_out=$(($(wc -c <"$text") / 20))

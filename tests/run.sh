@@ -13,7 +13,6 @@ if [[ ${1:-} == --yes || ${1:-} == -y ]]; then
   consent=yes
   shift
 fi
-install_packages "$consent" "${build_packages[@]}" "${test_packages[@]}"
 
 # A selection of tests may match none of one preset's.
 (($# == 0)) || set -- --no-tests=ignore "$@"
@@ -21,7 +20,8 @@ install_packages "$consent" "${build_packages[@]}" "${test_packages[@]}"
 build_and_test() {
   local preset=$1
   shift
-  cmake --preset "$preset" -DWEFT_TESTS=ON
+  configure_preset "$consent" "$preset" -DWEFT_TESTS=ON -DCMAKE_REQUIRE_FIND_PACKAGE_GTest=ON \
+    "${build_packages[@]}" "${test_packages[@]}"
   cmake --build --preset "$preset" --parallel "$(nproc)"
   ctest --preset "$preset" --parallel "$(nproc)" "$@"
 }
