@@ -20,6 +20,7 @@ if(NOT WEFT_KERNELS_ONLY)
     add_subdirectory(lib/${layer})
   endforeach()
   add_subdirectory(app)
+  include(WeftInstall)
 endif()
 
 if(WEFT_TESTS)

@@ -36,14 +36,17 @@ weft_add_layer(app
   PRIVATE Boost::program_options nlohmann_json::nlohmann_json weft_cuda)
 add_dependencies(weft_app weft_version)
 
+# A library of its own, so that only this file sees the headers of HDF5 and oneDNN.
+add_library(weft_built_with STATIC built_with.cpp)
+set(cuda_ON "CUDA ${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR}")
+set(cuda_EMULATED "${cuda_ON} on the test emulator")
+set(cuda_OFF "no CUDA")
+target_compile_definitions(weft_built_with PRIVATE WEFT_CUDA_NAME="${cuda_${WEFT_CUDA_MODE}}")
+target_link_libraries(weft_built_with PRIVATE fmt::fmt MPI::MPI_CXX HDF5::HDF5 weft::dnnl)
+
 add_executable(weft main.cpp)
-target_link_libraries(weft PRIVATE weft_app)
-install(TARGETS weft)
+target_link_libraries(weft PRIVATE weft_app weft_built_with)
 
 configure_file(weft_from_fairseq.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq COPYONLY)
-install(PROGRAMS weft_from_fairseq.py TYPE BIN RENAME weft-from-fairseq)
-
 # A batch system runs a copy of its script, which finds the launcher beside the program.
 configure_file(${PROJECT_SOURCE_DIR}/jobs/mpirun.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-mpirun COPYONLY)
-install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-mpirun TYPE BIN)
-install(PROGRAMS ../jobs/pbs.sh ../jobs/slurm-mpirun.sh ../jobs/slurm-srun.sh DESTINATION share/weft/jobs)

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <optional>
 
+#include "app/built_with.hpp"
 #include "app/command.hpp"
 #include "app/fairseq_flags.hpp"
 #include "app/spelling.hpp"
@@ -70,7 +71,7 @@ struct Invocation {
       words.insert(words.begin() + (words.empty() ? 0 : 1), "--help");
     }
     if (asks_for_help(words.front())) answer = overview();
-    if (words.front() == "--version") answer = fmt::format("weft {}\n", program_version());
+    if (words.front() == "--version") answer = fmt::format("weft {} with {}\n", program_version(), built_with());
     if (!answer.empty()) return;
 
     const std::string typed = words.front();

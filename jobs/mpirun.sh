@@ -6,7 +6,7 @@
 #                    The default is the batch job's hosts, or else this one.
 #   --hostfile FILE  Lines of `NAME slots=RANKS`, or a NAME for each rank.
 #   --gpus b=0,2     The GPUs to use on that host.
-# The program is $WEFT_PROGRAM, or the weft that is beside this script, on PATH or in the checkout's build/bin.
+# The program is $WEFT_PROGRAM, or the weft that is beside this script, on PATH, or built or installed with it.
 # USR1, TERM or Ctrl-C makes it save and exit with 75. A second Ctrl-C ends it at once.
 set -euo pipefail
 
@@ -58,7 +58,7 @@ for word; do [[ $word != : ]] || refuse "mpirun takes a lone ':' for its own. Wr
 for host in "${!gpus[@]}"; do [[ -n ${ranks[$host]:-} ]] || refuse "--gpus names $host, which --host does not."; done
 
 here=$(dirname "$(readlink -f "$0")")
-weft=$(PATH=$here:$PATH:$here/../build/bin type -P "${WEFT_PROGRAM:-weft}") ||
+weft=$(PATH=$here:$PATH:$here/../build/bin:$here/../../../bin type -P "${WEFT_PROGRAM:-weft}") ||
   refuse "${WEFT_PROGRAM:-weft} is not there. Build it, put it on PATH, or set WEFT_PROGRAM."
 weft=$(realpath -s "$weft")
 # Its full path tells mpirun where its daemon is on the other hosts.

@@ -100,7 +100,8 @@ TEST_F(Usage, EveryShippedLanguageModelDeckTrains) {
 TEST_F(Usage, HelpAndVersionNeedNoJob) {
   EXPECT_THAT(succeed("--help").output, HasSubstr("weft generate"));
   EXPECT_THAT(succeed("train --help").output, HasSubstr("--batches-per-update"));
-  EXPECT_THAT(succeed("--version").output, ContainsRegex("^weft [0-9]"));
+  EXPECT_THAT(succeed("--version").output,
+              ContainsRegex("^weft [0-9].* with .*MPI.* [0-9.]+, HDF5 [0-9.]+, oneDNN [0-9.]+, .*CUDA"));
 }
 
 TEST_F(Usage, EvalRepeatsValidationOnAnyLayout) {

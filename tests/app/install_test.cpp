@@ -1,0 +1,87 @@
+// `cmake --install`, into a prefix with a space in its name.
+
+#include <fmt/format.h>
+
+#include <regex>
+
+#include "core/text.hpp"
+#include "program.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::IsSupersetOf;
+using testing::Not;
+
+class Installed : public ProgramTest {
+ protected:
+  void SetUp() override { output_of({WEFT_CMAKE, "--install", WEFT_BUILD_DIR, "--prefix", prefix_}); }
+
+  // Without the variables through which tests find the checkout.
+  std::string output_of(const Words& command) const {
+    const Outcome outcome = Process(command, {dir_.path(), {"-u", "WEFT_PROGRAM", "-u", "WEFT_SOURCE_DIR"}}).finish();
+    EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+    return outcome.output;
+  }
+
+  // What Tab offers after `weft TYPED`.
+  Words completions(const Words& typed) const {
+    Words command{"bash", "-c", R"(source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+                                   _weft "$1" "${@: -1}" "${@: -2:1}"; echo -n "${COMPREPLY[*]}")",
+                  prefix_ / "share/bash-completion/completions/weft", prefix_ / "bin/weft"};
+    command.insert(command.end(), typed.begin(), typed.end());
+    return words(output_of(command));
+  }
+
+  Path prefix_ = dir_ / "my tools";
+};
+
+TEST_F(Installed, TheQuickstartAndTheLauncherNeedNoCheckout) {
+  const Path deck = prefix_ / "share/weft/input/quickstart.deck";
+  write_file(deck, std::regex_replace(read_file(deck), std::regex("(max-update|warmup-updates) = \\d+"), "") +
+                       "max-update = 3\n");
+  EXPECT_THAT(output_of({prefix_ / "bin/weft-quickstart"}), HasSubstr("A sample"));
+  const std::string run = "quickstart/" + files_in("quickstart").at(0);
+  EXPECT_EQ(metrics(run + "/checkpoints", "start").at(0)["ranks"], 4);
+  EXPECT_EQ(metrics(run + "/checkpoints", "end").at(0)["num_updates"], 3);
+
+  output_of({prefix_ / "share/weft/jobs/mpirun.sh", "--host", "localhost:2", deck, run + "/data", "--device", "cpu",
+             "--disable-validation"});
+  EXPECT_EQ(metrics("checkpoints", "start").at(0)["ranks"], 2);
+}
+
+TEST_F(Installed, TheManualIsWhole) {
+  EXPECT_THAT(files_in("my tools/bin"), ElementsAre("weft", "weft-from-fairseq", "weft-mpirun", "weft-quickstart"));
+  const std::regex link(R"(\]\(([\w./-]+)[#)])");
+  int links = 0;
+  for (const auto& page : fs::recursive_directory_iterator(prefix_ / "share/doc/weft/")) {
+    if (page.path().extension() != ".md") continue;
+    const std::string text = read_file(page);
+    for (std::sregex_iterator match(text.begin(), text.end(), link), end; match != end; ++match, ++links) {
+      const std::string target = (*match)[1];
+      if (!std::regex_search(target, std::regex(R"(\.(md|png|deck)$|INSTALL$)"))) continue;  // sources are not shipped
+      EXPECT_TRUE(fs::exists(page.path().parent_path() / target)) << page << " links to " << target;
+    }
+  }
+  EXPECT_GT(links, 20);
+}
+
+TEST_F(Installed, CompletionFollowsTheHelp) {
+  EXPECT_THAT(completions({""}), IsSupersetOf({"prep", "train", "report", "--version"}));
+  EXPECT_THAT(completions({"help", "e"}), ElementsAre("eval", "export"));
+  EXPECT_THAT(completions({"train", "data", "--batches"}), ElementsAre("--batches-per-update"));
+  EXPECT_THAT(completions({"train", "-"}), AllOf(IsSupersetOf({"--input", "--bf16", "-s"}), Not(Contains("--beam"))));
+  EXPECT_THAT(completions({"generate", "--bea"}), ElementsAre("--beam"));
+  EXPECT_THAT(completions({"train", "--device", ""}), ElementsAre("auto", "cpu", "cuda"));
+  EXPECT_THAT(completions({"train", "--arch", "=", "gpt2_"}), ElementsAre("gpt2_medium", "gpt2_large", "gpt2_xl"));
+  EXPECT_THAT(completions({"train", "--save-dir", ""}), IsEmpty());  // left to bash, which offers files
+}
+
+}  // namespace
+}  // namespace weft::test
