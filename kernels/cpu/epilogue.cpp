@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/epilogue.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/math-inl.hpp"
+#include "kernels/cpu/panel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -28,14 +28,26 @@ HWY_INLINE void write_row(Tensor results, const Tile& tile, int64_t row, const E
   });
 }
 
-// An fp32 tile may lie in the result already.
-bool is_finished(Tensor result, const Tile& tile, const Epilogue& epilogue) {
-  return tile.values.data == row_of(result, tile.rows.begin, tile.cols.begin).data &&
-         epilogue.activation == Activation::none && !epilogue.dropout.active() && epilogue.residual.empty();
+bool is_plain(const Epilogue& epilogue) {
+  return epilogue.activation == Activation::none && !epilogue.dropout.active() && epilogue.residual.empty();
+}
+
+// The commonest case, logits and gradients of weights, in a loop with no branch.
+void write_plain(Tensor results, const Tile& tile) {
+  const ConstTensor values = tile.values;
+  const Tensor block = results.row_range(tile.rows.begin, values.rows).col_range(tile.cols.begin, values.cols);
+  if (block.data == values.data) return;  // an fp32 tile may lie in the result already
+  with_constant_type(block, [=](Tensor typed) WEFT_INLINE {
+    for (int64_t row = 0; row < values.rows; ++row) {
+      const Row<const std::byte> from{values.row_range(row, 1).data, DType::f32};
+      const Row to = row_of(typed, row);
+      for_each_vector(values.cols, [=](Span at) WEFT_INLINE { store(load(from, at), to, at); });
+    }
+  });
 }
 
 void finish_forward(Tensor y, const Tile& tile, ConstTensor biases, const Epilogue& epilogue) {
-  if (biases.empty() && is_finished(y, tile, epilogue)) return;
+  if (biases.empty() && is_plain(epilogue)) return write_plain(y, tile);
   const Activation activation = epilogue.activation;
   const Row bias = row_of(biases, 0, tile.cols.begin);
   const auto add_bias = [=](Floats x, Span at) WEFT_INLINE { return bias ? x + load(bias, at) : x; };
@@ -54,7 +66,7 @@ void finish_forward(Tensor y, const Tile& tile, ConstTensor biases, const Epilog
 }
 
 void finish_backward(Tensor dx, const Tile& tile, const Epilogue& epilogue) {
-  if (is_finished(dx, tile, epilogue)) return;
+  if (is_plain(epilogue)) return write_plain(dx, tile);
   const Activation activation = epilogue.activation;
   for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
     const Row pre_activation = row_of(epilogue.pre_activation, row, tile.cols.begin);

@@ -22,9 +22,9 @@ constexpr int kStripRows = 6;
 constexpr int64_t kGroupRows = 48;  // of a transposed left factor, which is read in whole cache lines
 constexpr int kVectors = registers::kMostVectors;
 constexpr int64_t kTileCols = kVectors * kLanes;
-constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kBlockCols = 256;
-constexpr int64_t kBlockRows = 43 * kGroupRows;  // whose partial sums are held
+constexpr int64_t kBlockDepth = 192;
+constexpr int64_t kBlockCols = 384;
+constexpr int64_t kBlockRows = 22 * kGroupRows;  // whose partial sums are held
 
 // The odd line in each stride spreads rows over all the sets of a cache.
 constexpr int64_t kDepthStride = kBlockDepth + kLine;
@@ -43,12 +43,13 @@ class Fetches {
     if (block.empty()) return;
     const auto stride = static_cast<uintptr_t>(block.stride * size_of(block.dtype));
     const auto bytes = static_cast<uintptr_t>(block.cols * size_of(block.dtype));
-    auto row = reinterpret_cast<uintptr_t>(block.data);
-    for (int64_t i = 0; i < block.rows; ++i, row += stride) {
-      for (uintptr_t line = row & ~(kLineBytes - 1); line < row + bytes && count_ < lines_.size(); line += kLineBytes) {
-        lines_[count_++] = line;
-      }
+    const auto first = reinterpret_cast<uintptr_t>(block.data);
+    const uintptr_t end = first + block.rows * stride;
+    size_t count = count_;
+    for (uintptr_t row = first; row < end && count + bytes / kLineBytes + 2 <= lines_.size(); row += stride) {
+      for (uintptr_t line = row & ~(kLineBytes - 1); line < row + bytes; line += kLineBytes) lines_[count++] = line;
     }
+    count_ = count;
   }
 
   std::span<const uintptr_t> lines() const { return std::span(lines_).first(count_); }
@@ -91,26 +92,34 @@ void pack_right(float* packed, const Factor& block, Panel staging) {
   }
 }
 
-// As [row][k], or if it is transposed as [strip][k][row]. A transposed block lies in a matrix that has
-// `readable` rows from the block's first on, and zeros stand for those beyond.
-void pack_left(Panel packed, const Factor& block, int64_t readable) {
-  const ConstTensor stored = block.stored;
-  if (!block.transposed) {
-    for (int64_t i = 0; i < stored.rows; ++i) widen_row(packed.row(i), row_of(stored, i), stored.cols);
-    std::fill(packed.row(stored.rows), packed.row(round_up(stored.rows, kStripRows)), 0.0F);
-    return;
-  }
-  // Whole vectors are copied, and the next step overwrites their surplus.
-  const int64_t strips = ceil_div(stored.cols, kStripRows);
-  for (int64_t k = 0; k < stored.rows; ++k) {
-    const Row row = row_of(stored, k);
-    for (int64_t first = 0; first < strips * kStripRows; first += kStripRows) {
-      for (int64_t lane = 0; lane < kStripRows; lane += kLanes) {
-        const Span at{first + lane, std::clamp<int64_t>(readable - first - lane, 0, kLanes)};
-        store(load(row, at), packed.row(first) + k * kStripRows + lane);
+// As [row][k], padded with zeros to a whole strip.
+void pack_strip(Panel packed, ConstTensor strip) {
+  with_constant_type(strip, [=](ConstTensor typed) WEFT_INLINE {
+    for (int64_t i = 0; i < typed.rows; ++i) widen_row(packed.row(i), row_of(typed, i), typed.cols);
+  });
+  std::fill(packed.row(strip.rows), packed.row(kStripRows), 0.0F);
+}
+
+// From stored[k][row] to [strip][k][row]. Whole vectors are copied, and the next k overwrites their surplus. So it
+// reads beyond the group, if its matrix has that many `readable` columns from the group's first on.
+void pack_transposed_group(float* packed, ConstTensor stored, int64_t readable) {
+  const auto pack = [=](ConstTensor typed, int64_t rows, const auto& count_at) WEFT_INLINE {
+    for (int64_t k = 0; k < typed.rows; ++k) {
+      const Row row = row_of(typed, k);
+#pragma GCC unroll 8
+      for (int64_t first = 0; first < rows; first += kStripRows) {
+        for (int64_t lane = 0; lane < kStripRows; lane += kLanes) {
+          store(load(row, {first + lane, count_at(first + lane)}),
+                packed + first * kDepthStride + k * kStripRows + lane);
+        }
       }
     }
+  };
+  if (readable < kGroupRows + kLanes) {
+    return pack(stored, stored.cols, [=](int64_t at) { return std::clamp<int64_t>(readable - at, 0, kLanes); });
   }
+  with_constant_type(stored,
+                     [=](ConstTensor typed) WEFT_INLINE { pack(typed, kGroupRows, [](int64_t) { return kLanes; }); });
 }
 
 // sums[6, cols] = a strip times the packed block, or += that.
@@ -156,7 +165,11 @@ class PackedProduct {
       const Factor block = left.block(group, depth);
       const ConstTensor next = left.block(rows.intersect({group.end, group.end + group_rows}), depth).stored;
       const bool direct = !left.transposed && block.stored.dtype == DType::f32 && group.size() == kStripRows;
-      if (!direct) pack_left(left_, block, left.rows() - group.begin);
+      if (left.transposed) {
+        pack_transposed_group(left_.data, block.stored, left.rows() - group.begin);
+      } else if (!direct) {
+        pack_strip(left_, block.stored);
+      }
       if (!part_.left_sums.empty() && cols.begin == 0) {
         add_column_sums(part_.left_sums.col_range(group.begin, group.size()), block.stored);
       }

@@ -32,16 +32,29 @@ class PanelSource {
   float* next_;
 };
 
+// Compiles body(tensor) once for each type, for loops so short that testing the type at each access would slow them.
+template <class Byte, class Body>
+HWY_INLINE void with_constant_type(TensorView<Byte> tensor, const Body& body) {
+  const auto as = [&](DType dtype) {
+    return TensorView<Byte>{tensor.data, dtype, tensor.rows, tensor.cols, tensor.stride};
+  };
+  if (tensor.dtype == DType::f32) return body(as(DType::f32));
+  if (tensor.dtype == DType::bf16) return body(as(DType::bf16));
+  body(as(DType::f16));
+}
+
 // Rows are padded with zeros.
 HWY_INLINE void widen_row(float* to, Row<const std::byte> from, int64_t size) {
   for_each_vector(size, [=](Span at) WEFT_INLINE { store(load(from, at), to + at.first); });
 }
 
 inline void widen(Panel to, ConstTensor from) {
-  for (int64_t i = 0; i < from.rows; ++i) {
-    prefetch_row(from, i + kRowsAhead, {0, from.cols});
-    widen_row(to.row(i), row_of(from, i), from.cols);
-  }
+  with_constant_type(from, [=](ConstTensor typed) WEFT_INLINE {
+    for (int64_t i = 0; i < typed.rows; ++i) {
+      prefetch_row(typed, i + kRowsAhead, {0, typed.cols});
+      widen_row(to.row(i), row_of(typed, i), typed.cols);
+    }
+  });
 }
 
 inline void narrow(Tensor to, Panel from) {
