@@ -47,12 +47,12 @@ void initialise_weights(ShardedModel& model, uint64_t seed) {
   model.weights.master_changed();
 }
 
-ModelFile::ModelFile(const Path& path) : path_(path) {
+ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& known) : path_(path) {
   std::error_code unreadable;  // which opening it then reports
   if (std::filesystem::is_directory(path, unreadable)) {
-    open_folder(path);
+    open_folder(path, known);
   } else if (path.extension() == ".safetensors") {
-    open_safetensors(path);
+    open_safetensors(path, known);
   } else if (path.extension() == ".pt") {
     throw InputError("{} is a PyTorch pickle, which Weft does not read. Convert it with weft-from-fairseq.",
                      path.string());
@@ -66,24 +66,24 @@ ModelFile::ModelFile(const Path& path) : path_(path) {
   }
 }
 
-void ModelFile::open_folder(const Path& folder) {
+void ModelFile::open_folder(const Path& folder, const std::optional<ModelDescription>& known) {
   if (!exists(folder / kHfConfig)) {
-    if (exists(folder / kWeightsFile)) return open_safetensors(folder / kWeightsFile);
+    if (exists(folder / kWeightsFile)) return open_safetensors(folder / kWeightsFile, known);
     throw InputError("{} is a folder with neither {} nor {}. If it holds checkpoints, name one of them.",
                      folder.string(), kHfConfig, kWeightsFile);
   }
-  description_ = describe_hf_folder(folder);
+  description_ = known ? *known : describe_hf_folder(folder);
   const std::vector<std::string> names = tensors_.emplace(hf_weights_in(folder)).names();
   const std::string prefix = hf_body_prefix(description_->model);
   const bool prefixed = std::ranges::any_of(names, [&](const std::string& name) { return name.starts_with(prefix); });
   hf_prefix_ = prefixed ? prefix : "";
 }
 
-void ModelFile::open_safetensors(const Path& file) {
+void ModelFile::open_safetensors(const Path& file, const std::optional<ModelDescription>& known) {
   description_ = from_metadata(tensors_.emplace(file).metadata(), file);
   if (tensors_->contains(kTokenTable) || file.filename() != kWeightsFile) return;
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
-  if (exists(folder / kHfConfig)) open_folder(folder);
+  if (exists(folder / kHfConfig)) open_folder(folder, known);
 }
 
 TensorPlace ModelFile::place_of(const Parameter& parameter) const {

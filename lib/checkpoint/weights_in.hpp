@@ -15,8 +15,9 @@ void initialise_weights(ShardedModel& model, uint64_t seed);
 // fairseq's names, or the folder that such a file was exported to.
 class ModelFile {
  public:
-  // Not collective. Throws InputError, also if the weights are not those of the model that is described.
-  explicit ModelFile(const Path& path);
+  // Not collective. Throws InputError, also if the weights are not those of the model that is described. `known` is the
+  // description that an earlier opening of this path gave, and spares building a folder's tokenizer again.
+  explicit ModelFile(const Path& path, const std::optional<ModelDescription>& known = std::nullopt);
 
   const Path& path() const { return path_; }
 
@@ -36,8 +37,8 @@ class ModelFile {
   void read(const Parameter& parameter, int64_t first, std::span<float> values) const;
 
  private:
-  void open_folder(const Path& folder);
-  void open_safetensors(const Path& file);
+  void open_folder(const Path& folder, const std::optional<ModelDescription>& known);
+  void open_safetensors(const Path& file, const std::optional<ModelDescription>& known);
   TensorPlace place_of(const Parameter& parameter) const;
   void check_tensors(const ModelConfig& config, const std::vector<Parameter>& parameters, const char* cure) const;
 

@@ -23,6 +23,17 @@ Dictionary dictionary_in(const TokenizerSpec& spec) {
   return Dictionary::parse(spec.files.at(kDictionaryRole), "the stored dictionary");
 }
 
+// A model's tokenizer carries further files, such as its config.json, which do not bear on ids.
+bool made_of_same_files(const TokenizerSpec& a, const TokenizerSpec& b) {
+  const auto same = [&](const char* role) {
+    return a.files.contains(role) == b.files.contains(role) &&
+           (!a.files.contains(role) || a.files.at(role) == b.files.at(role));
+  };
+  const auto roles = {kDictionaryRole,    kEncoderRole,       kMergesRole,
+                      kSentencePieceRole, kTokenizerJsonRole, kEosTokenRole};
+  return a.kind == b.kind && std::ranges::all_of(roles, same);
+}
+
 // Their counts may differ.
 bool same_symbols(const Dictionary& a, const Dictionary& b) {
   if (a.vocabulary() != b.vocabulary()) return false;
@@ -134,7 +145,7 @@ TokenizerSpec attach_tokenizer(const TokenizerSpec& stored, const Vocabulary& vo
 }
 
 bool same_ids(const TokenizerSpec& a, const TokenizerSpec& b) {
-  if (a == b) return true;
+  if (a == b || (!a.kind.empty() && made_of_same_files(a, b))) return true;
   const bool has_dictionary = a.files.contains(kDictionaryRole);
   if (a.kind.empty() || b.kind.empty() || has_dictionary != b.files.contains(kDictionaryRole)) return false;
   if (has_dictionary && !same_symbols(dictionary_in(a), dictionary_in(b))) return false;

@@ -175,8 +175,9 @@ void Resume::start_afresh(Solver& solver) const {
   if (options_.finetune_from_model.empty()) return initialise_weights(solver.model(), options_.seed);
   std::optional<ModelFile> file;
   mesh_.world().together([&] {
-    file.emplace(options_.finetune_from_model);
-    if (const ModelDescription* start = file->description()) {
+    file.emplace(options_.finetune_from_model, options_.start_model);
+    // TrainingData has checked the ids of a model that was described before.
+    if (const ModelDescription* start = file->description(); start != nullptr && !options_.start_model) {
       data_.train().check_ids(start->model, start->tokenizers, options_.finetune_from_model);
     }
   });
