@@ -50,8 +50,9 @@ def run(command: Command) -> float | None:
 
 
 @dataclass
-class Launch:
-    seconds: float  # to the end of the first update
+class Launches:
+    median: float  # seconds to the end of the first update
+    least: float
     peak_mib: float  # resident, on the largest rank
 
 
@@ -76,26 +77,25 @@ class Bench:
             run([self.weft, "prep", "--bpe", bpe, "--trainpref", self.text, "--validpref", valid, "--destdir", data])
         return data
 
-    def train(self, data: Path, flags: Command, mpirun: Command = ("-np", 2), updates: int = 1) -> Launch:
+    def train(self, data: Path, flags: Command, mpirun: Command = ("-np", 2), updates: int = 1) -> tuple[float, float]:
+        """Returns the seconds to the end of the first update, and the peak memory in MiB."""
         with tempfile.TemporaryDirectory(dir=self.work) as folder:
             command = ["mpirun", *mpirun, self.weft, "train", data, *flags, "--log-interval", 1]
             seconds = run([*command, "--max-update", updates, "--save-dir", folder])
             end = json.loads((Path(folder) / "metrics.jsonl").read_text().splitlines()[-1])
         if seconds is None:
             sys.exit(f"the run on {data} logged no update")
-        return Launch(seconds, end["peak_bytes"] / MIB)
+        return seconds, end["peak_bytes"] / MIB
 
-    def in_turn(self, runs: dict[str, tuple[Path, Command]]) -> dict[str, Launch]:
-        """Prints and returns the medians."""
-        rounds = [{name: self.train(*each) for name, each in runs.items()} for _ in range(self.rounds)]
-        medians = {}
+    def in_turn(self, runs: dict[str, tuple[Path, Command]]) -> list[Launches]:
+        rounds = [[self.train(*each) for each in runs.values()] for _ in range(self.rounds)]
+        results = []
         print(f"{'':34}{'seconds':>9}{'least':>7}{'most':>7}{'MiB a rank':>12}")
-        for name in runs:
-            seconds = [launches[name].seconds for launches in rounds]
-            peak = statistics.median(launches[name].peak_mib for launches in rounds)
-            medians[name] = Launch(statistics.median(seconds), peak)
-            print(f"{name:34}{medians[name].seconds:9.2f}{min(seconds):7.2f}{max(seconds):7.2f}{peak:12.1f}")
-        return medians
+        for name, launches in zip(runs, zip(*rounds, strict=True), strict=True):
+            seconds, peaks = zip(*launches, strict=True)
+            results.append(each := Launches(statistics.median(seconds), min(seconds), statistics.median(peaks)))
+            print(f"{name:34}{each.median:9.2f}{each.least:7.2f}{max(seconds):7.2f}{each.peak_mib:12.1f}")
+        return results
 
 
 def is_at_most_linear(xs: Sequence[float], ys: Sequence[float]) -> bool:
@@ -106,10 +106,10 @@ def is_at_most_linear(xs: Sequence[float], ys: Sequence[float]) -> bool:
 
 def start_up(bench: Bench) -> None:
     wikitext = ["--input", ROOT / "input/wikitext-2.deck"]
-    medians = bench.in_turn(
+    results = bench.in_turn(
         {"quickstart.deck": (bench.corpus("bytes"), QUICKSTART), "wikitext-2.deck": (bench.corpus("none"), wikitext)}
     )
-    bench.claim(all(launch.seconds < 1.5 for launch in medians.values()), "the first update ends within 1.5 s")
+    bench.claim(all(launches.median < 1.5 for launches in results), "the first update ends within 1.5 s")
 
 
 def sequence_length(bench: Bench) -> None:
@@ -120,7 +120,7 @@ def sequence_length(bench: Bench) -> None:
     for length in lengths:
         flags = [*model, "--tokens-per-sample", length, "--max-target-positions", length, "--batch-size", 1]
         flags += ["--lr", 1e-4, "--device", "cpu", "--disable-validation"]
-        peaks.append(bench.train(bench.corpus("bytes"), flags, ["-np", 1]).peak_mib)
+        peaks.append(bench.train(bench.corpus("bytes"), flags, ["-np", 1])[1])
         print(f"{length:7}{peaks[-1]:9.1f}")
     bench.claim(is_at_most_linear(lengths, peaks), "memory is linear in the sequence length")
 
@@ -155,8 +155,8 @@ def corpus_size(bench: Bench) -> None:
             data.mkdir()
             write(data, tokens)
             runs[f"{kind}, {tokens:,} tokens"] = (data, [*QUICKSTART, "--disable-validation"])
-        small, large = bench.in_turn(runs).values()
-        bench.claim(large.seconds <= 1.15 * small.seconds, f"start-up time is flat in the size of a {kind}")
+        small, large = bench.in_turn(runs)
+        bench.claim(large.least <= 1.1 * small.least, f"start-up time is flat in the size of a {kind}")
         bench.claim(large.peak_mib <= small.peak_mib + 2, f"memory is flat in the size of a {kind}")
 
 
