@@ -214,10 +214,11 @@ class Traffic:
 
         return most(self.messages), most(self.size)
 
-    def in_a_round(self) -> tuple[float, float]:
-        """The same for one of an unknown number of rounds, each with one message for every pair that has any."""
-        sizes = {pair: round(self.size[pair] / count) for pair, count in self.messages.items()}
-        return Traffic(Counter(self.messages.keys()), Counter(sizes)).of_busiest_rank()
+    def in_a_beat(self, most_beats: int) -> tuple[float, float]:
+        """Ranks skip beats while they wait, so each pair's share is rounded up to whole messages."""
+        messages = {pair: math.ceil(count / most_beats) for pair, count in self.messages.items()}
+        size = {pair: count * round(self.size[pair] / self.messages[pair]) for pair, count in messages.items()}
+        return Traffic(Counter(messages), Counter(size)).of_busiest_rank()
 
 
 def count_traffic(bench: Bench, ranks: int, updates: int, heartbeat_timeout: int) -> tuple[Traffic, Traffic]:
@@ -252,7 +253,8 @@ def rank_count(bench: Bench) -> None:
         longer_control, longer_direct = count_traffic(bench, ranks, 10, 0)
         watched_control, watched_direct = count_traffic(bench, ranks, 5, 300)
         update = (longer_control - control).of_busiest_rank(5)
-        census, ring = (watched_control - control).in_a_round(), (watched_direct - direct).in_a_round()
+        beats = max((watched_direct - direct).messages.values())
+        census, ring = (watched_control - control).in_a_beat(beats), (watched_direct - direct).in_a_beat(beats)
         once.append((control - (longer_control - control)).of_busiest_rank())
         for name, value in {
             "control messages in an update": update[0],
