@@ -48,7 +48,7 @@ class DescribedGpu final : public cpu::CpuDevice {
 
   int64_t scratch_bytes(const Workload& workload) const override {
     const AttentionPiece piece = fused_attention_piece(workload, gpu_.capability, gpu_.attention_workspace_limit());
-    return gpu_.matmul_workspace_bytes() + gpu_op_scratch_bytes(workload, piece.workspace_bytes);
+    return kArrivalBytes + gpu_.matmul_workspace_bytes() + gpu_op_scratch_bytes(workload, piece.workspace_bytes);
   }
 
  private:

@@ -48,7 +48,11 @@ void CudaDevice::adam(const AdamState& state, ConstTensor gradient, const AdamSt
     const AdamArrays<T> arrays{
         state.weights.as<float>(), state.first_moment.as<float>(), state.second_moment.as<float>(),
         working.as<T>(),           gradient.as<float>(),           gradient.size()};
-    launch(adam_step<T>, pack_grid(1, arrays.size, kFloats), stream(), arrays, step);
+    launch(adam_step<T>, pack_grid(1, arrays.size, kFloats),
+           {stream(),
+            {gradient, state.weights, state.first_moment, state.second_moment},
+            {state.weights, state.first_moment, state.second_moment, working}},
+           arrays, step);
   });
 }
 

@@ -204,20 +204,22 @@ __global__ void __launch_bounds__(kMaxWarps* kWarpSize, 2)
 
 void CudaDevice::own_attention_backward(AttentionGradients gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
                                         const AttentionInputs& inputs) {
-  auto* records = reinterpret_cast<QueryRecord*>(scratch(inputs.q.rows * inputs.heads * kAttentionRecordBytes));
+  const Tensor records = scratch(DType::f32, inputs.q.rows * inputs.heads, kAttentionRecordBytes / sizeof(float));
   with_tiling(inputs, [&]<class Tiles>(Tiles) {
     using T = typename Tiles::T;
-    const Backward<T> problem{gradients.q, gradients.k, gradients.v, dy, y, stats.as<float>(), records};
+    const Backward<T> problem{
+        gradients.q, gradients.k, gradients.v, dy, y, stats.as<float>(), records.as<QueryRecord>()};
     const Heads<T> heads(inputs);
     const int64_t sequences = inputs.queries.count();
 
     const TilePlan by_query = plan_tiles<Tiles>(inputs.queries, 2, 0, properties());
-    launch(query_gradient<Tiles>, by_query.shape(sequences, inputs.heads), stream(), problem, heads, by_query);
+    launch(query_gradient<Tiles>, by_query.shape(sequences, inputs.heads),
+           {stream(), {inputs.q, inputs.k, inputs.v, dy, y, stats}, {gradients.q, records}}, problem, heads, by_query);
 
     const TilePlan by_key = plan_tiles<Tiles>(inputs.keys, 2, Tiles::kStep * sizeof(QueryRecord), properties());
     const int64_t parts = Tiles::kHead / kColumnsPerBlock<Tiles>;
-    launch(key_value_gradient<Tiles>, by_key.shape(sequences, inputs.kv_heads * parts), stream(), problem, heads,
-           by_key);
+    launch(key_value_gradient<Tiles>, by_key.shape(sequences, inputs.kv_heads * parts),
+           {stream(), {inputs.q, inputs.k, inputs.v, dy, records}, {gradients.k, gradients.v}}, problem, heads, by_key);
   });
 }
 

@@ -85,8 +85,9 @@ void CudaDevice::own_attention(Tensor y, Tensor stats, const AttentionInputs& in
   with_tiling(inputs, [&]<class Tiles>(Tiles) {
     using T = typename Tiles::T;
     const TilePlan plan = plan_tiles<Tiles>(inputs.queries, 1, 0, properties());
-    launch(attend<Tiles>, plan.shape(inputs.queries.count(), inputs.heads), stream(), Matrix<T>(y), stats.as<float>(),
-           Heads<T>(inputs), plan);
+    launch(attend<Tiles>, plan.shape(inputs.queries.count(), inputs.heads),
+           {stream(), {inputs.q, inputs.k, inputs.v}, {y, stats}}, Matrix<T>(y), stats.as<float>(), Heads<T>(inputs),
+           plan);
   });
 }
 

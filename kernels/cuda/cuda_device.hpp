@@ -66,11 +66,8 @@ class CudaDevice : public CudaRuntime {
   // y = the epilogue of product + bias. The product is in y's type or fp32, and may be y or the pre-activation.
   void apply_epilogue(Tensor y, ConstTensor product, ConstTensor bias, const Epilogue& epilogue, Pass pass);
 
-  // sums[1, C] += the sums of the columns of x[R, C].
-  void add_column_sums(Tensor sums, ConstTensor x);
-
-  // The same for fp32 partial sums [P, C], or [P, 2 C] with the second result. P is at most max_partial_sums().
-  void add_partial_sums(Tensor first, Tensor second, ConstTensor partial_sums);
+  // sums[1, C] += the sums of the columns of x[R, C]; or = those.
+  void sum_columns(Tensor sums, ConstTensor x, bool overwrite);
   int64_t max_partial_sums() const { return int64_t{2} * properties().multiProcessorCount; }
 
   void own_attention(Tensor y, Tensor stats, const AttentionInputs& inputs);
@@ -79,6 +76,7 @@ class CudaDevice : public CudaRuntime {
   void choose_attention(const Workload& workload);
   std::string objection_to_cudnn(const Workload& workload);
 
+  Buffer arrivals_;  // counters for column_sums.cuh
   Buffer scratch_;
   int64_t scratch_size_ = 0;
   Matmul matmul_;

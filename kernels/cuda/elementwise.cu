@@ -114,25 +114,28 @@ TensorView<Byte> as_halfwords(TensorView<Byte> view) {
 
 void CudaDevice::add(Tensor sum, ConstTensor x) {
   if (x.empty()) return;
-  launch(add_floats, pack_grid(1, x.size(), kFloats), stream(), sum.as<float>(), x.as<float>(), x.size());
+  launch(add_floats, pack_grid(1, x.size(), kFloats), {stream(), {sum, x}, {sum}}, sum.as<float>(), x.as<float>(),
+         x.size());
 }
 
 void CudaDevice::scale_add(Tensor y, float a, ConstTensor x, float b) {
   if (x.empty()) return;
-  launch(mix_floats, pack_grid(1, x.size(), kFloats), stream(), y.as<float>(), a, x.as<float>(), b, x.size());
+  launch(mix_floats, pack_grid(1, x.size(), kFloats), {stream(), {y, x}, {y}}, y.as<float>(), a, x.as<float>(), b,
+         x.size());
 }
 
 void CudaDevice::add_fixed_point(Tensor sum, Tensor faults, ConstTensor terms, FixedPoint format) {
   if (terms.empty()) return;
   with_float_type(terms.dtype, [&]<class T>(T) {
-    launch(add_rounded<T>, pack_grid(1, terms.cols, kFloats), stream(), sum.as<int64_t>(), faults.as<int64_t>(),
-           Matrix<const T>(terms), terms.rows, terms.cols, format);
+    launch(add_rounded<T>, pack_grid(1, terms.cols, kFloats), {stream(), {sum, terms}, {sum}}, sum.as<int64_t>(),
+           faults.as<int64_t>(), Matrix<const T>(terms), terms.rows, terms.cols, format);
   });
 }
 
 void CudaDevice::from_fixed_point(Tensor y, ConstTensor x, float scale) {
   if (x.empty()) return;
-  launch(scale_integers, pack_grid(1, x.size(), kFloats), stream(), y.as<float>(), x.as<int64_t>(), x.size(), scale);
+  launch(scale_integers, pack_grid(1, x.size(), kFloats), {stream(), {x}, {y}}, y.as<float>(), x.as<int64_t>(),
+         x.size(), scale);
 }
 
 void CudaDevice::copy(Tensor y, ConstTensor x) {
@@ -143,13 +146,13 @@ void CudaDevice::copy(Tensor y, ConstTensor x) {
   }
   if (y.dtype == x.dtype) {
     y = as_halfwords(y);
-    launch(copy_halfwords, pack_grid(y.rows, y.cols, kPackSize<uint16_t>), stream(), Matrix<uint16_t>(y),
+    launch(copy_halfwords, pack_grid(y.rows, y.cols, kPackSize<uint16_t>), {stream(), {x}, {y}}, Matrix<uint16_t>(y),
            Matrix<const uint16_t>(as_halfwords(x)), y.rows, y.cols);
   } else {
     with_float_type(y.dtype, [&]<class To>(To) {
       with_float_type(x.dtype, [&]<class From>(From) {
         if constexpr (!std::is_same_v<To, From>) {
-          launch(convert<To, From>, pack_grid(y.rows, y.cols, kConvertedAtOnce), stream(), Matrix<To>(y),
+          launch(convert<To, From>, pack_grid(y.rows, y.cols, kConvertedAtOnce), {stream(), {x}, {y}}, Matrix<To>(y),
                  Matrix<const From>(x), y.rows, y.cols);
         }
       });

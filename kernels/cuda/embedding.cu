@@ -90,20 +90,27 @@ __global__ void scatter_rows(Matrix<float> gradient, Matrix<const T> dy, SortedI
   });
 }
 
+// As large as the most of a table that so many ids can name.
+ConstTensor rows_named(ConstTensor table, int64_t ids) {
+  return table.first_rows(std::min(table.rows, ids));
+}
+
 }  // namespace
 
 void CudaDevice::embed(Tensor y, const Lookup& tokens, const Lookup& positions, const Dropout& dropout) {
   with_float_type(y.dtype, [&]<class T>(T) {
-    launch(look_up<T>, pack_grid(y.rows, y.cols, kPackSize<T>), stream(), Matrix<T>(y), Table<T>(tokens),
-           Table<T>(positions), DropoutMask(dropout), y.rows, y.cols);
+    launch(look_up<T>, pack_grid(y.rows, y.cols, kPackSize<T>),
+           {stream(), {rows_named(tokens.table, y.rows), rows_named(positions.table, y.rows)}, {y}}, Matrix<T>(y),
+           Table<T>(tokens), Table<T>(positions), DropoutMask(dropout), y.rows, y.cols);
   });
 }
 
 void CudaDevice::embed_backward(Tensor gradient, ConstTensor dy, const Scatter& scatter) {
   const SortedIds sorted{scatter.ids.as<int32_t>(), scatter.order.as<int32_t>(), dy.rows};
+  const ConstTensor named = rows_named(gradient, dy.rows);
   with_float_type(dy.dtype, [&]<class T>(T) {
-    launch(scatter_rows<T>, pack_grid(dy.rows, dy.cols, kPackSize<T>), stream(), Matrix<float>(gradient),
-           Matrix<const T>(dy), sorted, scatter.scale, scatter.skipped_id, dy.cols);
+    launch(scatter_rows<T>, pack_grid(dy.rows, dy.cols, kPackSize<T>), {stream(), {dy, named}, {named}},
+           Matrix<float>(gradient), Matrix<const T>(dy), sorted, scatter.scale, scatter.skipped_id, dy.cols);
   });
 }
 

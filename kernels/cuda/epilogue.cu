@@ -99,7 +99,8 @@ void CudaDevice::apply_epilogue(Tensor y, ConstTensor product, ConstTensor bias,
   const Tensor kept = pass == Pass::forward && input.data != product.data ? input : Tensor{};
   const Tensor earlier = pass == Pass::backward ? input : Tensor{};
   const auto finish = [&]<class T, class Source>(T, Source) {
-    launch(finish_product<T, Source>, pack_grid(y.rows, y.cols, kPackSize<T>), stream(),
+    launch(finish_product<T, Source>, pack_grid(y.rows, y.cols, kPackSize<T>),
+           {stream(), {product, bias, earlier, epilogue.residual}, {y, kept}},
            Finish<T, Source>{y, product, Matrix<const T>(bias).data, kept, earlier, epilogue.residual, epilogue.dropout,
                              epilogue.activation, y.rows, y.cols});
   };

@@ -11,9 +11,9 @@ namespace weft {
 
 // Queues kernel(args...). An empty grid launches nothing.
 template <class... Params, class... Args>
-void launch(void (*kernel)(Params...), const LaunchShape& shape, cudaStream_t stream, const Args&... args) {
+void launch(void (*kernel)(Params...), const LaunchShape& shape, const LaunchOn& on, const Args&... args) {
   if (!prepare_launch(reinterpret_cast<const void*>(kernel), shape)) return;
-  kernel<<<shape.grid, shape.block, shape.shared_bytes, stream>>>(args...);
+  kernel<<<shape.grid, shape.block, shape.shared_bytes, on.stream>>>(args...);
   check_cuda(cudaGetLastError(), "launching a kernel");
 }
 

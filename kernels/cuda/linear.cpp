@@ -11,6 +11,10 @@ int64_t even_part(int64_t size, DType dtype) {
   return size < kLong || dtype == DType::f32 ? size : size / 8 * 8;
 }
 
+bool is_aligned(ConstTensor tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0;
+}
+
 ConstTensor columns(ConstTensor matrix, Range range, bool transposed = false) {
   if (matrix.empty()) return {};
   return transposed ? matrix.row_range(range.begin, range.size()) : matrix.col_range(range.begin, range.size());
@@ -79,7 +83,7 @@ void CudaDevice::multiply(const Product& product) {
 // own or takes a slower product. Its GELU is an approximation, which is too coarse for fp32.
 bool CudaDevice::fuses_well(ConstTensor matrix) const {
   return (properties().major == 9 || properties().major == 10) && matrix.dtype != DType::f32 && matrix.cols % 8 == 0 &&
-         matrix.stride % 8 == 0 && reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0;
+         matrix.stride % 8 == 0 && is_aligned(matrix);
 }
 
 // cuBLASLt adds c before the activation, and its ReLU keeps a bit mask rather than the input, so only this one fits.
@@ -133,15 +137,19 @@ void CudaDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor d
   Product product{.d = gradients.matrix, .a = dy, .a_transposed = true, .b = x};
   if (!gradients.overwrite) product.c = gradients.matrix;
   if (gradients.bias.empty()) return multiply(product);
-  if (gradients.overwrite) zero(gradients.bias);
   if (fuses_well(dy)) {
+    // cuBLASLt cannot add to the sums, and its heuristic is not told how they are aligned.
+    const bool direct = gradients.overwrite && is_aligned(gradients.bias);
     Product fused = product;
     fused.fusion = Fusion::sums_of_a;
-    fused.extra = scratch(DType::f32, 1, dy.cols);
-    if (matmul_.try_run(fused)) return add(gradients.bias, fused.extra);
+    fused.extra = direct ? gradients.bias : scratch(DType::f32, 1, dy.cols);
+    if (matmul_.try_run(fused)) {
+      if (direct) return;
+      return gradients.overwrite ? copy(gradients.bias, fused.extra) : add(gradients.bias, fused.extra);
+    }
   }
   multiply(product);
-  add_column_sums(gradients.bias, dy);
+  sum_columns(gradients.bias, dy, gradients.overwrite);
 }
 
 }  // namespace weft::cuda

@@ -87,7 +87,8 @@ void CudaDevice::cross_entropy(Tensor sums, Tensor logits, const CrossEntropy& l
   with_float_type(logits.dtype, [&]<class T>(T) {
     constexpr int64_t kPerThread = int64_t{2} * kPacksInFlight * kPackSize<T>;
     const int64_t threads = std::min(round_up(ceil_div(logits.cols, kPerThread), kWarpSize), kMaxThreads);
-    launch(row_loss<T>, {extent(logits.rows), extent(threads)}, stream(), sums.as<int64_t>(), Matrix<T>(logits), terms,
+    launch(row_loss<T>, {extent(logits.rows), extent(threads)},
+           {stream(), {logits}, {loss.want_gradient ? logits : Tensor{}}}, sums.as<int64_t>(), Matrix<T>(logits), terms,
            to_int(logits.cols));
   });
 }

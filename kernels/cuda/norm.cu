@@ -1,5 +1,5 @@
+#include "kernels/cuda/column_sums.cuh"
 #include "kernels/cuda/cuda_device.hpp"
-#include "kernels/cuda/threads.cuh"
 
 // A team of threads takes a row, reads it once and keeps it in registers. Layer norm is centred, and RMS norm is not.
 namespace weft::cuda {
@@ -76,8 +76,7 @@ struct NormBackward {
   Matrix<const T> residual;
   Matrix<const float> stats;
   const T* gain;
-  Matrix<float> partial_sums;  // [blocks, 2 D]: of the gain's gradient, then of the bias's
-  Matrix<float> row_sums;      // [N, 2], only for rows that are wider than a team
+  Matrix<float> row_sums;  // [N, 2], only for rows that are wider than a team
   int64_t rows;
   int cols;
 };
@@ -115,14 +114,13 @@ __global__ void __launch_bounds__(kForwardThreads) sum_wide_rows(NormBackward<T>
 }
 
 // A thread keeps to one pack of columns, so the parameters' gradients add up in its registers.
-template <class T, bool kCentred>
-__global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T> p) {
+template <class T, bool kCentred, int kSets = kCentred ? 2 : 1>
+__global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T> p, ColumnSums<kSets> to) {
   constexpr int N = kPackSize<T>;
   const int col = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * N;
   const float per_column = 1.0F / static_cast<float>(p.cols);
   const Pack<T> gain = load_pack<N>(p.gain + col, p.cols - col);
-  Floats<N> gain_gradient{};
-  Floats<N> bias_gradient{};
+  Floats<N> gradients[kSets]{};  // the gain's, then the bias's
 
 #pragma unroll 1
   for (int64_t first = int64_t{blockIdx.x} * blockDim.y; first < p.rows; first += int64_t{gridDim.x} * blockDim.y) {
@@ -150,17 +148,12 @@ __global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T
     for (int i = 0; i < N; ++i) {
       const float projection = fmaf(normalised[i], sums[1], kCentred ? sums[0] : 0.0F) * per_column;
       dx[i] = fmaf(fmaf(dys[i], gains[i], -projection), inverse_deviation, dx[i]);
-      gain_gradient[i] = fmaf(dys[i], normalised[i], gain_gradient[i]);
-      bias_gradient[i] += dys[i];
+      gradients[0][i] = fmaf(dys[i], normalised[i], gradients[0][i]);
+      if constexpr (kCentred) gradients[1][i] += dys[i];
     }
     store(p.dx.at(row, col), count, dx);
   }
-
-  gain_gradient = sum_over_teams(gain_gradient);
-  if constexpr (kCentred) bias_gradient = sum_over_teams(bias_gradient);
-  if (threadIdx.y != 0) return;
-  store(p.partial_sums.at(blockIdx.x, col), p.cols - col, gain_gradient);
-  if constexpr (kCentred) store(p.partial_sums.at(blockIdx.x, p.cols + col), p.cols - col, bias_gradient);
+  finish_column_sums(to, gradients, col);
 }
 
 int64_t team_for(int64_t packs, int64_t limit) {
@@ -172,33 +165,46 @@ void launch_forward(cudaStream_t stream, Tensor y, Tensor stats, ConstTensor x, 
   with_float_type(x.dtype, [&]<class T>(T) {
     const int64_t team = team_for(ceil_div(x.cols, int64_t{kKeptPacks} * kPackSize<T>), kForwardThreads);
     const int64_t teams = std::min(kForwardThreads / team, x.rows);
-    launch(normalise<T, kCentred>, {extent(ceil_div(x.rows, teams)), extent(team, teams)}, stream, Matrix<T>(y),
-           Matrix<float>(stats), Matrix<const T>(x), weights.gain.as<T>(), weights.bias.as<T>(), weights.epsilon,
-           x.rows, to_int(x.cols));
+    launch(normalise<T, kCentred>, {extent(ceil_div(x.rows, teams)), extent(team, teams)},
+           {stream, {x, weights.gain, weights.bias}, {y, stats}}, Matrix<T>(y), Matrix<float>(stats),
+           Matrix<const T>(x), weights.gain.as<T>(), weights.bias.as<T>(), weights.epsilon, x.rows, to_int(x.cols));
   });
 }
 
-// `memory` is fp32 [2, most blocks * D + N]. Returns the partial sums, which lie in it.
+struct Workspace {
+  cudaStream_t stream;
+  Tensor memory;  // fp32 [2, most blocks * D + N]
+  std::byte* arrivals;
+};
+
 template <bool kCentred>
-Tensor launch_backward(cudaStream_t stream, Tensor memory, Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor stats,
-                       ConstTensor gain, ConstTensor residual) {
-  Tensor partial_sums;
+void launch_backward(const Workspace& work, Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
+                     ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+  constexpr int kSets = kCentred ? 2 : 1;
   with_float_type(x.dtype, [&]<class T>(T) {
     const int64_t packs = ceil_div(x.cols, kPackSize<T>);
     const int64_t team = team_for(packs, kWidestTeam);
     const int64_t teams = std::clamp<int64_t>(kBackwardThreads / team, 1, x.rows);
-    const int64_t blocks = std::min(ceil_div(x.rows, teams), (memory.cols - x.rows) / x.cols);
     const int64_t tiles = ceil_div(packs, team);
+    const int64_t parts = column_parts(std::min(ceil_div(x.rows, teams), (work.memory.cols - x.rows) / x.cols), tiles);
 
-    partial_sums = memory.matrix(0, blocks, 2 * x.cols);
-    const Tensor row_sums = tiles > 1 ? memory.matrix(partial_sums.size(), x.rows, 2) : Tensor{};
-    const NormBackward<T> problem{dx,           dy,           x,        residual, stats,
-                                  gain.as<T>(), partial_sums, row_sums, x.rows,   to_int(x.cols)};
+    const Tensor partial = parts > 1 ? work.memory.matrix(0, parts, kSets * x.cols) : Tensor{};
+    const Tensor row_sums = tiles > 1 ? work.memory.matrix(partial.size(), x.rows, 2) : Tensor{};
+    const NormBackward<T> problem{dx, dy, x, residual, stats, gain.as<T>(), row_sums, x.rows, to_int(x.cols)};
+    ColumnSums<kSets> to{
+        {gradients.gain.as<float>()}, false, partial, reinterpret_cast<unsigned*>(work.arrivals), to_int(x.cols)};
+    if constexpr (kCentred) to.results[1] = gradients.bias.as<float>();
 
-    if (tiles > 1) launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)}, stream, problem);
-    launch(normalise_backward<T, kCentred>, {extent(blocks, tiles), extent(team, teams)}, stream, problem);
+    if (tiles > 1) {
+      launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)},
+             {work.stream, {dy, x, stats, gain}, {row_sums}}, problem);
+    }
+    launch(normalise_backward<T, kCentred>, {extent(parts, tiles), extent(team, teams)},
+           {work.stream,
+            {dy, x, residual, stats, gain, row_sums, partial, gradients.gain, gradients.bias},
+            {dx, partial, gradients.gain, gradients.bias}},
+           problem, to);
   });
-  return partial_sums;
 }
 
 }  // namespace
@@ -214,14 +220,13 @@ void CudaDevice::rms_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights wei
 void CudaDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
                                      ConstTensor stats, ConstTensor gain, ConstTensor residual) {
   const Tensor memory = scratch(DType::f32, 2, max_partial_sums() * x.cols + x.rows);
-  const Tensor partial_sums = launch_backward<true>(stream(), memory, dx, dy, x, stats, gain, residual);
-  add_partial_sums(gradients.gain, gradients.bias, partial_sums);
+  launch_backward<true>({stream(), memory, arrivals_.get()}, dx, gradients, dy, x, stats, gain, residual);
 }
 
 void CudaDevice::rms_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
                                    ConstTensor gain, ConstTensor residual) {
   const Tensor memory = scratch(DType::f32, 2, max_partial_sums() * x.cols + x.rows);
-  add_partial_sums(gradients.gain, {}, launch_backward<false>(stream(), memory, dx, dy, x, stats, gain, residual));
+  launch_backward<false>({stream(), memory, arrivals_.get()}, dx, gradients, dy, x, stats, gain, residual);
 }
 
 }  // namespace weft::cuda

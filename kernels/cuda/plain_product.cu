@@ -46,8 +46,9 @@ template <class T, class Result>
 void launch_tiles(const Product& product, cudaStream_t stream) {
   const Tensor d = product.d;
   launch(multiply_tiles<T, Result>, {extent(ceil_div(d.rows, kTile) * ceil_div(d.cols, kTile)), extent(kTile, kTile)},
-         stream, Matrix<Result>(d), Operand<T>(product.a, product.a_transposed),
-         Operand<T>(product.b, product.b_transposed), Matrix<const Result>(product.c), d.rows, d.cols, product.depth());
+         {stream, {product.a, product.b, product.c}, {d}}, Matrix<Result>(d),
+         Operand<T>(product.a, product.a_transposed), Operand<T>(product.b, product.b_transposed),
+         Matrix<const Result>(product.c), d.rows, d.cols, product.depth());
 }
 
 }  // namespace

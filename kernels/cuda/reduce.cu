@@ -1,9 +1,8 @@
+#include "kernels/cuda/column_sums.cuh"
 #include "kernels/cuda/cuda_device.hpp"
-#include "kernels/cuda/threads.cuh"
 #include "kernels/exact_sum.hpp"
 
-// The sum of squares, and sums down the columns of a matrix for the gradients of biases and gains. For the latter,
-// blocks write partial sums and a second kernel adds those in a fixed order.
+// The sum of squares, and sums down the columns of a matrix for the gradients of biases.
 namespace weft::cuda {
 namespace {
 
@@ -48,41 +47,25 @@ __global__ void __launch_bounds__(kSumWarps* kWarpSize) sum_squares(int64_t* sum
 }
 
 template <class T>
-__global__ void __launch_bounds__(kWarpSize* kTeams)
-    sum_columns(Matrix<float> partial_sums, Matrix<const T> x, int64_t rows, int cols) {
+__global__ void __launch_bounds__(kWarpSize* kTeams) add_up_columns(ColumnSums<1> to, Matrix<const T> x, int64_t rows) {
   constexpr int N = kPackSize<T>;
-  const int col = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x) * N;
-  const int64_t step = int64_t{gridDim.y} * blockDim.y;
-  Floats<N> sums{};
-  for (int64_t row = int64_t{blockIdx.y} * blockDim.y + threadIdx.y; row < rows; row += kRowsInFlight * step) {
+  const int col = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * N;
+  const int64_t step = int64_t{gridDim.x} * blockDim.y;
+  Floats<N> sums[1]{};
+  for (int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y; row < rows; row += kRowsInFlight * step) {
     Pack<T> packs[kRowsInFlight];
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r) {
-      packs[r] = row + r * step < rows ? load_pack<N>(x.at(row + r * step, col), cols - col) : Pack<T>{};
+      packs[r] = row + r * step < rows ? load_pack<N>(x.at(row + r * step, col), to.cols - col) : Pack<T>{};
     }
 #pragma unroll
     for (const Pack<T>& pack : packs) {
       const Floats<N> values = widen(pack);
 #pragma unroll
-      for (int i = 0; i < N; ++i) sums[i] += values[i];
+      for (int i = 0; i < N; ++i) sums[0][i] += values[i];
     }
   }
-  sums = sum_over_teams(sums);
-  if (threadIdx.y == 0) store(partial_sums.at(blockIdx.y, col), cols - col, sums);
-}
-
-__global__ void __launch_bounds__(kWarpSize* kTeams)
-    finish_sums(float* first, float* second, Matrix<const float> partial_sums, int parts, int cols) {
-  const int64_t col = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
-  Floats<1> sum{};
-  if (col < cols) {
-#pragma unroll 8
-    for (auto part = static_cast<int>(threadIdx.y); part < parts; part += static_cast<int>(blockDim.y)) {
-      sum[0] += *partial_sums.at(part, int64_t{blockIdx.y} * cols + col);
-    }
-  }
-  sum = sum_over_teams(sum);
-  if (threadIdx.y == 0 && col < cols) (blockIdx.y == 0 ? first : second)[col] += sum[0];
+  finish_column_sums(to, sums, col);
 }
 
 }  // namespace
@@ -93,25 +76,21 @@ void CudaDevice::sum_of_squares(Tensor sum, ConstTensor x) {
   const int64_t rounds = ceil_div(blocks, kBlocksInFlight);
   const int64_t warps = std::min<int64_t>(rounds, kSumWarps);
   const int64_t grid = std::min(ceil_div(rounds, warps), int64_t{4} * properties().multiProcessorCount);
-  launch(sum_squares, {extent(grid), extent(kWarpSize, warps)}, stream(), sum.as<int64_t>(), x.as<float>(), blocks);
+  launch(sum_squares, {extent(grid), extent(kWarpSize, warps)}, {stream(), {x}, {sum}}, sum.as<int64_t>(),
+         x.as<float>(), blocks);
 }
 
-void CudaDevice::add_partial_sums(Tensor first, Tensor second, ConstTensor partial_sums) {
-  const int64_t teams = std::min(ceil_div(partial_sums.rows, 8), kTeams);
-  launch(finish_sums, {extent(ceil_div(first.cols, kWarpSize), second.empty() ? 1 : 2), extent(kWarpSize, teams)},
-         stream(), first.as<float>(), second.as<float>(), Matrix<const float>(partial_sums), to_int(partial_sums.rows),
-         to_int(first.cols));
-}
-
-void CudaDevice::add_column_sums(Tensor sums, ConstTensor x) {
+void CudaDevice::sum_columns(Tensor sums, ConstTensor x, bool overwrite) {
   with_float_type(x.dtype, [&]<class T>(T) {
     const int64_t tiles = ceil_div(x.cols, int64_t{kWarpSize} * kPackSize<T>);
     const int64_t teams = std::min(ceil_div(x.rows, kRowsInFlight), kTeams);
-    const int64_t parts = std::min(ceil_div(x.rows, teams * kRowsInFlight), ceil_div(max_partial_sums(), tiles));
-    const Tensor partial_sums = scratch(DType::f32, parts, x.cols);
-    launch(sum_columns<T>, {extent(tiles, parts), extent(kWarpSize, teams)}, stream(), Matrix<float>(partial_sums),
-           Matrix<const T>(x), x.rows, to_int(x.cols));
-    add_partial_sums(sums, {}, partial_sums);
+    const int64_t parts =
+        column_parts(std::min(ceil_div(x.rows, teams * kRowsInFlight), ceil_div(max_partial_sums(), tiles)), tiles);
+    const Tensor partial = parts > 1 ? scratch(DType::f32, parts, x.cols) : Tensor{};
+    const ColumnSums<1> to{
+        {sums.as<float>()}, overwrite, partial, reinterpret_cast<unsigned*>(arrivals_.get()), to_int(x.cols)};
+    launch(add_up_columns<T>, {extent(parts, tiles), extent(kWarpSize, teams)},
+           {stream(), {x, partial, overwrite ? Tensor{} : sums}, {partial, sums}}, to, Matrix<const T>(x), x.rows);
   });
 }
 

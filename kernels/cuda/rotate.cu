@@ -34,9 +34,9 @@ void CudaDevice::rotate(Tensor x, const Rotation& rotation) {
   const int64_t half = rotation.table.cols / 2;
   const int64_t heads = x.cols / rotation.table.cols;
   with_float_type(x.dtype, [&]<class T>(T) {
-    launch(turn_pairs<T>, pack_grid(x.rows * heads, half, kPackSize<T>), stream(), Matrix<T>(x),
-           Matrix<const float>(rotation.table), rotation.positions.as<int32_t>(), rotation.inverse ? -1.0F : 1.0F,
-           x.rows, to_int(heads), to_int(half));
+    launch(turn_pairs<T>, pack_grid(x.rows * heads, half, kPackSize<T>), {stream(), {x, rotation.table}, {x}},
+           Matrix<T>(x), Matrix<const float>(rotation.table), rotation.positions.as<int32_t>(),
+           rotation.inverse ? -1.0F : 1.0F, x.rows, to_int(heads), to_int(half));
   });
 }
 

@@ -46,14 +46,14 @@ __global__ void apply_gate_backward(Matrix<T> dx, Matrix<const T> dy, Matrix<con
 
 void CudaDevice::swiglu(Tensor y, ConstTensor x) {
   with_float_type(x.dtype, [&]<class T>(T) {
-    launch(apply_gate<T>, pack_grid(y.rows, y.cols, kPackSize<T>), stream(), Matrix<T>(y), Matrix<const T>(x), y.rows,
-           y.cols);
+    launch(apply_gate<T>, pack_grid(y.rows, y.cols, kPackSize<T>), {stream(), {x}, {y}}, Matrix<T>(y),
+           Matrix<const T>(x), y.rows, y.cols);
   });
 }
 
 void CudaDevice::swiglu_backward(Tensor dx, ConstTensor dy, ConstTensor x) {
   with_float_type(x.dtype, [&]<class T>(T) {
-    launch(apply_gate_backward<T>, pack_grid(dy.rows, dy.cols, kPackSize<T>), stream(), Matrix<T>(dx),
+    launch(apply_gate_backward<T>, pack_grid(dy.rows, dy.cols, kPackSize<T>), {stream(), {dy, x}, {dx}}, Matrix<T>(dx),
            Matrix<const T>(dy), Matrix<const T>(x), dy.rows, dy.cols);
   });
 }

@@ -103,8 +103,8 @@ void CudaDevice::top_tokens(TopTokens top, ConstTensor logits, float temperature
   with_float_type(logits.dtype, [&]<class T>(T) {
     constexpr int64_t kPerThread = int64_t{4} * kPackSize<T>;
     const int64_t threads = std::min(round_up(ceil_div(logits.cols, kPerThread), kWarpSize), kMaxThreads);
-    launch(rank_row<T>, {extent(logits.rows), extent(threads)}, stream(), ranking, Matrix<const T>(logits),
-           to_int(logits.cols));
+    launch(rank_row<T>, {extent(logits.rows), extent(threads)}, {stream(), {logits}, {top.ids, top.log_probabilities}},
+           ranking, Matrix<const T>(logits), to_int(logits.cols));
   });
 }
 

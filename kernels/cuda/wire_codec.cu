@@ -108,14 +108,16 @@ LaunchShape shape_for(int64_t size) {
 void wire_encode(WireFormat format, Tensor codes, ConstTensor values, const Feedback& feedback, cudaStream_t stream) {
   const Encoding job{codes.as<uint32_t>(), values.as<float>(), feedback.owed.as<Bf16>(), feedback.still_owed.as<Bf16>(),
                      values.size(),        feedback.scale,     1 / feedback.scale};
-  launch(format == WireFormat::int8 ? encode<WireFormat::int8> : encode<WireFormat::bf16>, shape_for(job.size), stream,
-         job);
+  const auto encode_as_format = format == WireFormat::int8 ? encode<WireFormat::int8> : encode<WireFormat::bf16>;
+  launch(encode_as_format, shape_for(job.size), {stream, {values, feedback.owed}, {codes, feedback.still_owed}}, job);
 }
 
 void wire_decode(WireFormat format, Tensor values, ConstTensor codes, Decoded mode, cudaStream_t stream) {
   if (codes.empty()) return;
-  launch(format == WireFormat::int8 ? decode<WireFormat::int8> : decode<WireFormat::bf16>, shape_for(values.size()),
-         stream, values.as<float>(), values.size(), Matrix<const uint32_t>(codes), codes.rows, mode == Decoded::add);
+  const auto decode_as_format = format == WireFormat::int8 ? decode<WireFormat::int8> : decode<WireFormat::bf16>;
+  launch(decode_as_format, shape_for(values.size()),
+         {stream, {codes, mode == Decoded::add ? values : Tensor{}}, {values}}, values.as<float>(), values.size(),
+         Matrix<const uint32_t>(codes), codes.rows, mode == Decoded::add);
 }
 
 }  // namespace weft::cuda

@@ -19,7 +19,8 @@ weft_add_test(plan_test plan_test.cpp USES weft_test_program)
 
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(check_test check_test.cpp USES weft_test_program LABELS emulated)
-  weft_add_test(emulated_gpu_test emulated_gpu_test.cpp USES weft_test_program LABELS emulated TIMEOUT 900)
+  weft_add_test(emulated_gpu_test emulated_gpu_test.cpp gpu_traffic_test.cpp USES weft_test_program
+    LABELS emulated TIMEOUT 900)
   weft_add_test(gpu_memory_test gpu_plan_test.cpp offload_test.cpp USES weft_test_program LABELS emulated)
 else()
   target_sources(app_test PRIVATE no_gpu_test.cpp)

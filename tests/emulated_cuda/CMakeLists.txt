@@ -4,7 +4,7 @@ endif()
 
 find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
 
-add_library(weft_emulated_cuda STATIC devices.cpp grid.cpp memory.cpp settings.cpp streams.cpp)
+add_library(weft_emulated_cuda STATIC devices.cpp grid.cpp memory.cpp settings.cpp streams.cpp trace.cpp)
 target_include_directories(weft_emulated_cuda PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(weft_emulated_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(weft_emulated_cuda PUBLIC weft_kernels PRIVATE Boost::context ${CMAKE_DL_LIBS})

@@ -149,6 +149,16 @@ void compute(const Problem& p, float alpha, float beta, const void* a_data, cons
   }
 }
 
+void trace_product(const Problem& p, bool reads_c) {
+  const auto bytes = [](const Layout& layout) { return layout.rows * layout.cols * size_of(layout.dtype); };
+  int64_t read = bytes(p.a) + bytes(p.b) + (reads_c ? bytes(p.c) : 0);
+  int64_t written = bytes(p.d);
+  if (p.op.has_aux()) (p.op.applies_gelu() ? written : read) += bytes(p.d);
+  if (p.op.adds_bias()) read += p.d.rows * size_of(p.d.dtype);
+  if (p.op.epilogue == CUBLASLT_EPILOGUE_BGRADB) written += p.d.cols * size_of(p.d.dtype);
+  trace("cublasLtMatmul", read, written);
+}
+
 bool is_usable(const void* data, const Layout& layout, size_t alignment) {
   return reinterpret_cast<uintptr_t>(data) % alignment == 0 && is_device_memory(data, layout.bytes());
 }
@@ -297,7 +307,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   ++fake_cublas().products;
   fake_cublas().last_epilogue = p.op.epilogue;
   const float scale = *static_cast<const float*>(alpha) * (fake_cublas().fault == "wrong" ? 1.1F : 1.0F);
-  enqueue(stream, [=, keep = *static_cast<const float*>(beta)] {
+  const float keep = *static_cast<const float*>(beta);
+  trace_product(p, keep != 0);
+  if (settings().dry) return CUBLAS_STATUS_SUCCESS;
+  enqueue(stream, [=] {
     if (used > 0) std::memset(workspace, 0xFF, used);
     compute(p, scale, keep, a, b, c, d);
   });

@@ -103,6 +103,16 @@ void attend(const FusedShape& shape, const ByPort<void*>& tensors, int64_t seque
   dv.write();
 }
 
+// What the library does in its workspace is not known, and is left out.
+void trace_pass(const FusedShape& shape) {
+  const int64_t rows = shape.sequences * shape.length;
+  const int64_t queries = rows * shape.heads * shape.head_dim * size_of(shape.dtype);
+  const int64_t inputs = queries + 2 * rows * shape.kv_heads * shape.head_dim * size_of(shape.dtype);
+  const int64_t outputs = queries + rows * shape.heads * size_of(DType::f32);
+  if (shape.backward) return trace("cudnn_backward", inputs + outputs + queries, inputs);
+  trace("cudnn_forward", inputs, outputs);
+}
+
 class Graph final : public cuda::FusedGraph {
  public:
   Graph(const FusedShape& shape, cudaStream_t stream) : shape_(shape), stream_(stream) {}
@@ -120,6 +130,8 @@ class Graph final : public cuda::FusedGraph {
     const int64_t used = workspace_bytes();
     if (used > 0 && !is_device_memory(workspace, used)) fail("cuDNN was given too little workspace");
     ++fake_cudnn().runs;
+    trace_pass(shape_);
+    if (settings().dry) return;
     enqueue(stream_, [=, shape = shape_, error = fake_cudnn().fault == "disagrees" ? 0.1F : 0.0F] {
       if (used > 0) std::memset(workspace, 0xFF, used);
       for (int64_t sequence = 0; sequence < shape.sequences; ++sequence) {

@@ -128,6 +128,40 @@ TEST_F(CudaDevice, LeavesOutTheSlowFusionsOnAmpere) {
   EXPECT_THAT(epilogues_in(DType::bf16), ::testing::Each(CUBLASLT_EPILOGUE_DEFAULT));
 }
 
+TEST_F(CudaDevice, OverwritesABiasGradientAtAnyAlignment) {
+  for (const int64_t offset : {0, 1}) {
+    const auto gradient_on = [&](Device& on) {
+      Samples s(on);
+      const Tensor bias = s.random(DType::f32, 1, 17).col_range(offset, 16);
+      const Tensor dy = s.random(DType::bf16, 5, 16);
+      on.linear_weight_gradient({s.zeros(DType::f32, 16, 16), bias, true}, dy, dy);
+      return s.read(bias);
+    };
+    EXPECT_LE(disagreement(gradient_on(device()), gradient_on(*open_cpu_device(1))), rounding_allowance(DType::f32));
+    EXPECT_EQ(fake_cublas().last_epilogue, CUBLASLT_EPILOGUE_BGRADB);
+  }
+}
+
+// An H100 cuts these rows into 264 parts, which make a tree of three levels with a short node in each.
+TEST_F(CudaDevice, SumsDownColumnsAlikeWhicheverBlockArrivesLast) {
+  settings().multiprocessors = 132;
+  const auto sums_on = [](Device& on) {
+    Samples s(on);
+    const Tensor sums = s.random(DType::f32, 3, 9), tall = s.random(DType::f32, 17000, 9);
+    const Tensor dy = tall.first_rows(3300), x = s.random(DType::f32, dy.rows, 9);
+    on.layer_norm_backward(s.like(x), {sums.row_range(0, 1), sums.row_range(1, 1)}, dy, x,
+                           s.random(DType::f32, x.rows, 2), x.first_rows(1), {});
+    on.linear_weight_gradient({s.zeros(DType::f32, 9, 1), sums.row_range(2, 1)}, tall, tall.col_range(0, 1));
+    return s.read(sums);
+  };
+  const std::vector<double> first = sums_on(device());
+  EXPECT_LE(disagreement(first, sums_on(*open_cpu_device(1))), rounding_allowance(DType::f32));
+  for (const Order order : {Order{Order::last}, Order{Order::seeded, 1}}) {
+    settings().order = order;
+    EXPECT_EQ(sums_on(device()), first);
+  }
+}
+
 TEST_F(CudaDevice, KeepsABoundedCacheOfPlans) {
   constexpr int64_t kShapes = 20000;
   Samples samples(device());

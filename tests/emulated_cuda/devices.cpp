@@ -10,9 +10,6 @@
 namespace weft::emulated {
 namespace {
 
-// Few, so that grid-stride loops go round more than once on small tensors.
-constexpr int kMultiprocessors = 2;
-
 thread_local cudaError_t last_error = cudaSuccess;
 thread_local int current_ordinal = 0;
 
@@ -128,7 +125,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int ordinal) {
   gpu->major = settings().capability / 10;
   gpu->minor = settings().capability % 10;
   gpu->totalGlobalMem = settings().memory;
-  gpu->multiProcessorCount = kMultiprocessors;
+  gpu->multiProcessorCount = settings().multiprocessors;
   gpu->warpSize = 32;
   gpu->maxThreadsPerBlock = 1024;
   gpu->maxThreadsPerMultiProcessor = 2048;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 
 // A stand-in for a GPU that runs the unchanged CUDA back end on the CPU, and takes every liberty that CUDA allows so
 // that mistakes show. This header is for tests and for the fakes of NVIDIA's libraries.
@@ -24,6 +25,8 @@ struct Settings {
   Order order;                  // forwards, backwards or a seed
   int gpus = 16;                // on the node; CUDA_VISIBLE_DEVICES chooses among them
   int capability = 90;
+  int multiprocessors = 2;  // few, so that grid-stride loops go round more than once on small tensors
+  bool dry = false;         // calls are checked and traced, but nothing is computed, and device memory reads as zeros
   std::int64_t memory = std::int64_t{8} << 30;
   std::string fault;  // no-driver, old-driver, broken (the GPU cannot be opened) or no-code (for this GPU)
   int nccl_version = 22809;
@@ -41,6 +44,10 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 // Queues work that involves other processes. It is called until it returns true, and must not block. It makes
 // progress even when the host does not wait for it, as it would on a GPU.
 void enqueue_exchange(cudaStream_t stream, std::function<bool()> attempt);
+
+// Adds a line to the file that WEFT_EMULATOR_TRACE_FILE names: the GPU's ordinal, the name of a launch or of a
+// library's call, and the bytes of device memory that its arguments say it reads and writes.
+void trace(std::string_view name, std::int64_t bytes_read, std::int64_t bytes_written);
 
 // Whether the range lies inside one live allocation.
 bool is_device_memory(const void* data, size_t bytes);

@@ -231,7 +231,8 @@ bool within(dim3 size, dim3 limit) {
 
 }  // namespace
 
-void launch_grid(const void* kernel, const LaunchShape& shape, cudaStream_t stream, std::function<void()> body) {
+void launch_grid(const char* call, const void* kernel, const LaunchShape& shape, const LaunchOn& on,
+                 std::function<void()> body) {
   if (settings().fault == "no-code") {
     raise(cudaErrorNoKernelImageForDevice);
   } else if (!within(shape.grid, {INT32_MAX, UINT16_MAX, UINT16_MAX}) ||
@@ -241,7 +242,9 @@ void launch_grid(const void* kernel, const LaunchShape& shape, cudaStream_t stre
   } else if (shape.shared_bytes > shared_allowance(kernel)) {
     raise(cudaErrorInvalidValue);
   } else {
-    enqueue(stream, [shape, body = std::move(body)] { multiprocessor().run_grid(shape, body); });
+    trace({call, std::strcspn(call, "<,")}, on.bytes_read, on.bytes_written);
+    if (!settings().dry)
+      enqueue(on.stream, [shape, body = std::move(body)] { multiprocessor().run_grid(shape, body); });
   }
 }
 

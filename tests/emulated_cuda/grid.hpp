@@ -19,8 +19,10 @@ struct ThreadPlace {
 };
 extern ThreadPlace place;  // of the thread that is running
 
-// Queues `body` for every thread, or raises CUDA's error for a shape beyond its limits.
-void launch_grid(const void* kernel, const LaunchShape& shape, cudaStream_t stream, std::function<void()> body);
+// Queues `body` for every thread, or raises CUDA's error for a shape beyond its limits. `call` starts with the
+// kernel's name.
+void launch_grid(const char* call, const void* kernel, const LaunchShape& shape, const LaunchOn& on,
+                 std::function<void()> body);
 
 // Aborts unless a kernel can follow this pointer.
 void check_kernel_pointer(const void* pointer);

@@ -103,6 +103,23 @@ bool is_unwritten(const char* first, size_t bytes) {
   return std::all_of(first, first + bytes, [](char byte) { return byte == kUnwritten; });
 }
 
+void prepare_allocation(size_t offset, size_t bytes) {
+  set_device_memory_accessible(true);
+  // The margin before is shared with the previous allocation, and may hold evidence against it.
+  if (offset == kMargin) std::memset(heap().base, kUnwritten, kMargin);
+  std::memset(heap().base + offset, kUnwritten, round_up(bytes + kMargin, kAlignment));
+  set_device_memory_accessible(false);
+}
+
+void check_and_wipe(char* data, size_t bytes) {
+  set_device_memory_accessible(true);
+  if (!is_unwritten(data - kMargin, kMargin) || !is_unwritten(data + bytes, kMargin)) {
+    fail("something wrote just outside an allocation of " + std::to_string(bytes) + " bytes");
+  }
+  std::memset(data, kUnwritten, bytes);
+  set_device_memory_accessible(false);
+}
+
 size_t extent(size_t pitch, size_t width, size_t height) {
   return (height - 1) * pitch + width;
 }
@@ -145,11 +162,7 @@ cudaError_t cudaMalloc(void** data, size_t bytes) {
   const size_t offset = find_room(bytes);
   if (offset + bytes + kMargin > kAddressSpace) return raise(cudaErrorMemoryAllocation);
   h.used = std::max(h.used, round_up(offset + bytes + kMargin, kHugePage));
-  set_device_memory_accessible(true);
-  // The margin before is shared with the previous allocation, and may hold evidence against it.
-  if (offset == kMargin) std::memset(h.base, kUnwritten, kMargin);
-  std::memset(h.base + offset, kUnwritten, round_up(bytes + kMargin, kAlignment));
-  set_device_memory_accessible(false);
+  if (!settings().dry) prepare_allocation(offset, bytes);
   h.device[h.base + offset] = bytes;
   h.live_bytes += static_cast<std::int64_t>(bytes);
   h.peak_bytes = std::max(h.peak_bytes, h.live_bytes);
@@ -164,12 +177,7 @@ cudaError_t cudaFree(void* data) {
   const auto allocation = heap().device.extract(static_cast<char*>(data));
   if (!allocation) fail("cudaFree of an address that cudaMalloc did not return");
   const size_t bytes = allocation.mapped();
-  set_device_memory_accessible(true);
-  if (!is_unwritten(allocation.key() - kMargin, kMargin) || !is_unwritten(allocation.key() + bytes, kMargin)) {
-    fail("something wrote just outside an allocation of " + std::to_string(bytes) + " bytes");
-  }
-  std::memset(data, kUnwritten, bytes);
-  set_device_memory_accessible(false);
+  if (!settings().dry) check_and_wipe(static_cast<char*>(data), bytes);
   heap().live_bytes -= static_cast<std::int64_t>(bytes);
   return cudaSuccess;
 }
@@ -218,6 +226,13 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_
       is_device_memory(from, from_bytes) != from_device) {
     return raise(cudaErrorInvalidValue);
   }
+  const auto bytes = static_cast<std::int64_t>(width * height);
+  trace("cudaMemcpy", from_device ? bytes : 0, to_device ? bytes : 0);
+  if (settings().dry) {
+    for (size_t row = 0; !to_device && row < height; ++row)
+      std::memset(static_cast<char*>(to) + row * to_pitch, 0, width);
+    return cudaSuccess;
+  }
   const char* source = static_cast<const char*>(from);
   std::vector<char> staged;
   if (!from_device && !is_pinned_memory(from, from_bytes)) staged.assign(source, source + from_bytes);
@@ -238,6 +253,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 cudaError_t cudaMemset2DAsync(void* data, size_t pitch, int value, size_t width, size_t height, cudaStream_t stream) {
   if (width == 0 || height == 0) return cudaSuccess;
   if (width > pitch || !is_device_memory(data, extent(pitch, width, height))) return raise(cudaErrorInvalidValue);
+  trace("cudaMemset", 0, static_cast<std::int64_t>(width * height));
+  if (settings().dry) return cudaSuccess;
   enqueue(stream, [=] {
     for (size_t row = 0; row < height; ++row) std::memset(static_cast<char*>(data) + row * pitch, value, width);
   });

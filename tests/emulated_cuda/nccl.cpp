@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstring>
 #include <memory>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -151,7 +152,7 @@ void enqueue_collective(const Collective& c) {
   cudaStreamWaitEvent(c.stream, c.comm->last_transfer, 0);
   enqueue_launch(c);
   cudaEventRecord(p.last_launch, c.stream);
-  enqueue_transfer(c);
+  if (!settings().dry) enqueue_transfer(c);
   cudaEventRecord(c.comm->last_transfer, c.stream);
 }
 
@@ -166,11 +167,20 @@ ncclResult_t defer(ncclComm_t comm, std::function<void()> action) {
   return ncclInProgress;
 }
 
+// A buffer that serves several peers counts once.
+void trace_collective(const Collective& c) {
+  const auto bytes = [&](const auto& buffers) {
+    return static_cast<std::int64_t>(std::set(buffers.begin(), buffers.end()).size() * c.bytes());
+  };
+  trace(std::string_view(c.name).starts_with("nccl") ? c.name : "ncclSendRecv", bytes(c.sources), bytes(c.targets));
+}
+
 ncclResult_t submit(const Collective& c) {
   const auto on_device = [&](const char* data) { return c.count == 0 || is_device_memory(data, c.bytes()); };
   if (!std::ranges::all_of(c.sources, on_device) || !std::ranges::all_of(c.targets, on_device)) {
     return refuse(ncclInvalidArgument, fmt::format("a buffer of {} is not device memory", c.name));
   }
+  trace_collective(c);
   return defer(c.comm, [c] { enqueue_collective(c); });
 }
 

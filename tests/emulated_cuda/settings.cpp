@@ -32,6 +32,8 @@ Settings from_environment() {
   s.order = order_variable("WEFT_EMULATOR_ORDER", "forwards", "backwards", s.order);
   s.gpus = static_cast<int>(integer_variable("WEFT_EMULATOR_GPUS", s.gpus));
   s.capability = static_cast<int>(integer_variable("WEFT_EMULATOR_CAPABILITY", s.capability));
+  s.multiprocessors = static_cast<int>(integer_variable("WEFT_EMULATOR_MULTIPROCESSORS", s.multiprocessors));
+  s.dry = integer_variable("WEFT_EMULATOR_DRY", 0) != 0;
   s.memory = integer_variable("WEFT_EMULATOR_MEMORY", s.memory);
   s.nccl_version = static_cast<int>(integer_variable("WEFT_EMULATOR_NCCL_VERSION", s.nccl_version));
   s.nccl_error_in = integer_variable("WEFT_EMULATOR_NCCL_ERROR_IN", 0);
