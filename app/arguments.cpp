@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "core/error.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "data/unicode.hpp"
 
@@ -14,8 +15,6 @@ namespace weft {
 namespace {
 
 namespace po = boost::program_options;
-
-constexpr int64_t kMaxDeckBytes = 1 << 20;
 
 std::string plain_name(std::string_view spelling) {
   std::string name(spelling.substr(std::min(spelling.find_first_not_of('-'), spelling.size())));
@@ -47,11 +46,14 @@ std::string_view plain_value(std::string_view text, const std::string& place) {
 
 // With \n at the ends of lines, whichever systems wrote them.
 std::string deck_text(const Path& path) {
+  const auto check_size = [&](uintmax_t size) {
+    if (size > limits::kDeckBytes)
+      throw InputError("{} is too large to be an input deck. Check --input.", path.string());
+  };
   std::error_code not_regular;
-  const auto size = std::filesystem::file_size(path, not_regular);
-  if (!not_regular && size > kMaxDeckBytes)
-    throw InputError("{} is too large to be an input deck. Check --input.", path.string());
+  if (const auto size = std::filesystem::file_size(path, not_regular); !not_regular) check_size(size);
   const std::string saved = read_file(path);
+  check_size(saved.size());  // of a pipe
   if (saved.starts_with("\xFF\xFE") || saved.starts_with("\xFE\xFF"))
     throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
   if (saved.find('\0') != std::string::npos)

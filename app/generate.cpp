@@ -29,15 +29,17 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
   const World& world = loaded.mesh().world();
   std::unique_ptr<Tokenizer> tokenizer;
   std::vector<int32_t> start;
+  std::vector<int32_t> ends;
   world.together([&] {
     tokenizer = make_tokenizer(loaded.tokenizers().target);
+    loaded.check_fits(*tokenizer, loaded.config().vocabulary);
     start = prompt_start(loaded.config(), loaded.tokenizers().target);
+    ends = other_end_ids(loaded.config(), loaded.tokenizers().target);
   });
   if (holds_only_numbers(loaded.tokenizers().target, *tokenizer)) {
     log::warn(
         "the model's words are numbers, as in a data-bin of GPT-2's ids. For text, add --bpe gpt2 and its two files.");
   }
-  const std::vector<int32_t> ends = other_end_ids(loaded.config(), loaded.tokenizers().target);
   ShardedModel& model = loaded.load(Generator::model_use(loaded.config()));
   Generator generator(model, loaded.mesh(), loaded.device(), loaded.arena(), search);
   LineReader input;

@@ -105,6 +105,12 @@ void LoadedModel::open(const std::string& subset, int64_t tokens_per_sample) {
   backend_ = open_backend(mesh_, backend);
 }
 
+void LoadedModel::check_fits(const Tokenizer& tokenizer, const Vocabulary& vocabulary) const {
+  if (tokenizer.vocabulary().size <= vocabulary.size) return;
+  throw InputError("{} has {} ids, but its tokenizer has {}. Correct the vocabulary of the data that it was made from.",
+                   flags_.path.string(), vocabulary.size, tokenizer.vocabulary().size);
+}
+
 ShardedModel& LoadedModel::load(ModelUse use) {
   use.dtype = flags_.backend.dtype;
   Arena counter;

@@ -37,6 +37,9 @@ class LoadedModel {
   // Allocates the model for this use, in the precision of the flags, and reads its weights.
   ShardedModel& load(ModelUse use);
 
+  // Not collective. Throws InputError if the tokenizer could give an id that this vocabulary of the model lacks.
+  void check_fits(const Tokenizer& tokenizer, const Vocabulary& vocabulary) const;
+
   bool translates() const { return translates_; }
   const ModelConfig& config() const { return config_; }
   const Tokenizers& tokenizers() const { return tokenizers_; }

@@ -10,13 +10,12 @@
 
 #include "core/activity.hpp"
 #include "core/file.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
 namespace {
-
-constexpr size_t kMaxLineBytes = 16 << 20;
 
 // A file's lines come through a launcher in bursts, and batches should not be cut at the gaps.
 constexpr int kBurstGapMilliseconds = 20;
@@ -26,9 +25,9 @@ constexpr int kBurstGapMilliseconds = 20;
 void LineReader::fill(int milliseconds) {
   activity::tick();
   buffer_.erase(0, std::exchange(start_, 0));
-  if (buffer_.size() > kMaxLineBytes) {
+  if (buffer_.size() > limits::kInputLineBytes) {
     throw InputError("standard input, line {}, is longer than {}. Is it text?", count_ + 1,
-                     format_bytes(kMaxLineBytes));
+                     format_bytes(limits::kInputLineBytes));
   }
   pollfd input{STDIN_FILENO, POLLIN, 0};
   if (::poll(&input, 1, milliseconds) <= 0) return;

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/limits.hpp"
+
 namespace weft {
 namespace {
 
@@ -9,6 +11,7 @@ constexpr int64_t kMostSampledFrom = 1000;
 
 // The keys of --eval-bleu-args are the flags of `weft generate`.
 BeamOptions search_from_json(const std::string& text) {
+  if (const std::string excess = limits::json_excess(text); !excess.empty()) throw InputError("{}.", excess);
   const nlohmann::json json = nlohmann::json::parse(text.substr(0, 1 << 12), nullptr, false);
   if (!json.is_object()) throw InputError(R"(is not a JSON object. Write it like '{{"beam": 5, "max_len_b": 10}}'.)");
   BeamOptions search;

@@ -18,6 +18,7 @@ class TranslationRun {
     std::optional<SearchPlan> plan;
     world().together([&] {
       source_.emplace(loaded.tokenizers().source, options.text);
+      loaded.check_fits(source_->tokenizer(), loaded.config().encoder->vocabulary);
       target_.emplace(loaded.tokenizers().target, options.text);
       plan.emplace(options.search, loaded.config(), std::min(longest_source, limit_), options.batch_size,
                    options.max_tokens);

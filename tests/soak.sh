@@ -1,24 +1,34 @@
 #!/usr/bin/env bash
-# usage: tests/soak.sh kills [SEED] | sanitizers
+# usage: tests/soak.sh kills [SEED] | steady | sanitizers | threads
 #
 # The checks that take too long for tests/run.sh, which must have been run first.
 #   kills        kills a rank at 100 seeded moments, restarting on a random layout each time, and compares the final
 #                weights with an unbroken run's
+#   steady       trains for 2,000 updates with saves and validation, and fails if a rank's memory or open files grow
 #   sanitizers   builds and runs the tests under AddressSanitizer and UndefinedBehaviorSanitizer
+#   threads      builds the program under ThreadSanitizer, and runs the tests that reach its threads
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+# shellcheck source=tests/clang.sh
+source tests/clang.sh
 
 case ${1:-} in
   kills)
     WEFT_SOAK_KILLS=100 WEFT_SOAK_SEED=${2:-1} ctest --preset release --verbose --tests-regex KillsAtAnyMoment
     ;;
+  steady)
+    WEFT_SOAK_UPDATES=2000 ctest --preset release --verbose --tests-regex 'Soak\.'
+    ;;
   sanitizers)
-    cmake --preset sanitizers -DWEFT_CUDA=OFF
-    cmake --build --preset sanitizers --parallel "$(nproc)"
+    build_with_clang sanitizers
     ctest --preset sanitizers --parallel "$(nproc)"
     ;;
+  threads)
+    build_with_clang threads soak_test
+    ctest --preset threads
+    ;;
   *)
-    sed -n '2,7s/^# \{0,1\}//p' "$0" >&2
+    sed -n '2,9s/^# \{0,1\}//p' "$0" >&2
     exit 2
     ;;
 esac

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <boost/algorithm/hex.hpp>
-#include <nlohmann/json.hpp>
 
+#include "checkpoint/json_values.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -22,9 +22,11 @@ Json to_json(const TokenizerSpec& tokenizer) {
 
 TokenizerSpec tokenizer_from(const Json& json) {
   TokenizerSpec tokenizer{json.at("kind").get<std::string>()};
+  if (!tokenizer.kind.empty() && !limits::is_plain_name(tokenizer.kind))
+    throw InputError("a tokenizer's kind is no name");
   for (const auto& [role, digits] : json.at("files").items()) {
-    if (role.empty() || role.starts_with('.') || role.find('/') != std::string::npos) {
-      throw InputError("'{}' cannot be the name of a tokenizer's file", role);
+    if (!limits::is_plain_name(role)) {
+      throw InputError("'{}' cannot be the name of a tokenizer's file", role.substr(0, limits::kNameBytes));
     }
     tokenizer.files[role] = boost::algorithm::unhex(digits.get<std::string>());
   }
@@ -53,14 +55,15 @@ ModelDescription parse_metadata(const Safetensors::Metadata& metadata) {
   if (text("weft.version") != std::to_string(kMetadataVersion)) {
     throw InputError("it has version {}, and this Weft reads version {}", text("weft.version"), kMetadataVersion);
   }
-  const Json training = Json::parse(text("weft.training"));
-  ModelDescription description{.model = model_from_json(text("weft.model")),
-                               .tokenizers = {tokenizer_from(Json::parse(text("weft.tokenizer"))),
-                                              tokenizer_from(Json::parse(text("weft.source_tokenizer")))},
-                               .source_lang = training.at("source_lang").get<std::string>(),
-                               .target_lang = training.at("target_lang").get<std::string>(),
-                               .options = sample_options(training.at("options").get<OptionValues>()),
-                               .updates = training.at("updates").get<int64_t>()};
+  const auto json = [&](const char* key) { return parse_json(text(key), key); };
+  const Json training = json("weft.training");
+  ModelDescription description{
+      .model = model_from_json(text("weft.model")),
+      .tokenizers = {tokenizer_from(json("weft.tokenizer")), tokenizer_from(json("weft.source_tokenizer"))},
+      .source_lang = training.at("source_lang").get<std::string>(),
+      .target_lang = training.at("target_lang").get<std::string>(),
+      .options = sample_options(training.at("options").get<OptionValues>()),
+      .updates = integer_of<int64_t>(training.at("updates"), "updates")};
   description.model.arch = training.at("arch").get<std::string>();
   description.model.dropout = {rate_from(training.at("dropout")), rate_from(training.at("attention_dropout")),
                                rate_from(training.at("activation_dropout"))};

@@ -1,5 +1,6 @@
 #include "checkpoint/export_format.hpp"
 #include "checkpoint/hf_folder.hpp"
+#include "core/limits.hpp"
 #include "core/log.hpp"
 
 namespace weft {
@@ -40,7 +41,13 @@ std::string objection(const ModelConfig& config) {
 std::string fairseq_flags(const ModelDescription& description) {
   const ModelConfig& config = description.model;
   std::string text;
-  const auto value = [&](const std::string& flag, const auto& given) { text += fmt::format("--{}={}\n", flag, given); };
+  const auto value = [&](const std::string& flag, const auto& given) {
+    const std::string word = fmt::format("{}", given);
+    if (!word.empty() && !limits::is_plain_name(word)) {  // a line break would begin another flag
+      throw InputError("the model's --{} is not a plain word. Export the checkpoint that it came from.", flag);
+    }
+    text += fmt::format("--{}={}\n", flag, word);
+  };
   const auto when = [&](bool on, const std::string& flag) { text += on ? fmt::format("--{}\n", flag) : ""; };
   const auto stack = [&](const std::string& side, const StackConfig& sizes) {
     value(side + "-layers", sizes.layers);

@@ -1,5 +1,6 @@
 #include <array>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "checkpoint/export_format.hpp"
 #include "checkpoint/hf_config.hpp"
@@ -33,7 +34,8 @@ Json byte_level_bpe(const Json& vocabulary, const Json& merges) {
 
 Json from_gpt2(const TokenizerSpec& tokenizer) {
   Json merges = Json::array();
-  for (const std::string& line : split(tokenizer.files.at(kMergesRole), '\n')) {
+  std::istringstream lines(tokenizer.files.at(kMergesRole));
+  for (std::string line; std::getline(lines, line);) {
     if (!trim(line).empty() && line.find("#version") == std::string::npos) merges.push_back(trim(line));
   }
   return byte_level_bpe(Json::parse(tokenizer.files.at(kEncoderRole)), merges);

@@ -1,6 +1,8 @@
 #include "checkpoint/header.hpp"
 
-#include <nlohmann/json.hpp>
+#include <cstdlib>
+
+#include "checkpoint/json_values.hpp"
 
 namespace weft {
 namespace {
@@ -123,7 +125,11 @@ struct Reader {
 
   template <class T>
   void operator()(const std::string& key, T& value) const {
-    object.at(key).get_to(value);
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      value = integer_of<T>(object.at(key), "its " + key);
+    } else {
+      object.at(key).get_to(value);
+    }
   }
   template <class T>
   void operator()(const std::string& key, T& value, const Names<T>& names) const {
@@ -139,9 +145,30 @@ struct Reader {
   }
   void operator()(const std::string& key, Trend& trend) const {
     const Json& values = object.at(key);
-    trend = {values.at(0).get<int64_t>(), values.at(1).get<double>(), values.at(2).get<double>()};
+    trend = {integer_of<int64_t>(values.at(0), "its " + key), values.at(1).get<double>(), values.at(2).get<double>()};
   }
 };
+
+// A run goes on counting from these numbers, so they must leave room.
+void check_run(const CheckpointHeader& header) {
+  const auto check = [](const char* what, int64_t least, std::initializer_list<int64_t> counts) {
+    if (std::min(counts) < least || std::max(counts) > INT64_MAX / 4) throw InputError("its {} is impossible", what);
+  };
+  const Progress& at = header.progress;
+  const LossScale& scale = at.loss_scale;
+  check("position in the data", 1, {at.epoch, at.epoch_batches, at.batches_per_update});
+  check("position in the data", 0, {at.updates, at.batch});
+  check("position in the data", 0, {at.epoch_batches - at.batch});
+  check("history", 0, {header.saved_at, at.stale_validations, at.loss_trend.count, at.norm_trend.count});
+  check("loss scale", 0, {scale.clean_steps, scale.attempts, scale.overflows});
+  if (scale.scale <= 0) throw InputError("its loss scale is impossible");
+  if (header.threads < 1 || header.threads > limits::kThreads) throw InputError("its number of threads is impossible");
+  for (const char* flag : {"dropout", "attention-dropout", "activation-dropout"}) {
+    const float rate = header.options.contains(flag) ? std::strtof(header.options.at(flag).c_str(), nullptr) : 0;
+    if (rate >= 0 && rate < 1) continue;
+    throw InputError("its --{} is impossible", flag);
+  }
+}
 
 }  // namespace
 
@@ -156,7 +183,7 @@ std::string to_json(const CheckpointHeader& header) {
 CheckpointHeader header_from_json(const std::string& text) {
   CheckpointHeader header;
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json(text, "it");
     header_fields(Reader{json}, header);
     model_fields(Reader{json.at("model")}, header.model);
     progress_fields(Reader{json.at("progress")}, header.progress);
@@ -164,10 +191,7 @@ CheckpointHeader header_from_json(const std::string& text) {
     throw InputError("{}", error.what());
   }
   check_config(header.model);
-  const Progress& at = header.progress;
-  if (at.updates < 0 || at.epoch < 1 || at.batch < 0 || at.batch > at.epoch_batches || at.batches_per_update < 1) {
-    throw InputError("its position in the data is impossible");
-  }
+  check_run(header);
   return header;
 }
 
@@ -180,7 +204,7 @@ std::string model_to_json(const ModelConfig& model) {
 ModelConfig model_from_json(const std::string& text) {
   ModelConfig model;
   try {
-    model_fields(Reader{Json::parse(text)}, model);
+    model_fields(Reader{parse_json(text, "it")}, model);
   } catch (const Json::exception& error) {
     throw InputError("{}", error.what());
   }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/header.hpp"
+#include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 
@@ -70,11 +71,6 @@ class Keys {
   std::string prefix_;
 };
 
-constexpr int64_t kMostLayers = 1 << 12;
-constexpr int64_t kMostWidth = 1 << 20;
-constexpr int64_t kMostPositions = 1 << 24;
-constexpr int64_t kMostIds = (int64_t{1} << 31) - 1;
-
 Names<Activation> hf_activations() {
   return {{{"gelu_new", Activation::gelu_tanh},
            {"gelu_pytorch_tanh", Activation::gelu_tanh},
@@ -85,7 +81,7 @@ Names<Activation> hf_activations() {
 
 // The arch's conventions, with sizes that are yet to be read.
 ModelConfig start_from(const char* arch, const Keys& keys, int64_t usual_size, int64_t usual_eos) {
-  const int64_t size = keys.integer("vocab_size", usual_size, 2, kMostIds);
+  const int64_t size = keys.integer("vocab_size", usual_size, 2, limits::kVocabulary);
   int64_t eos = usual_eos;
   if (keys.has("eos_token_id")) {
     const Json& ids = keys["eos_token_id"];
@@ -104,14 +100,15 @@ ModelConfig read_gpt2(const Keys& keys, const std::string& file) {
   keys.only("add_cross_attention", false);
   const auto either = [&](const char* common, const char* own) { return keys.has(common) ? common : own; };
   ModelConfig config = start_from("gpt2", keys, 50257, 50256);
-  config.layers = keys.integer(either("num_hidden_layers", "n_layer"), 12, 1, kMostLayers);
-  config.width = keys.integer(either("hidden_size", "n_embd"), 768, 1, kMostWidth);
-  config.ffn_width = keys.integer("n_inner", 4 * config.width, 1, 4 * kMostWidth);
+  config.layers = keys.integer(either("num_hidden_layers", "n_layer"), 12, 1, limits::kLayers);
+  config.width = keys.integer(either("hidden_size", "n_embd"), 768, 1, limits::kWidth);
+  config.ffn_width = keys.integer("n_inner", 4 * config.width, 1, limits::kInnerWidth);
   const char* heads = either("num_attention_heads", "n_head");
   config.heads = config.kv_heads = keys.integer(heads, 12, ceil_div(config.width, kMaxHeadDim), config.width);
   if (config.width % config.heads != 0) keys.refuse(heads, "must divide n_embd");
   config.head_dim = config.width / config.heads;
-  config.max_positions = keys.integer(either("max_position_embeddings", "n_positions"), 1024, 1, kMostPositions);
+  config.max_positions =
+      keys.integer(either("max_position_embeddings", "n_positions"), 1024, 1, limits::kSequenceTokens);
   const std::optional<Activation> activation = hf_activations().find(keys.word("activation_function", "gelu_new"));
   if (!activation) keys.refuse("activation_function", "Weft has only " + hf_activations().list());
   config.activation = *activation;
@@ -144,7 +141,8 @@ Rotary read_rotary(const Keys& keys, int64_t max_positions) {
   if (rotary.high_frequency_factor <= rotary.low_frequency_factor) {
     rope.refuse("high_freq_factor", "must be above low_freq_factor");
   }
-  rotary.original_positions = rope.integer("original_max_position_embeddings", max_positions, 1, kMostPositions);
+  rotary.original_positions =
+      rope.integer("original_max_position_embeddings", max_positions, 1, limits::kSequenceTokens);
   return rotary;
 }
 
@@ -152,15 +150,15 @@ ModelConfig read_llama(const Keys& keys, bool mistral) {
   const std::string activation = keys.word("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") keys.refuse("hidden_act", "Weft has only silu");
   ModelConfig config = start_from("llama", keys, 32000, 2);
-  config.layers = keys.integer("num_hidden_layers", 32, 1, kMostLayers);
-  config.width = keys.integer("hidden_size", 4096, 1, kMostWidth);
-  config.ffn_width = keys.integer("intermediate_size", mistral ? 14336 : 11008, 1, 4 * kMostWidth);
-  config.heads = keys.integer("num_attention_heads", 32, 1, kMostWidth);
+  config.layers = keys.integer("num_hidden_layers", 32, 1, limits::kLayers);
+  config.width = keys.integer("hidden_size", 4096, 1, limits::kWidth);
+  config.ffn_width = keys.integer("intermediate_size", mistral ? 14336 : 11008, 1, limits::kInnerWidth);
+  config.heads = keys.integer("num_attention_heads", 32, 1, limits::kWidth);
   config.kv_heads = keys.integer("num_key_value_heads", mistral ? 8 : config.heads, 1, config.heads);
   if (config.heads % config.kv_heads != 0) keys.refuse("num_key_value_heads", "must divide num_attention_heads");
   config.head_dim = keys.integer("head_dim", config.width / config.heads, 2, kMaxHeadDim);
   if (config.head_dim % 2 != 0) keys.refuse("head_dim", "must be even");
-  config.max_positions = keys.integer("max_position_embeddings", mistral ? 131072 : 2048, 1, kMostPositions);
+  config.max_positions = keys.integer("max_position_embeddings", mistral ? 131072 : 2048, 1, limits::kSequenceTokens);
   config.norm_epsilon = keys.real("rms_norm_eps", 1e-6, 0, 1);
   config.biases = keys.flag("attention_bias", false);
   if (keys.flag("mlp_bias", false) != config.biases) keys.refuse("mlp_bias", "Weft needs it to equal attention_bias");
@@ -173,7 +171,7 @@ ModelConfig read_llama(const Keys& keys, bool mistral) {
 // Only an explicit null turns Mistral's window off.
 void read_window(ModelConfig& config, const Json& json, const Keys& keys, bool mistral) {
   if (!keys.has("sliding_window") && (!mistral || json.contains("sliding_window"))) return;
-  config.window = keys.integer("sliding_window", 4096, 1, kMostIds);
+  config.window = keys.integer("sliding_window", 4096, 1, INT32_MAX);
   if (config.window >= config.max_positions) return;
   keys.refuse("sliding_window",
               "Weft's attention has no window. For samples that fit in it, lower max_position_embeddings to match");
@@ -224,6 +222,7 @@ Json llama_keys(const ModelConfig& config) {
 }  // namespace
 
 ModelConfig read_hf_config(const std::string& text, const std::string& file) {
+  limits::check_json(text, file);
   const Json json = Json::parse(text, nullptr, false);
   if (!json.is_object()) throw InputError("{} is not a JSON object. Mend it, or copy it again.", file);
   const Keys keys(json, file);
@@ -255,6 +254,7 @@ std::string write_hf_config(const ModelConfig& config, DType dtype, const std::s
                      config.arch);
   }
   const bool gpt2 = config.family == Family::gpt2;
+  limits::check_json(original, "the model's config.json");
   Json json = Json::parse(original, nullptr, false);
   if (!json.is_object()) json = {{"bos_token_id", config.vocabulary.eos_id}};
   if (!json.contains("eos_token_id") || !json["eos_token_id"].is_array()) {

@@ -1,9 +1,9 @@
 #include "checkpoint/hf_folder.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "checkpoint/hf_config.hpp"
+#include "checkpoint/json_values.hpp"
 #include "core/log.hpp"
 #include "data/gpt2_tokenizer.hpp"
 #include "data/hf_tokenizer.hpp"
@@ -38,7 +38,9 @@ void add_leading_ids(const nlohmann::json& processor, std::vector<int32_t>& ids)
   for (const nlohmann::json& piece : processor["single"]) {
     if (!piece.contains("SpecialToken")) return;
     const auto name = piece["SpecialToken"].at("id").get<std::string>();
-    for (const nlohmann::json& id : processor.at("special_tokens").at(name).at("ids")) ids.push_back(id.get<int32_t>());
+    for (const nlohmann::json& id : processor.at("special_tokens").at(name).at("ids")) {
+      ids.push_back(id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX ? id.get<int32_t>() : -1);
+    }
   }
 }
 
@@ -77,7 +79,8 @@ std::vector<int32_t> prompt_start(const ModelConfig& model, const TokenizerSpec&
   if (!tokenizer.files.contains(kHfConfig) || !tokenizer.files.contains(kTokenizerJsonRole)) return {};
   std::vector<int32_t> ids;
   try {
-    nlohmann::json processor = nlohmann::json::parse(tokenizer.files.at(kTokenizerJsonRole))["post_processor"];
+    nlohmann::json processor =
+        parse_json(tokenizer.files.at(kTokenizerJsonRole), "the model's tokenizer.json")["post_processor"];
     add_leading_ids(processor, ids);
     for (const nlohmann::json& step : processor["processors"]) add_leading_ids(step, ids);
   } catch (const nlohmann::json::exception&) {
@@ -91,10 +94,13 @@ std::vector<int32_t> other_end_ids(const ModelConfig& model, const TokenizerSpec
   std::vector<int32_t> ids;
   for (const char* name : {kHfConfig, kHfGenerationConfig}) {
     if (!tokenizer.files.contains(name)) continue;
+    limits::check_json(tokenizer.files.at(name), fmt::format("the model's {}", name));
     const nlohmann::json config = nlohmann::json::parse(tokenizer.files.at(name), nullptr, false);
     if (!config.contains("eos_token_id")) continue;
     for (const nlohmann::json& id : config["eos_token_id"]) {  // a lone number is a list of one
-      if (id.is_number_unsigned() && id < model.vocabulary.size) ids.push_back(id.get<int32_t>());
+      if (id.is_number_unsigned() && std::cmp_less(id.get<uint64_t>(), model.vocabulary.size)) {
+        ids.push_back(id.get<int32_t>());
+      }
     }
   }
   return ids;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <cerrno>
 #include <condition_variable>
 #include <fstream>
@@ -22,13 +23,14 @@ using namespace std::chrono_literals;
 
 // Opened afresh each time, which makes an NFS client ask the server.
 std::string first_line(const Path& path) {
-  std::string line;
-  std::getline(std::ifstream(path), line);
-  return line;
+  std::array<char, 4096> line{};
+  std::ifstream(path).getline(line.data(), line.size());
+  return line.data();
 }
 
 // Tells a process from a later one with its id. Empty if it has ended.
 std::string start_time(const std::string& pid) {
+  if (pid.find_first_not_of("0123456789") != std::string::npos) return "";
   const std::string status = first_line("/proc/" + pid + "/stat");
   if (status.empty()) return "";
   const std::vector<std::string> fields = split(status.substr(status.rfind(')') + 2), ' ');
@@ -114,7 +116,8 @@ void Lease::evict_if_dead() const {
   };
   if (holder[3] == process_space()) {
     // A job that was killed a moment ago may still be on its way out.
-    for (const Stopwatch watch; start_time(holder[1]) == holder[2]; std::this_thread::sleep_for(50ms)) {
+    for (const Stopwatch watch; !holder[2].empty() && start_time(holder[1]) == holder[2];
+         std::this_thread::sleep_for(50ms)) {
       if (watch.seconds() > 2) throw in_use();
       activity::tick();
     }

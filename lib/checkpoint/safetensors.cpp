@@ -1,8 +1,8 @@
 #include "checkpoint/safetensors.hpp"
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 
+#include "checkpoint/json_values.hpp"
 #include "kernels/half.hpp"
 
 namespace weft {
@@ -44,19 +44,24 @@ Safetensors::Safetensors(const Path& path) : file_(path, File::Mode::read) {
   file_.read_at(sizeof header_bytes, std::as_writable_bytes(std::span(text)));
 
   try {
-    const nlohmann::json header = nlohmann::json::parse(text);
+    const nlohmann::json header = parse_json(text, "the header of " + path.string());
+    if (!header.is_object()) throw foreign("its header is not a JSON table of tensors");
+    int64_t claimed = 0;
     for (const auto& [name, fields] : header.items()) {
       if (name == "__metadata__") {
         if (!fields.is_null()) fields.get_to(metadata_);
         continue;
       }
-      const auto begin = fields.at("data_offsets").at(0).get<int64_t>();
-      const auto end = fields.at("data_offsets").at(1).get<int64_t>();
+      const std::string number = fmt::format("{}: an offset or an extent of {}", path.string(), name);
+      const auto begin = integer_of<int64_t>(fields.at("data_offsets").at(0), number);
+      const auto end = integer_of<int64_t>(fields.at("data_offsets").at(1), number);
       if (begin < 0 || end < begin) throw foreign(name + " has impossible offsets");
       if (end > file_.size() - data_start) throw truncated();
-      const Entry entry{fields.at("dtype").get<std::string>(),
-                        fields.at("shape").get<std::vector<int64_t>>(),
-                        {data_start + begin, data_start + end}};
+      if ((claimed += end - begin) > file_.size() - data_start) throw foreign("its tensors overlap");
+      Entry entry{.dtype = fields.at("dtype").get<std::string>(), .bytes = {data_start + begin, data_start + end}};
+      for (const nlohmann::json& extent : fields.at("shape").get_ref<const nlohmann::json::array_t&>()) {
+        entry.shape.push_back(integer_of<int64_t>(extent, number));
+      }
       if (!fills_its_bytes(entry)) throw foreign("the shape of " + name + " does not match its size");
       entries_.emplace(name, entry);
     }

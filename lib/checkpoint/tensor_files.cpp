@@ -1,8 +1,9 @@
 #include "checkpoint/tensor_files.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <set>
+
+#include "checkpoint/json_values.hpp"
 
 namespace weft {
 namespace {
@@ -10,15 +11,16 @@ namespace {
 std::set<std::string> files_listed_in(const Path& index) {
   std::set<std::string> names;
   try {
-    const nlohmann::json json = nlohmann::json::parse(read_file(index));
+    const nlohmann::json json = parse_json(read_file(index), index.string());
     for (const nlohmann::json& name : json.at("weight_map")) names.insert(name.get<std::string>());
   } catch (const nlohmann::json::exception&) {
     names.clear();
   }
   if (names.empty()) throw InputError("{} has no weight_map that lists files. Copy it again.", index.string());
   for (const std::string& name : names) {
-    if (name.find('/') == std::string::npos) continue;
-    throw InputError("{} lists '{}', but may name only files of its own folder.", index.string(), name);
+    if (limits::is_plain_name(name)) continue;
+    throw InputError("{} lists '{}', but may name only files of its own folder.", index.string(),
+                     name.substr(0, limits::kNameBytes));
   }
   return names;
 }

@@ -38,6 +38,16 @@ bool same_table(const TensorFiles& tensors, const std::string& one, const std::s
   return last_row(one) == last_row(other);
 }
 
+// Before any memory is taken for the model that a header describes.
+void check_holds(const Path& checkpoint, const ModelConfig& model) {
+  int64_t room = File(checkpoint, File::Mode::read).size() / size_of(DType::f32);
+  for (const Parameter& parameter : parameters_of(model)) {
+    room -= parameter.elements.size();
+    if (room < 0)
+      throw InputError("{} is damaged: it is too small for the model that it describes.", checkpoint.string());
+  }
+}
+
 }  // namespace
 
 void initialise_weights(ShardedModel& model, uint64_t seed) {
@@ -59,6 +69,7 @@ ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& kn
   } else {
     checkpoint_.emplace(path);
     description_ = describe(checkpoint_->header(), checkpoint_->tokenizers());
+    check_holds(path, description_->model);
   }
   if (tensors_ && description_) {
     check_tensors(description_->model, parameters_of(description_->model),
@@ -103,6 +114,7 @@ void ModelFile::check_tensors(const ModelConfig& config, const std::vector<Param
       throw InputError("{}: {} has the shape {}, but the model needs {}. {}", path, place.tensor,
                        shape_text(tensors_->shape(place.tensor)), shape_text(place.shape), cure);
     }
+    tensors_->read({place.tensor}, 1, 0, {});  // only the size of a type that can be read has been checked
     used.insert(place.tensor);
     if (parameter.name == kTokenTable) token_table = place.tensor;
   }

@@ -8,6 +8,8 @@
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
+#include "core/limits.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 
@@ -63,16 +65,20 @@ void File::sync() const {
 
 std::string read_file(const Path& path) {
   const File file(path, File::Mode::read);
+  const auto check_size = [&](std::int64_t size) {
+    if (size <= limits::kWholeFileBytes) return;
+    throw InputError("{} has more than {}, the limit for a file that is read whole. Check that it is the right file.",
+                     path.string(), format_bytes(limits::kWholeFileBytes));
+  };
+  check_size(file.size());
   std::string bytes;
   // Read to the end, not to size(): pipes and files under /proc report none.
-  constexpr size_t step = 1 << 16;
-  for (;;) {
-    const size_t used = bytes.size();
-    bytes.resize(used + step);
-    const ssize_t count = ::read(file.descriptor(), bytes.data() + used, step);
+  for (std::string piece(1 << 16, '\0');;) {
+    const ssize_t count = ::read(file.descriptor(), piece.data(), piece.size());
     if (count < 0 && errno != EINTR) throw Error("cannot read {}: {}.", path.string(), system_message());
-    bytes.resize(used + std::max<ssize_t>(count, 0));
     if (count == 0) return bytes;
+    check_size(std::ssize(bytes) + count);
+    bytes.append(piece, 0, std::max<ssize_t>(count, 0));
   }
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/limits.hpp"
+#include "core/text.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
@@ -47,6 +49,10 @@ Dictionary Dictionary::build(const WordCounts& counted, const DictionaryLimits& 
   for (const int32_t word : order) {
     if (limits.words > 0 && dictionary.vocabulary().size >= limits.words) break;
     dictionary.append(counted.words[word], counted.counts[word]);
+  }
+  if (std::ssize(dictionary.text_) > limits::kWholeFileBytes) {
+    throw InputError("the dictionary would have more than {}. Keep fewer words, with --nwordssrc or --thresholdsrc.",
+                     format_bytes(limits::kWholeFileBytes));
   }
   for (int64_t i = 0; dictionary.vocabulary().size % limits.padding_factor != 0; ++i) {
     const std::string filler = fmt::format("madeupword{:04}", i);

@@ -50,7 +50,11 @@ class Dictionary {
     const int32_t number = symbols_.find(symbol);
     return number == StringTable::kAbsent ? kUnknown : id_of_symbol_[number];
   }
-  std::string_view symbol_of(int32_t id) const { return symbols_[symbol_of_id_.at(id)]; }
+
+  // A model may have more ids than its dictionary. As in fairseq, those are <unk>.
+  std::string_view symbol_of(int32_t id) const {
+    return symbols_[symbol_of_id_.at(id < std::ssize(symbol_of_id_) ? id : kUnknown)];
+  }
 
   // The symbols between spaces, without <s> and </s>.
   std::string line_of(std::span<const int32_t> ids) const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -10,6 +11,7 @@ namespace {
 
 // Numbered by id.
 StringTable read_symbols(const NamedText& encoder) {
+  limits::check_json(encoder.text, encoder.name);
   const auto json = nlohmann::json::parse(encoder.text, nullptr, false);
   if (!json.is_object()) {
     throw InputError("{} is not a JSON object of symbols and ids. Give GPT-2's encoder.json.", encoder.name);
@@ -42,10 +44,11 @@ Gpt2Tokenizer::Gpt2Tokenizer(const NamedText& encoder_json, const NamedText& voc
 void Gpt2Tokenizer::read_merges(const NamedText& vocab_bpe, const std::string& encoder_name) {
   std::string_view text = vocab_bpe.text;
   if (text.starts_with(unicode::kByteOrderMark)) text.remove_prefix(unicode::kByteOrderMark.size());
-  int64_t number = 0;
-  for (const std::string& raw : split(text, '\n')) {
-    const std::string_view line = trim(raw);
-    if ((++number == 1 && line.starts_with("#version")) || line.empty()) continue;
+  for (int64_t number = 1; !text.empty(); ++number) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    const std::string_view line = trim(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    if ((number == 1 && line.starts_with("#version")) || line.empty()) continue;
     const size_t space = std::min(line.find(' '), line.size());
     if (!pairs_.add_merge(line.substr(0, space), trim(line.substr(space)))) {
       throw InputError("{}, line {}: expected two symbols of {} that merge into a third. Give the vocab.bpe for it.",

@@ -1,16 +1,13 @@
 #include <array>
+#include <set>
 
 #include "core/activity.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "data/hdf5_state.hpp"
 
 namespace weft::hdf5 {
 namespace {
-
-// Bounds on what a file may claim. Deflate shrinks nothing by more than a factor of 1032.
-constexpr int64_t kMaxCompression = 2048;
-constexpr int64_t kMaxCompressedChunk = int64_t{256} << 20;
-constexpr int64_t kMaxCompressedBlob = int64_t{64} << 20;
 
 constexpr int kTypeCount = static_cast<int>(Type::other);
 
@@ -27,6 +24,15 @@ int64_t product(int64_t start, std::span<const hsize_t> factors) {
     if (__builtin_mul_overflow(start, factor, &start)) start = INT64_MAX;
   }
   return start;
+}
+
+// Each round of deflate can multiply a chunk's size by a thousand, whatever the chunk claims to hold.
+bool repeats_a_filter(hid_t creation) {
+  std::set<H5Z_filter_t> seen;
+  for (int i = 0; i < H5Pget_nfilters(creation); ++i) {
+    if (!seen.insert(H5Pget_filter2(creation, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr)).second) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -59,6 +65,9 @@ Dataset Archive::State::describe(const Id& dataset, const std::string& name) con
   if (compressed && H5Pall_filters_avail(creation.get()) <= 0) {
     throw InputError("{}: {} is compressed by a filter that this HDF5 lacks. Use gzip or none.", path.string(), name);
   }
+  if (repeats_a_filter(creation.get())) {
+    throw InputError("{}: {} is compressed twice. Use gzip once, or none.", path.string(), name);
+  }
 
   const Id type = own(H5Dget_type(dataset.get()), name);
   const auto element_bytes = static_cast<int64_t>(H5Tget_size(type.get()));
@@ -76,7 +85,7 @@ Dataset Archive::State::describe(const Id& dataset, const std::string& name) con
   const haddr_t address = layout == H5D_CONTIGUOUS && bytes > 0 ? H5Dget_offset(dataset.get()) : HADDR_UNDEF;
   const haddr_t start = address == HADDR_UNDEF ? 0 : address;
   if (std::cmp_greater(start, file_bytes) ||
-      bytes / (compressed ? kMaxCompression : 1) > file_bytes - static_cast<int64_t>(start)) {
+      bytes / (compressed ? limits::kCompression : 1) > file_bytes - static_cast<int64_t>(start)) {
     throw InputError("{}: {} claims {}, which a file of {} cannot hold. Copy or make it again.", path.string(), name,
                      format_bytes(bytes), format_bytes(file_bytes));
   }
@@ -84,9 +93,9 @@ Dataset Archive::State::describe(const Id& dataset, const std::string& name) con
 
   if (compressed) {
     check(H5Pget_chunk(creation.get(), static_cast<int>(extents.size()), extents.data()), name);
-    if (product(element_bytes, extents) > kMaxCompressedChunk) {
+    if (product(element_bytes, extents) > limits::kCompressedChunkBytes) {
       throw InputError("{}: {} has compressed chunks of more than {}. Write it with smaller ones.", path.string(), name,
-                       format_bytes(kMaxCompressedChunk));
+                       format_bytes(limits::kCompressedChunkBytes));
     }
   }
   return found;
@@ -139,8 +148,9 @@ void Archive::write_blob(const std::string& name, std::string_view bytes) {
 std::string Archive::read_blob(const std::string& name) const {
   const Lock lock;
   const Dataset blob = describe(name);
-  if (blob.type != Type::u8 || blob.elements > std::max(state_->file_bytes, kMaxCompressedBlob)) {
-    throw InputError("{}: {} must be an uncompressed dataset of bytes.", path().string(), name);
+  if (blob.type != Type::u8 || blob.elements > limits::kWholeFileBytes) {
+    throw InputError("{}: {} must be a dataset of bytes, and of at most {}.", path().string(), name,
+                     format_bytes(limits::kWholeFileBytes));
   }
   std::string bytes(blob.elements, '\0');
   state_->read_slice(name, {0, blob.elements}, H5T_NATIVE_UINT8, bytes.data());

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/file.hpp"
+#include "core/limits.hpp"
 #include "data/gpt2_split.hpp"
 #include "data/hf_tokenizer.hpp"
 #include "data/llama_split.hpp"
@@ -58,6 +59,7 @@ class Node {
 };
 
 Json parse_object(std::string_view text, const std::string& name) {
+  limits::check_json(text, name);
   Json json = Json::parse(text, nullptr, false);
   if (!json.is_object()) throw InputError("{} is not a JSON object. It may be truncated: copy it again.", name);
   return json;
@@ -140,6 +142,8 @@ void read_added_tokens(const Node& list, HfDescription& description) {
     token.require_unset({"single_word", "lstrip", "rstrip"});
     token["content"].require(token["content"].json().is_string() && !token["content"].is(""), "some text");
     const auto& text = token["content"].json().get_ref<const std::string&>();
+    token["content"].require(text.size() <= limits::kAddedTokenBytes,
+                             fmt::format("at most {} bytes", limits::kAddedTokenBytes));
     token["content"].require(!has_place_to_cut(text), "a token in which no word ends at a space");
     int32_t id = description.pairs.symbols().find(text);
     if (id == StringTable::kAbsent) id = description.size++;

@@ -18,7 +18,8 @@ class TokenFinder {
   void add(const std::string& text, int32_t id) {
     if (texts_.insert(text) == std::ssize(ids_)) ids_.push_back(id);
     std::vector<size_t>& lengths = lengths_[static_cast<unsigned char>(text[0])];
-    if (std::ranges::count(lengths, text.size()) == 0) lengths.push_back(text.size());
+    if (std::ranges::count(lengths, text.size()) > 0) return;
+    lengths.push_back(text.size());
     std::ranges::sort(lengths, std::greater<>());
   }
 

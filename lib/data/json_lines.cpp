@@ -4,9 +4,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/limits.hpp"
+
 namespace weft {
 
 std::string append_json_text(std::string_view line, const std::string& key, std::string& text) {
+  if (const std::string excess = limits::json_excess(line); !excess.empty()) {
+    return fmt::format("the JSON {}, which is past Weft's limit. Keep only the text", excess);
+  }
   nlohmann::json object;
   try {
     object = nlohmann::json::parse(line);

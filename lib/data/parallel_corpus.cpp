@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "data/data_folders.hpp"
 #include "data/indexed_dataset.hpp"
@@ -81,6 +82,12 @@ std::optional<std::string> stem_of(const Path& folder, const std::string& split,
 }
 
 std::vector<SplitPart> parts_of(const Path& data, const std::string& split, const Languages& wanted) {
+  // They become part of the names of files, and may have come from a model's.
+  for (const std::string& language : {wanted.source, wanted.target}) {
+    if (language.empty() || limits::is_plain_name(language)) continue;
+    throw InputError("'{}' cannot be a language of {}. Give --source-lang and --target-lang, with no slash.",
+                     language.substr(0, limits::kNameBytes), data.string());
+  }
   return find_parts(data, split, [&](const Path& folder, const std::string& name) {
     return stem_of(folder, name, infer_languages(data, wanted)).has_value();
   });

@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <utility>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "data/data_folders.hpp"
 #include "data/text_encoder.hpp"
@@ -12,7 +13,6 @@ namespace {
 
 constexpr int64_t kMostWorkers = 4096;
 constexpr int64_t kLargestPaddingFactor = 1 << 20;
-constexpr int64_t kLongestJsonLine = int64_t{1} << 28;
 
 using GivenFlags = std::initializer_list<std::pair<const char*, bool>>;
 
@@ -144,6 +144,8 @@ void check_prep_options(const PrepOptions& options) {
   if (options.destdir.empty()) throw InputError("--destdir is empty. Name a folder.");
   for (const std::string& language : {options.source_lang, options.target_lang}) {
     if (language.find('/') != std::string::npos) throw InputError("the language '{}' has a slash. Drop it.", language);
+    if (language.empty() || limits::is_plain_name(language)) continue;
+    throw InputError("the language '{}' cannot be part of a file's name. Give a short one, such as en.", language);
   }
   check_range("--workers", options.workers, 0, kMostWorkers);
   check_range("--vocab-size", options.vocab_size, 0, INT32_MAX);
@@ -195,7 +197,7 @@ std::string tokenizer_kind(const PrepOptions& options) {
 
 TextRules text_rules(const PrepOptions& options) {
   if (options.documents != "jsonl") return text_rules(tokenizer_kind(options), options.documents == "lines");
-  return {.can_cut = never_cut, .longest_run = kLongestJsonLine, .json_key = options.json_key};
+  return {.can_cut = never_cut, .longest_run = limits::kJsonLineBytes, .json_key = options.json_key};
 }
 
 std::string dictionary_name(const std::string& language) {

@@ -1,5 +1,6 @@
 #include "data/token_file_reader.hpp"
 
+#include "core/limits.hpp"
 #include "data/hdf5.hpp"
 #include "data/stored_corpus.hpp"
 #include "data/stored_tokenizer.hpp"
@@ -63,7 +64,7 @@ Vocabulary read_vocabulary(const hdf5::Archive& archive, const std::string& obje
     }
     return static_cast<int32_t>(value);
   };
-  const int32_t size = attribute("vocab_size", 1, INT32_MAX);
+  const int32_t size = attribute("vocab_size", 1, limits::kVocabulary);
   return {.size = size,
           .eos_id = archive.has_attribute(object, "eos_id") ? attribute("eos_id", 0, size - 1) : size - 1,
           .pad_id = archive.has_attribute(object, "pad_id") ? attribute("pad_id", -1, size - 1) : -1};
@@ -107,7 +108,9 @@ std::optional<Sides> sides_of(const Path& path) {
   const hdf5::Archive archive = open_archive(path);
   if (!archive.exists(kSourceGroup)) return std::nullopt;
   const auto language = [&](const char* name) {
-    return archive.has_attribute("/", name) ? archive.get_string("/", name) : "";
+    std::string text = archive.has_attribute("/", name) ? archive.get_string("/", name) : "";
+    if (text.empty() || limits::is_plain_name(text)) return text;
+    throw InputError("{}: {} must be a short name, such as en, with no slash. Correct it.", path.string(), name);
   };
   return Sides{.languages = {language("source_lang"), language("target_lang")},
                .has_target = archive.exists(kTargetGroup)};

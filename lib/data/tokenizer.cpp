@@ -78,7 +78,7 @@ class Renumbered final : public Tokenizer {
   std::string decode(std::span<const int32_t> ids) const override {
     std::string text;
     for (const int32_t id : ids) {
-      const int32_t original = to_base_.at(id);
+      const int32_t original = id < std::ssize(to_base_) ? to_base_.at(id) : -1;
       text += original < 0 ? std::string(dictionary_.symbol_of(id)) : base_->decode({&original, 1});
     }
     return text;

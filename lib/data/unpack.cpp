@@ -10,6 +10,7 @@
 
 #include "core/error.hpp"
 #include "core/handle.hpp"
+#include "core/limits.hpp"
 #include "core/numbers.hpp"
 
 namespace weft {
@@ -97,6 +98,11 @@ int64_t unpack_with(const File& from, const File& to) {
     }
     if (step.taken == 0 && step.given == 0 && !step.ends_member) {
       throw InputError("{} is truncated. Copy it again.", from.path().string());
+    }
+    if (written > std::max(limits::kUnpackedAtAnyRatioBytes, limits::kCompression * size)) {
+      throw InputError(
+          "{} unpacks to more than {} times its size, and could fill the disk. If it is text, unpack it first.",
+          from.path().string(), limits::kCompression);
     }
     to.write_at(written, std::span(output).first(step.given));
     written += static_cast<int64_t>(step.given);

@@ -1,5 +1,7 @@
 #include "model/config.hpp"
 
+#include "core/limits.hpp"
+
 namespace weft {
 namespace {
 
@@ -9,20 +11,21 @@ void check_size(const std::string& flag, int64_t value, int64_t least, int64_t m
 
 void check_stack(const StackConfig& stack, const std::string& side, const char* positions_flag) {
   const auto flag = [&](const char* name) { return fmt::format("--{}-{}", side, name); };
-  check_size(flag("layers"), stack.layers, 1, 1 << 12);
-  check_size(flag("embed-dim"), stack.width, 1, 1 << 20);
-  check_size(flag("ffn-embed-dim"), stack.ffn_width, 1, 1 << 22);
-  check_size(flag("attention-heads"), stack.heads, 1, 1 << 20);
+  check_size(flag("layers"), stack.layers, 1, limits::kLayers);
+  check_size(flag("embed-dim"), stack.width, 1, limits::kWidth);
+  check_size(flag("ffn-embed-dim"), stack.ffn_width, 1, limits::kInnerWidth);
+  check_size(flag("attention-heads"), stack.heads, 1, limits::kWidth);
   check_size(flag("kv-heads"), stack.kv_heads, 1, stack.heads);
-  check_size(flag("input-dim"), stack.input_width, 1, 1 << 20);
-  check_size(positions_flag, stack.max_positions, 1, 1 << 24);
-  check_size("the size of the vocabulary", stack.vocabulary.size, 2, (int64_t{1} << 31) - 1);
+  check_size(flag("input-dim"), stack.input_width, 1, limits::kWidth);
+  check_size(positions_flag, stack.max_positions, 1, limits::kSequenceTokens);
+  check_size("the size of the vocabulary", stack.vocabulary.size, 2, limits::kVocabulary);
   check_size("the end-of-text id", stack.vocabulary.eos_id, 0, stack.vocabulary.size - 1);
   check_size("the padding id", stack.vocabulary.pad_id, -1, stack.vocabulary.size - 1);
   if (stack.head_dim < 1 || stack.head_dim > kMaxHeadDim) {
     throw InputError("{} {} makes heads {} wide, and the limit is {}. Use more heads.", flag("attention-heads"),
                      stack.heads, stack.head_dim, kMaxHeadDim);
   }
+  check_size("the width of all heads together", stack.query_width(), 1, limits::kInnerWidth);
   if (stack.heads % stack.kv_heads != 0) {
     throw InputError("{} {} does not divide {} {}. Change one of them.", flag("kv-heads"), stack.kv_heads,
                      flag("attention-heads"), stack.heads);
@@ -51,7 +54,7 @@ void check_sharing(const ModelConfig& config, const StackConfig& encoder) {
 void check_config(const ModelConfig& config) {
   if (config.encoder) check_stack(*config.encoder, "encoder", "--max-source-positions");
   check_stack(config, "decoder", "--max-target-positions");
-  check_size("--decoder-output-dim", config.output_width, 1, 1 << 20);
+  check_size("--decoder-output-dim", config.output_width, 1, limits::kWidth);
   if (config.encoder && config.shared_embeddings) check_sharing(config, *config.encoder);
   if (config.window > 0 && config.max_positions > config.window) {
     throw InputError(

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace weft::report {
@@ -104,6 +105,17 @@ void check_opening(std::istream& file, const Path& path) {
     throw InputError("{} is not a metrics file. Give the metrics.jsonl that `weft train` wrote.", path.string());
 }
 
+// Only the start of a line that the buffer cannot hold, which then counts as damaged.
+std::string_view next_line(std::istream& file, std::vector<char>& buffer) {
+  file.getline(buffer.data(), std::ssize(buffer));
+  const std::string_view line(buffer.data(), file.gcount() - (file.good() ? 1 : 0));
+  if (file.fail() && !file.bad()) {
+    file.clear();
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return line;
+}
+
 }  // namespace
 
 History read_history(const Path& path) {
@@ -113,10 +125,12 @@ History read_history(const Path& path) {
   History history;
   bool opens_launch = false;
   int64_t line_number = 0;
-  for (std::string text; std::getline(file, text);) {
+  std::vector<char> buffer(limits::kMetricsLineBytes + 1);
+  while (file.peek() != EOF) {
+    const std::string_view text = next_line(file, buffer);
     ++line_number;
     if (trim(text).empty()) continue;
-    const Json line = Json::parse(text, nullptr, false);
+    const Json line = limits::json_excess(text).empty() ? Json::parse(text, nullptr, false) : Json();
     const std::string kind = text_of(member(line, "kind"), "");
     const std::optional<int64_t> number = count_of(member(line, "num_updates"));
     if (kind.empty() || (!number && (kind == "update" || kind == "valid"))) {

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+// What Weft takes at most from a file or a flag. docs/limits.md has the same table.
+namespace weft::limits {
+
+inline constexpr std::int64_t kMiB = 1 << 20;
+
+// Files that are read whole. The limit on a safetensors header is that format's own: Safetensors::kMaxHeaderBytes.
+inline constexpr std::int64_t kDeckBytes = kMiB;
+inline constexpr std::int64_t kWholeFileBytes = 256 * kMiB;  // also all of one tokenizer's stored files
+
+// Lines.
+inline constexpr std::int64_t kJsonLineBytes = 256 * kMiB;
+inline constexpr std::int64_t kInputLineBytes = 16 * kMiB;
+inline constexpr std::int64_t kMetricsLineBytes = kMiB;
+
+// One JSON text. Copying and printing recurse, and a value of two bytes can take a hundred in memory.
+inline constexpr std::int64_t kJsonDepth = 100;
+inline constexpr std::int64_t kJsonValues = 1 << 23;
+
+// Compressed data. Deflate shrinks nothing by more than a factor of 1032.
+inline constexpr std::int64_t kCompression = 2048;
+inline constexpr std::int64_t kUnpackedAtAnyRatioBytes = 256 * kMiB;
+inline constexpr std::int64_t kCompressedChunkBytes = 256 * kMiB;
+
+// Tokenizers.
+inline constexpr std::int64_t kTokenizerFiles = 64;
+inline constexpr std::int64_t kAddedTokenBytes = 1024;
+inline constexpr std::int64_t kNameBytes = 200;
+
+// Models and runs.
+inline constexpr std::int64_t kVocabulary = INT32_MAX;
+inline constexpr std::int64_t kSequenceTokens = 1 << 24;
+inline constexpr std::int64_t kLayers = 1 << 12;
+inline constexpr std::int64_t kWidth = 1 << 20;
+inline constexpr std::int64_t kInnerWidth = 1 << 22;  // of a feed-forward layer, or of all heads together
+inline constexpr std::int64_t kThreads = 4096;
+
+// Which limit a JSON text is past, as in "nests more than 100 deep"; empty if none. It need not be well formed.
+std::string json_excess(std::string_view text);
+
+// The same as an InputError, which calls the text by `name`.
+void check_json(std::string_view text, const std::string& name);
+
+// Whether a name from inside a file can become part of a file's name, and of a line of text.
+bool is_plain_name(std::string_view name);
+
+}  // namespace weft::limits

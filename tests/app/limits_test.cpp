@@ -1,0 +1,161 @@
+// Past each limit of docs/limits.md Weft refuses, in little time and memory, whatever a file claims.
+
+#include "core/limits.hpp"
+
+#include "checkpoint/format.hpp"
+#include "checkpoint/header.hpp"
+#include "checkpoint/safetensors.hpp"
+#include "data/stored_tokenizer.hpp"
+#include "program.hpp"
+#include "support/sanitizers.hpp"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using testing::HasSubstr;
+
+class Limits : public ProgramTest {
+ protected:
+  Outcome run_capped(const std::string& arguments, const std::string& input = "") const {
+    Words command = weft_command(arguments);
+    if (!is_sanitized()) command.insert(command.begin(), {"prlimit", "--data=700000000", "--cpu=20"});
+    return Process(command, {dir_.path(), {"OMP_NUM_THREADS=1"}, input}).finish();
+  }
+
+  void expect_refused(const std::string& arguments, const Words& phrases, const std::string& input = "") const {
+    SCOPED_TRACE(arguments);
+    const Outcome outcome = run_capped(arguments, input);
+    EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
+    ASSERT_EQ(outcome.messages().size(), 1) << outcome.errors;
+    for (const std::string& phrase : phrases) EXPECT_THAT(outcome.messages()[0], HasSubstr(phrase));
+    EXPECT_FALSE(fs::exists(dir_ / "out"));
+  }
+
+  void write_sparse(const std::string& name, const std::string& start, int64_t bytes) const {
+    write_file(dir_ / name, start);
+    fs::resize_file(dir_ / name, bytes);
+  }
+
+  void write_safetensors(const std::string& name, const std::string& header, uint64_t length) const {
+    write_sparse(name, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header,
+                 static_cast<int64_t>(length) + 64);
+  }
+
+  // With a true checksum, and no arrays.
+  void write_checkpoint(const std::string& header) const {
+    hdf5::Archive archive = hdf5::Archive::create(dir_ / "model.h5");
+    archive.set_string("/", "format", checkpoint_format::kFormat);
+    archive.set_int("/", "format_version", 1);
+    archive.set_uint("/", "header_checksum", checkpoint_format::header_checksum(header, {}));
+    archive.write_blob(checkpoint_format::kHeader, header);
+    archive.close();
+  }
+
+  const std::string prep_ = "prep --workers 1 --destdir out --trainpref ";
+  const std::string nested_ = R"({"model_type":)" + std::string(300'000, '[') + std::string(300'000, ']') + "}";
+};
+
+TEST(JsonLimits, CountOnlyWhatLiesOutsideStrings) {
+  const std::string deepest(limits::kJsonDepth, '[');
+  EXPECT_EQ(limits::json_excess(deepest + R"("[\"[", "\\" ] [)"), "");
+  EXPECT_THAT(limits::json_excess(deepest + R"("]\\" {)"), HasSubstr("nests"));
+  EXPECT_EQ(limits::json_excess(deepest + R"("[)"), "");
+}
+
+TEST_F(Limits, OfFilesThatAreReadWhole) {
+  write_file(dir_ / "text", "a b\n");
+  write_sparse("huge", "", int64_t{1} << 36);
+  expect_refused(prep_ + "text --srcdict huge", {"huge", "256 MiB"});
+  expect_refused(prep_ + "text --bpe hf --tokenizer-json /dev/zero", {"/dev/zero", "256 MiB"});
+  expect_refused("train --input huge", {"huge", "too large"});
+  write_safetensors("m.safetensors", "{", Safetensors::kMaxHeaderBytes + 1);
+  expect_refused("export --path m.safetensors --out out", {"m.safetensors", "length of a header"});
+}
+
+TEST_F(Limits, OfNesting) {
+  write_file(dir_ / "text", "a b\n");
+  write_file(dir_ / "model/config.json", nested_);
+  const Words phrases{"model/config.json", "nests more than 100 deep"};
+  expect_refused("export --path model --out out", phrases);
+  expect_refused(prep_ + "text --bpe hf --tokenizer-json model/config.json", phrases);
+  expect_refused(prep_ + "text --bpe gpt2 --gpt2-encoder-json model/config.json --gpt2-vocab-bpe text", phrases);
+  expect_refused(prep_ + "model/config.json --bpe bytes --documents jsonl", phrases);
+  expect_refused("report model/config.json --out out", {"config.json", "no update"});
+  write_safetensors("m.safetensors", nested_, nested_.size());
+  expect_refused("export --path m.safetensors --out out", {"m.safetensors", "nests"});
+  write_checkpoint(nested_);
+  expect_refused("export --path model.h5 --out out", {"model.h5", "nests"});
+}
+
+TEST_F(Limits, OfValuesInJson) {
+  std::string json = "[";
+  for (int64_t value = 0; value < limits::kJsonValues; ++value) json += "{},";
+  fs::copy(source_dir() / "tests/app/hf/llama", dir_ / "model");
+  write_file(dir_ / "model/model.safetensors.index.json", json + "{}]");
+  expect_refused("export --path model --out out", {"index.json", "8,388,608 values"});
+}
+
+TEST_F(Limits, OfLines) {
+  write_sparse("text", R"({"text": ")", 4 * limits::kJsonLineBytes);
+  expect_refused(prep_ + "text --bpe bytes --documents jsonl", {"text", "line of more than 256 MiB"});
+  fs::copy(source_dir() / "tests/app/hf/gpt2", dir_ / "model");
+  expect_refused("generate --cpu --path model", {"standard input, line 1", "16.0 MiB"},
+                 std::string(limits::kInputLineBytes + limits::kMiB, 'a'));
+
+  // A crash can leave a run of zeros in a metrics file, and the lines around it are still of use.
+  const std::string update = R"({"kind":"update","num_updates":1,"loss":2})";
+  write_sparse("metrics", "\n", 4 * limits::kWholeFileBytes);
+  const std::string end = "\n" + update + "\n";
+  File(dir_ / "metrics", File::Mode::update).write_at(4 * limits::kWholeFileBytes, std::as_bytes(std::span(end)));
+  const Outcome outcome = run_capped("report metrics --out page.html");
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+  EXPECT_THAT(outcome.all(), HasSubstr("line 2"));
+}
+
+TEST_F(Limits, OfPackedText) {
+  const std::string magic = "\x28\xB5\x2F\xFD";
+  std::string bomb = magic + "\0\x38"s;                                  // a window of 128 KiB
+  for (int block = 0; block < 20'000; ++block) bomb += "\x02\0\x10\n"s;  // which is filled with one byte
+  write_file(dir_ / "bomb.zst", bomb);
+  expect_refused(prep_ + "bomb.zst", {"bomb.zst", "2048 times"});
+  write_file(dir_ / "window.zst", magic + "\0\xA8\x03\0\x10\n"s);  // of 2 GiB
+  expect_refused(prep_ + "window.zst", {"window.zst", "too much memory"});
+  write_file(dir_ / "size.gz",
+             "\x1F\x8B\x08\0\0\0\0\0\0\x03\x03\0\0\0\0\0\xFF\xFF\xFF\xFF"s);  // empty, but claims 4 GiB
+  expect_refused(prep_ + "size.gz", {"size.gz", "length"});
+}
+
+TEST_F(Limits, OfVocabulariesAndSequences) {
+  fs::create_directory(dir_ / "data");
+  const auto write_tokens = [&](int64_t vocabulary) {
+    hdf5::Archive archive = hdf5::Archive::create(dir_ / "data/train.h5");
+    archive.set_int("/", "vocab_size", vocabulary);
+    archive.create_dataset("/tokens", hdf5::Type::u32, {100});
+    archive.close();
+  };
+  const std::string train = training("run", "--disable-validation --max-update 1 ");
+  write_tokens(limits::kVocabulary + 1);
+  expect_refused(train, {"train.h5", "vocab_size", "2147483647"});
+  write_tokens(limits::kVocabulary);
+  expect_refused(train + "--decoder-embed-dim 512", {"TiB"});
+  write_tokens(10);
+  expect_refused(train + fmt::format("--tokens-per-sample {}", limits::kSequenceTokens + 1), {"--tokens-per-sample"});
+  expect_refused(train + fmt::format("--decoder-layers {}", limits::kLayers + 1), {"--decoder-layers", "4096"});
+}
+
+// The model would fit this machine, but not the cap.
+TEST_F(Limits, AModelIsNotAllocatedBeforeItsFileIsKnownToHoldIt) {
+  write_checkpoint(to_json({.model = configure_model({.arch = "gpt2", .layers = 36}, {.size = 257}, 16),
+                            .progress = {.epoch_batches = 1, .batches_per_update = 1}}));
+  expect_refused("generate --cpu --path model.h5", {"model.h5", "too small for the model"});
+
+  write_file(dir_ / "model/config.json", R"({"model_type": "gpt2", "vocab_size": 400000})");
+  const std::string header = R"({"wte.weight": {"dtype": "I8", "shape": [400000, 768], "data_offsets": [0, 0]}})";
+  write_safetensors("model/model.safetensors", header, header.size());
+  expect_refused("generate --cpu --path model", {"wte.weight", "I8"});
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,13 @@
+# shellcheck shell=bash
+# For the scripts that need clang and its sanitizers. On Debian: clang-22, libclang-rt-22-dev and libomp-22-dev.
+
+# build_with_clang PRESET [TARGET...]
+build_with_clang() {
+  local preset=$1
+  shift
+  if [[ ! -e build-$preset/build.ninja ]]; then
+    CC=${CC:-$(command -v clang-22 || echo clang)} CXX=${CXX:-$(command -v clang++-22 || echo clang++)} \
+      cmake --preset "$preset"
+  fi
+  cmake --build --preset "$preset" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:-all}"
+}

@@ -1,0 +1,27 @@
+# The target `fuzzers`, which tests/fuzz/run.sh builds. With another compiler than clang they can only be linted.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND WEFT_SANITIZE MATCHES address)
+  foreach(layer IN ITEMS data checkpoint app)
+    target_compile_options(weft_${layer} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+endif()
+
+add_library(weft_fuzz OBJECT EXCLUDE_FROM_ALL fuzz.cpp hdf5_edits.cpp uses.cpp)
+target_compile_definitions(weft_fuzz PUBLIC WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(weft_fuzz PUBLIC weft_data PRIVATE HDF5::HDF5)
+target_link_options(weft_fuzz INTERFACE -fsanitize=fuzzer)
+
+add_custom_target(fuzzers)
+function(weft_add_fuzzer name)
+  add_executable(${name}_fuzzer EXCLUDE_FROM_ALL ${name}_fuzzer.cpp)
+  set_target_properties(${name}_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(${name}_fuzzer PRIVATE weft_fuzz ${ARGN})
+  add_dependencies(fuzzers ${name}_fuzzer)
+endfunction()
+
+weft_add_fuzzer(bpe)
+weft_add_fuzzer(checkpoint weft_train HDF5::HDF5)
+weft_add_fuzzer(data_bin)
+weft_add_fuzzer(deck weft_app)
+weft_add_fuzzer(dictionary)
+weft_add_fuzzer(safetensors weft_checkpoint)
+weft_add_fuzzer(token_file)
