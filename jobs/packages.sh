@@ -53,7 +53,8 @@ configure_preset() {
       echo "$output"
       return
     fi
-    sed -n '/^CMake Error/,/^Call Stack/p' <<<"$output" >&2
+    # A user who cannot install packages needs to know what CMake lacks.
+    ((EUID == 0)) || sed -n '/^CMake Error/,/^Call Stack/p' <<<"$output" >&2
   fi
   install_packages "$consent" "$@"
   "${configure[@]}"

@@ -98,8 +98,10 @@ void record_on_this_host(const std::string& message) {
   if (file < 0) return;
   // The folder is open to all, so the file might be another user's.
   if (struct stat status{}; fstat(file, &status) == 0 && status.st_uid == geteuid() && status.st_nlink == 1) {
-    write_whole(file,
-                fmt::format("{:%F %T} | process {} | {}\n", fmt::localtime(std::time(nullptr)), getpid(), message));
+    const std::time_t now = std::time(nullptr);
+    std::tm local{};
+    localtime_r(&now, &local);
+    write_whole(file, fmt::format("{:%F %T} | process {} | {}\n", local, getpid(), message));
   }
   ::close(file);
 }
