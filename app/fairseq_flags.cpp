@@ -115,8 +115,6 @@ void FairseqFlags::adapt(Flags& flags) const {
   for (const std::string name : {"path", "finetune-from-model", "restore-file"}) {
     if (!flags.has(name)) continue;
     const Path given = flags.value(name);
-    if (name == "path" && given.string().find(".pt:") != std::string::npos && !is_there(given))
-      throw InputError("--path {} is an ensemble, which Weft does not support. Give one model.", given.string());
     if (given.extension() != ".pt" || is_there(given)) continue;
     const Path own = Path(given).replace_extension(".h5");
     // A run's request to go back must read the same after the file has been pruned.

@@ -104,11 +104,9 @@ struct Invocation {
   // Collective. Ranks that differ in any of this would compute nonsense, or wait for each other for ever.
   void check_all_ranks_agree(const World& world) const {
     const auto agree = [&](const std::string& what, const std::string& mine) {
-      const std::string first = world.all().broadcast(mine, 0);
-      world.together([&] {
-        if (mine == first) return;
-        throw InputError("{} is '{}' here, but '{}' on {}. Start the same on every rank.", what, mine, first,
-                         world.name_of(0));
+      world.require_same(mine, [&](const std::string& first) {
+        return fmt::format("{} is '{}' here, but '{}' on {}. Start the same on every rank.", what, mine, first,
+                           world.name_of(0));
       });
     };
     agree("the version of Weft", program_version());

@@ -26,11 +26,6 @@ std::string seconds_text(double seconds) {
   return fmt::format("{:.{}f} s", seconds, seconds < 1 ? 3 : (seconds < 100 ? 2 : 0));
 }
 
-std::string some(int64_t count, const std::string& noun) {
-  const char* ending = noun.ends_with("ch") ? "es" : "s";
-  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : ending);
-}
-
 std::string verdict(const Footprint& footprint) {
   if (footprint.fits()) return "yes";
   return footprint.fits_device ? "no: host" : (footprint.fits_host ? "no: GPU" : "no: both");
@@ -41,7 +36,7 @@ std::string heading(const PlanReport& report) {
   const Cluster& cluster = report.cluster;
   const RunShape& run = report.run;
   const std::string device =
-      cluster.gpu ? "a GPU of " + format_bytes(cluster.gpu->memory_bytes) : some(cluster.threads, "CPU thread");
+      cluster.gpu ? "a GPU of " + format_bytes(cluster.gpu->memory_bytes) : count_of(cluster.threads, "CPU thread");
   return fmt::format(
       "model       {}, {} parameters, vocabulary {}, in {}\n"
       "cluster     {} on {}, each rank with {}\n"
@@ -49,10 +44,10 @@ std::string heading(const PlanReport& report) {
       "update      {} of up to {} tokens\n"
       "checkpoint  {}\n",
       run.model.arch, format_count(footprint.parameters), format_count(run.model.vocabulary.size),
-      name_of(run.options.backend.dtype), some(cluster.ranks(), "rank"), some(std::ssize(cluster.nodes), "node"),
-      device, footprint.layout.name(), unit_size_names().of(footprint.unit_size),
-      some(report.asked.forecast.batches, "micro-batch"), format_count(run.batch_tokens),
-      format_bytes(checkpoint_bytes(run, footprint)));
+      name_of(run.options.backend.dtype), count_of(cluster.ranks(), "rank"),
+      count_of(std::ssize(cluster.nodes), "node"), device, footprint.layout.name(),
+      unit_size_names().of(footprint.unit_size), count_of(report.asked.forecast.batches, "micro-batch"),
+      format_count(run.batch_tokens), format_bytes(checkpoint_bytes(run, footprint)));
 }
 
 std::string memory_table(const PlanReport& report) {

@@ -304,12 +304,9 @@ void TrainFlags::open_start_model(const Job& job) {
     take_defaults(flags, options);
   });
   if (!options.adopts_model()) return;
-  const std::string mine = model_to_json(options.start_model->model);
-  const std::string first = job.world.all().broadcast(mine, 0);
-  job.world.together([&] {
-    if (mine == first) return;
-    throw InputError("{} holds another model than on {}. Copy the same files to every host.",
-                     options.finetune_from_model.string(), job.world.name_of(0));
+  job.world.require_same(model_to_json(options.start_model->model), [&](const std::string&) {
+    return fmt::format("{} holds another model than on {}. Copy the same files to every host.",
+                       options.finetune_from_model.string(), job.world.name_of(0));
   });
 }
 

@@ -101,6 +101,11 @@ ModelDescription describe(const CheckpointHeader& header, const Tokenizers& toke
   return description;
 }
 
+Tokenizers attach_tokenizers(const Tokenizers& stored, const ModelConfig& model, const TokenizerOptions& options) {
+  return {attach_tokenizer(stored.target, model.vocabulary, options),
+          model.encoder ? attach_tokenizer(stored.source, model.encoder->vocabulary, options) : TokenizerSpec{}};
+}
+
 Safetensors::Metadata to_metadata(const ModelDescription& description) {
   const DropoutRates& rates = description.model.dropout;
   const Json training{{"arch", description.model.arch},         {"source_lang", description.source_lang},

@@ -5,6 +5,7 @@
 
 #include "checkpoint/header.hpp"
 #include "checkpoint/safetensors.hpp"
+#include "data/tokenizer_options.hpp"
 
 namespace weft {
 
@@ -19,6 +20,9 @@ struct ModelDescription {
 };
 
 ModelDescription describe(const CheckpointHeader& header, const Tokenizers& tokenizers);
+
+// Those of a model, with what --bpe says put on top of them.
+Tokenizers attach_tokenizers(const Tokenizers& stored, const ModelConfig& model, const TokenizerOptions& options);
 
 // As the metadata of a .safetensors file, which docs/models.md describes.
 Safetensors::Metadata to_metadata(const ModelDescription& description);

@@ -112,11 +112,7 @@ void write_weights(const Path& path, DType dtype, const ExportPlan& plan, MeanMo
 void export_model(const ExportOptions& options) {
   MeanModel model(options.models);
   ModelDescription description = model.description();
-  auto& [target, source] = description.tokenizers;
-  target = attach_tokenizer(target, description.model.vocabulary, options.tokenizer);
-  if (const auto& encoder = description.model.encoder) {
-    source = attach_tokenizer(source, encoder->vocabulary, options.tokenizer);
-  }
+  description.tokenizers = attach_tokenizers(description.tokenizers, description.model, options.tokenizer);
   if (options.no_tokenizer) {
     description.tokenizers.source = {};
     description.tokenizers.target.kind.clear();

@@ -21,10 +21,6 @@ struct Node {
   bool crowded() const { return taken.size() < ranks.size(); }
 };
 
-std::string count_of(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 // Ranks that see the fewest GPUs choose first. Among equals that is the order of the node's ranks.
 std::vector<Node> deal(const std::vector<RankGpus>& ranks, std::vector<int>& ordinals) {
   std::vector<Node> nodes;
@@ -121,8 +117,8 @@ GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& 
   const std::vector<Node> nodes = deal(ranks, choice.ordinals);
   if (const auto node = std::ranges::find_if(nodes, &Node::crowded); node != nodes.end()) {
     const std::string cause =
-        fmt::format("{} on {} can use only {}, and each needs its own.", count_of(node->ranks.size(), "rank"),
-                    node->host, count_of(node->taken.size(), "GPU"));
+        fmt::format("{} on {} can use only {}, and each needs its own.", count_of(std::ssize(node->ranks), "rank"),
+                    node->host, count_of(std::ssize(node->taken), "GPU"));
     if (node->gpus.size() >= node->ranks.size()) return on_cpus(cause + " Correct CUDA_VISIBLE_DEVICES.", true);
     return on_cpus(
         fmt::format("{} Make more GPUs visible, or start it as `{}`.", cause, launch_line(nodes, command, under_srun)),
@@ -136,8 +132,8 @@ GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& 
                      kFirstWithBf16, name_of(rank), gpu.name, gpu.capability);
   }
 
-  size_t idle = 0;
-  for (const Node& node : nodes) idle += node.gpus.size() - node.taken.size();
+  int64_t idle = 0;
+  for (const Node& node : nodes) idle += std::ssize(node.gpus) - std::ssize(node.taken);
   if (idle > 0) {
     choice.warn = true;
     choice.note = fmt::format("{} will be idle, since each rank drives one. To use all, start it as `{}`.",

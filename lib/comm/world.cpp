@@ -86,6 +86,14 @@ void World::together(const std::function<void()>& step) const {
   throw SharedError(differs ? fmt::format("{}: {}", name_of(first), message) : message, bad_input);
 }
 
+void World::require_same(const std::string& mine,
+                         const std::function<std::string(const std::string&)>& complaint) const {
+  const std::string first = all_.broadcast(mine, 0);
+  together([&] {
+    if (mine != first) throw InputError("{}", complaint(first));
+  });
+}
+
 void World::on_root(const std::function<void()>& step) const {
   const Failure mine = is_root() ? attempt(step) : Failure{};
   if (!all_.any(mine.failed)) return;

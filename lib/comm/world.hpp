@@ -47,6 +47,10 @@ class World {
   // The same for a step that only rank 0 takes.
   void on_root(const std::function<void()>& step) const;
 
+  // Collective. Unless `mine` is the same on all ranks, all throw one SharedError for bad input. Its message is the
+  // complaint of a rank that differs from rank 0, whose text it is given.
+  void require_same(const std::string& mine, const std::function<std::string(const std::string&)>& complaint) const;
+
  private:
   Communicator all_;
   Communicator node_;

@@ -16,6 +16,11 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+// Since 1970, by this host's clock.
+inline std::int64_t microseconds_now() {
+  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
+}
+
 enum class Phase {
   start_up,
   data,

@@ -11,6 +11,9 @@ std::string format_count(std::int64_t count);  // 124,439,808
 std::string format_bytes(std::int64_t bytes);  // 1.46 GiB
 std::string format_duration(double seconds);   // 4:07 or 1:04:07
 
+// "1 rank", "1,024 ranks", "2 micro-batches"
+std::string count_of(std::int64_t count, std::string_view noun);
+
 // Without leading and trailing ASCII white space.
 std::string_view trim(std::string_view text);
 

@@ -45,9 +45,8 @@ void report(const Side& side, size_t split, const TextEncoder::Result& result) {
   const ListedText& text = side.listed[split];
   const token_file::Summary& summary = result.summary;
   const double unknown = 100.0 * static_cast<double>(result.unknown) / static_cast<double>(summary.tokens);
-  log::info("{}{}: {} tokens in {} document{}{}{}", text.split,
-            side.request.language.empty() ? "" : "." + side.request.language, format_count(summary.tokens),
-            format_count(summary.documents), summary.documents == 1 ? "" : "s",
+  log::info("{}{}: {} tokens in {}{}{}", text.split, side.request.language.empty() ? "" : "." + side.request.language,
+            format_count(summary.tokens), count_of(summary.documents, "document"),
             result.empty_lines > 0 ? fmt::format(" ({} empty)", format_count(result.empty_lines)) : "",
             side.spec.files.contains(kDictionaryRole) ? fmt::format(", {:.2f}% <unk>", unknown) : "");
   if (unknown > 50 && side.spec.kind != "none" && !side.request.dictionary.empty()) {

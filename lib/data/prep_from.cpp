@@ -31,9 +31,8 @@ void check_same_on_all_ranks(const World& world, const std::vector<ForeignSplit>
   for (const ForeignSplit& split : splits) {
     for (const auto& side : split.sides) mine += fmt::format("{} {}\n", split.name, side->info().digest);
   }
-  const std::string first = world.all().broadcast(mine, 0);
-  world.together([&] {
-    if (mine != first) throw InputError("{} is not what rank 0 sees. Run weft prep on one host.", from);
+  world.require_same(mine, [&](const std::string&) {
+    return fmt::format("{} is not what rank 0 sees. Run weft prep on one host.", from);
   });
 }
 
@@ -107,8 +106,8 @@ std::vector<std::string> convert_token_files(const ChunkPool& pool, const PrepOp
     const auto placements = token_file::create(world, path, streams, split.languages ? &*split.languages : nullptr);
     for (size_t side = 0; side < streams.size(); ++side) {
       copy_stream(pool, *split.sides[side], path, placements[side], split.name);
-      log::info("{}: {} tokens in {} document{}", split.name, format_count(streams[side].tokens),
-                format_count(streams[side].documents), streams[side].documents == 1 ? "" : "s");
+      log::info("{}: {} tokens in {}", split.name, format_count(streams[side].tokens),
+                count_of(streams[side].documents, "document"));
     }
   }
   destination.commit();

@@ -1,8 +1,6 @@
 weft_add_layer(train
-  memory_plan.cpp metrics.cpp reporter.cpp resume.cpp saver.cpp solver.cpp stragglers.cpp summary.cpp trainer.cpp
-  network_watch.cpp replica_link.cpp
-  tensorboard.cpp
-  bleu_validation.cpp split.cpp training_data.cpp
-  cluster.cpp forecast.cpp planner.cpp remedy.cpp
+  bleu_validation.cpp cluster.cpp divergence.cpp forecast.cpp memory_plan.cpp metrics.cpp network_watch.cpp planner.cpp
+  remedy.cpp replica_link.cpp reporter.cpp resume.cpp saver.cpp solver.cpp split.cpp stragglers.cpp summary.cpp
+  tensorboard.cpp trainer.cpp training_data.cpp
   USES infer checkpoint optim
   PRIVATE Boost::headers nlohmann_json::nlohmann_json)

@@ -1,7 +1,5 @@
 #include "train/saver.hpp"
 
-#include <chrono>
-
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/writer.hpp"
 #include "comm/abort.hpp"
@@ -10,14 +8,6 @@
 #include "core/text.hpp"
 
 namespace weft {
-namespace {
-
-int64_t microseconds_now() {
-  return std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch())
-      .count();
-}
-
-}  // namespace
 
 Saver::Saver(const SaveOptions& options, const Mesh& mesh)
     : options_(options), mesh_(mesh), folder_(options.save_dir, mesh) {

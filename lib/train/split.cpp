@@ -7,11 +7,6 @@
 
 namespace weft {
 
-Tokenizers attach_tokenizers(const Tokenizers& stored, const ModelConfig& model, const TokenizerOptions& options) {
-  return {attach_tokenizer(stored.target, model.vocabulary, options),
-          model.encoder ? attach_tokenizer(stored.source, model.encoder->vocabulary, options) : TokenizerSpec{}};
-}
-
 bool has_split(const Path& data, const std::string& name, const std::optional<Languages>& languages) {
   return languages ? has_parallel_split(data, name, *languages) : has_split(data, name);
 }
@@ -81,11 +76,9 @@ void Split::check_ids(const ModelConfig& model, const Tokenizers& owners_tokeniz
 void Split::check_same_on_all_ranks(const World& world) const {
   const CorpusInfo& corpus = text.target ? info() : text.source->info();
   const std::string mine = fmt::format("{} {} {}", digest(), corpus.tokens, corpus.vocabulary.size);
-  const std::string first = world.all().broadcast(mine, 0);
-  world.together([&] {
-    if (mine == first) return;
-    throw InputError("{} holds other data than on {}. Copy the same files to every host.", corpus.path.string(),
-                     world.name_of(0));
+  world.require_same(mine, [&](const std::string&) {
+    return fmt::format("{} holds other data than on {}. Copy the same files to every host.", corpus.path.string(),
+                       world.name_of(0));
   });
 }
 

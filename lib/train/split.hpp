@@ -3,11 +3,10 @@
 #include <memory>
 #include <string>
 
-#include "checkpoint/header.hpp"
+#include "checkpoint/description.hpp"
 #include "comm/world.hpp"
 #include "data/batch_plan.hpp"
 #include "data/parallel_corpus.hpp"
-#include "data/tokenizer_options.hpp"
 
 namespace weft {
 
@@ -38,9 +37,6 @@ struct Split {
   ParallelCorpus text;
   std::unique_ptr<BatchPlan> plan;
 };
-
-// Those of a model, with what --bpe says put on top of them.
-Tokenizers attach_tokenizers(const Tokenizers& stored, const ModelConfig& model, const TokenizerOptions& options);
 
 bool has_split(const Path& data, const std::string& name, const std::optional<Languages>& languages);
 

@@ -7,26 +7,19 @@
 #include "core/text.hpp"
 
 namespace weft {
-namespace {
-
-std::string counted(int64_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-}  // namespace
 
 void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DType dtype) {
   const Layout& layout = mesh.layout();
   const auto [fewest, most] = std::ranges::minmax(layout.group_sizes());
-  log::info("mesh: {} on {}, layout {} ({} of {}{})", counted(layout.ranks(), "rank"),
-            counted(mesh.world().node_count(), "node"), layout.name(), counted(layout.groups(), "replica"),
-            fewest == most ? "" : fmt::format("{} to ", fewest), counted(most, "shard"));
+  log::info("mesh: {} on {}, layout {} ({} of {}{})", count_of(layout.ranks(), "rank"),
+            count_of(mesh.world().node_count(), "node"), layout.name(), count_of(layout.groups(), "replica"),
+            fewest == most ? "" : fmt::format("{} to ", fewest), count_of(most, "shard"));
   log::info("device: {} ({}), {}", backend.device->info().kind, backend.device->info().description, name_of(dtype));
   const ModelConfig& config = model.config();
   const std::string encoder = config.encoder ? fmt::format("{}+", config.encoder->layers) : "";
   log::info("model: {}, {} parameters; {}{} of width {}, {}, vocabulary {}", config.arch,
-            format_count(model.layout().count()), encoder, counted(config.layers, "layer"), config.width,
-            counted(config.heads, "head"), format_count(config.vocabulary.size));
+            format_count(model.layout().count()), encoder, count_of(config.layers, "layer"), config.width,
+            count_of(config.heads, "head"), format_count(config.vocabulary.size));
 }
 
 void log_phase_times(const World& world) {

@@ -2,10 +2,10 @@
 
 #include <bit>
 #include <boost/crc.hpp>
-#include <chrono>
 #include <utility>
 
 #include "comm/world.hpp"
+#include "core/activity.hpp"
 #include "core/log.hpp"
 
 namespace weft {
@@ -43,10 +43,6 @@ constexpr int kSessionStatus = 1, kStatusStart = 1;
 constexpr int kSummaryValue = 1, kValueTag = 1, kValueSimple = 2, kValueTensor = 8, kValueMetadata = 9;
 constexpr int kMetadataPlugin = 1, kPluginName = 1;
 constexpr int kTensorType = 1, kTensorString = 8, kTypeString = 7;
-
-int64_t microseconds_now() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
-}
 
 std::string with_checksum(const std::string& bytes) {
   boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> castagnoli;

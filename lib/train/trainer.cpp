@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "infer/scoring.hpp"
 #include "train/bleu_validation.hpp"
+#include "train/divergence.hpp"
 #include "train/network_watch.hpp"
 #include "train/remedy.hpp"
 #include "train/reporter.hpp"
@@ -43,8 +44,6 @@ class Trainer {
   void allocate(const Resume& resume);
   bool is_finished() const;
   bool update();
-  void skip_or_fail(const StepResult& result);
-  void warn_of_spike(const UpdateRecord& record);
   bool do_chores();
   bool validate(std::optional<double>& score);
   void save(const std::vector<std::string>& kept);
@@ -69,9 +68,9 @@ class Trainer {
   std::optional<Reporter> reporter_;
   CheckpointHeader run_;
   Progress& progress_ = run_.progress;
+  DivergenceWatch divergence_{options_, progress_};
   int64_t planned_bytes_ = 0;
-  int64_t first_update_ = 0;        // the updates that were done before this launch
-  int overflows_at_threshold_ = 0;  // in a row
+  int64_t first_update_ = 0;  // the updates that were done before this launch
   bool unsaved_ = true;
   bool stop_voted_ = false;
 };
@@ -181,7 +180,7 @@ bool Trainer::update() {
   unsaved_ = true;
   stop_voted_ = result.totals.stop_votes > 0;
   if (result.outcome == StepResult::Outcome::not_finite) {
-    skip_or_fail(result);
+    divergence_.skip_or_fail(result);
     progress_.chores_pending = progress_.end_of_epoch();
     return true;
   }
@@ -202,54 +201,13 @@ bool Trainer::update() {
   progress_.seconds += record.seconds;
   metrics_->update(record);
   reporter_->update(record, progress_);
-  warn_of_spike(record);
+  divergence_.warn_of_spike(record);
   const double waited = activity::seconds_waiting() - waited_before;
   stragglers_.update(result.local_tokens, record.seconds - waited);
   network_.update(record.seconds, waited, *backend_.collectives, solver_->link().period());
   if (saver_) saver_->poll();
   if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
   return true;
-}
-
-constexpr const char* kGoingBack =
-    "go back to a kept checkpoint with --restore-file, and carry on with a lower --lr, with --clip-norm, or past the "
-    "batches at fault with --skip-updates";
-
-void Trainer::skip_or_fail(const StepResult& result) {
-  const int64_t number = progress_.updates + 1;
-  if (options_.backend.dtype != DType::f16) {
-    const bool too_large = std::isfinite(result.totals.loss) && result.totals.faults > 0;
-    const char* what = !std::isfinite(result.totals.loss) ? "loss" : "gradient";
-    throw SharedError(fmt::format("the {} of update {} is not finite{}, so the weights were not touched. You can {}.",
-                                  what, number, too_large ? ", or too large for --reproducible" : "", kGoingBack),
-                      false);
-  }
-  // --threshold-loss-scale may keep the scale above the minimum for ever.
-  constexpr int kMostOverflowsAtThreshold = 100;
-  const LossScaleOptions& scaling = options_.solver.loss_scale;
-  const bool at_threshold = progress_.loss_scale.scale <= scaling.threshold;
-  overflows_at_threshold_ = at_threshold && progress_.loss_scale.clean_steps == 0 ? overflows_at_threshold_ + 1 : 0;
-  if (!progress_.loss_scale.after_overflow(scaling) || overflows_at_threshold_ == kMostOverflowsAtThreshold) {
-    throw SharedError(
-        fmt::format("Minimum loss scale reached ({:g}) at update {}: the gradient overflows at any scale. Use "
-                    "--bf16, or {}.",
-                    std::max(scaling.minimum, scaling.threshold), number, kGoingBack),
-        false);
-  }
-  log::info("NOTE: gradient overflow detected, ignoring gradient, setting loss scale to: {:#}",
-            progress_.loss_scale.scale);
-}
-
-void Trainer::warn_of_spike(const UpdateRecord& record) {
-  const auto watch = [&](const char* name, Trend& trend, double value, double ratio) {
-    if (trend.is_spike(value, ratio)) {
-      log::warn("the {} spiked to {:.4g} at update {}, from about {:.4g}. If the run does not recover, {}.", name,
-                value, record.number, trend.mean, kGoingBack);
-    }
-    trend.add(value);
-  };
-  watch("loss", progress_.loss_trend, record.totals.loss_bits(), 1.25);
-  watch("gradient norm", progress_.norm_trend, record.gradient_norm, 4);
 }
 
 // Validates and saves, by fairseq's rules. Returns false if the ranks chose to stop first; the resumed run does it
@@ -294,12 +252,7 @@ bool Trainer::validate(std::optional<double>& score) {
     results.emplace_back(*totals, watch.seconds());
   }
   const Totals& first = results.front().first;
-  if (!std::isfinite(first.loss)) {
-    throw SharedError(
-        fmt::format("the validation loss after update {} is not finite, so nothing was saved. You can {}.",
-                    progress_.updates, kGoingBack),
-        false);
-  }
+  divergence_.check_validation(first.loss);
   const RetentionOptions& retention = options_.save.retention;
   score = retention.best_checkpoint_metric == "loss" ? first.loss_bits() : first.nll_loss_bits();
   if (retention.best_checkpoint_metric == "ppl") score = std::exp2(*score);

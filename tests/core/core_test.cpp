@@ -14,6 +14,8 @@ using testing::HasSubstr;
 TEST(Text, FormatsNumbersForPeople) {
   EXPECT_EQ(format_count(124439808), "124,439,808");
   EXPECT_EQ(format_count(-999), "-999");
+  EXPECT_EQ(count_of(1, "rank"), "1 rank");
+  EXPECT_EQ(count_of(1024, "micro-batch"), "1,024 micro-batches");
   EXPECT_EQ(format_bytes(1536), "1.50 KiB");
   EXPECT_EQ(format_bytes(int64_t{300} << 30), "300 GiB");
   EXPECT_EQ(format_duration(3847), "1:04:07");

@@ -1,0 +1,60 @@
+#include "train/divergence.hpp"
+
+#include <cmath>
+
+#include "core/log.hpp"
+
+namespace weft {
+namespace {
+
+constexpr const char* kGoingBack =
+    "go back to a kept checkpoint with --restore-file, and carry on with a lower --lr, with --clip-norm, or past the "
+    "batches at fault with --skip-updates";
+
+}  // namespace
+
+void DivergenceWatch::skip_or_fail(const StepResult& result) {
+  const int64_t number = progress_.updates + 1;
+  if (options_.backend.dtype != DType::f16) {
+    const bool too_large = std::isfinite(result.totals.loss) && result.totals.faults > 0;
+    const char* what = !std::isfinite(result.totals.loss) ? "loss" : "gradient";
+    throw SharedError(fmt::format("the {} of update {} is not finite{}, so the weights were not touched. You can {}.",
+                                  what, number, too_large ? ", or too large for --reproducible" : "", kGoingBack),
+                      false);
+  }
+  // --threshold-loss-scale may keep the scale above the minimum for ever.
+  constexpr int kMostOverflowsAtThreshold = 100;
+  const LossScaleOptions& scaling = options_.solver.loss_scale;
+  const bool at_threshold = progress_.loss_scale.scale <= scaling.threshold;
+  overflows_at_threshold_ = at_threshold && progress_.loss_scale.clean_steps == 0 ? overflows_at_threshold_ + 1 : 0;
+  if (!progress_.loss_scale.after_overflow(scaling) || overflows_at_threshold_ == kMostOverflowsAtThreshold) {
+    throw SharedError(
+        fmt::format("Minimum loss scale reached ({:g}) at update {}: the gradient overflows at any scale. Use "
+                    "--bf16, or {}.",
+                    std::max(scaling.minimum, scaling.threshold), number, kGoingBack),
+        false);
+  }
+  log::info("NOTE: gradient overflow detected, ignoring gradient, setting loss scale to: {:#}",
+            progress_.loss_scale.scale);
+}
+
+void DivergenceWatch::warn_of_spike(const UpdateRecord& record) {
+  const auto watch = [&](const char* name, Trend& trend, double value, double ratio) {
+    if (trend.is_spike(value, ratio)) {
+      log::warn("the {} spiked to {:.4g} at update {}, from about {:.4g}. If the run does not recover, {}.", name,
+                value, record.number, trend.mean, kGoingBack);
+    }
+    trend.add(value);
+  };
+  watch("loss", progress_.loss_trend, record.totals.loss_bits(), 1.25);
+  watch("gradient norm", progress_.norm_trend, record.gradient_norm, 4);
+}
+
+void DivergenceWatch::check_validation(double loss) const {
+  if (std::isfinite(loss)) return;
+  throw SharedError(fmt::format("the validation loss after update {} is not finite, so nothing was saved. You can {}.",
+                                progress_.updates, kGoingBack),
+                    false);
+}
+
+}  // namespace weft

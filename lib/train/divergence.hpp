@@ -1,0 +1,29 @@
+#pragma once
+
+#include "checkpoint/header.hpp"
+#include "train/metrics.hpp"
+#include "train/options.hpp"
+#include "train/solver.hpp"
+
+namespace weft {
+
+// What becomes of a run whose numbers go wrong. All ranks see the same numbers, so its errors are SharedErrors.
+class DivergenceWatch {
+ public:
+  DivergenceWatch(const TrainOptions& options, Progress& progress) : options_(options), progress_(progress) {}
+
+  // After an update that was not finite. In fp16 it lowers the loss scale while it can, and otherwise it throws.
+  void skip_or_fail(const StepResult& result);
+
+  // After any other update.
+  void warn_of_spike(const UpdateRecord& record);
+
+  void check_validation(double loss) const;
+
+ private:
+  const TrainOptions& options_;
+  Progress& progress_;
+  int overflows_at_threshold_ = 0;  // in a row
+};
+
+}  // namespace weft
