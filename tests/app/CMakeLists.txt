@@ -40,6 +40,7 @@ if(WEFT_CUDA_MODE STREQUAL "EMULATED")
     TIMEOUT 900 LABELS emulated ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda")
 endif()
 
+weft_add_test(manual_test manual_test.cpp USES weft_test_program PkgConfig::zstd)
 weft_add_test(formats_test formats_test.cpp USES weft_test_program HDF5::HDF5)
 weft_add_test(install_test install_test.cpp USES weft_test_program)
 target_compile_definitions(install_test PRIVATE WEFT_CMAKE="${CMAKE_COMMAND}" WEFT_BUILD_DIR="${PROJECT_BINARY_DIR}")
