@@ -57,7 +57,8 @@ Safetensors::Safetensors(const Path& path) : file_(path, File::Mode::read) {
       const auto end = integer_of<int64_t>(fields.at("data_offsets").at(1), number);
       if (begin < 0 || end < begin) throw foreign(name + " has impossible offsets");
       if (end > file_.size() - data_start) throw truncated();
-      if ((claimed += end - begin) > file_.size() - data_start) throw foreign("its tensors overlap");
+      claimed += end - begin;
+      if (claimed > file_.size() - data_start) throw foreign("its tensors overlap");
       Entry entry{.dtype = fields.at("dtype").get<std::string>(), .bytes = {data_start + begin, data_start + end}};
       for (const nlohmann::json& extent : fields.at("shape").get_ref<const nlohmann::json::array_t&>()) {
         entry.shape.push_back(integer_of<int64_t>(extent, number));

@@ -18,7 +18,7 @@ class GpuTraffic : public ProgramTest {
   // The lines of the trace for the second update of a small GPT-2.
   Words second_update(Words variables, const std::string& flags) {
     const Path trace = dir_ / "trace";
-    fs::remove(trace);
+    std::filesystem::remove(trace);
     environment_ = std::move(variables);
     environment_.push_back("WEFT_EMULATOR_TRACE_FILE=" + trace.string());
     succeed(fmt::format(

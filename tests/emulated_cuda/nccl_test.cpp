@@ -174,7 +174,7 @@ TEST_F(Nccl, OnlyAnIdleWaitForReplicasIsAStall) {
   const auto stalled = [&](const char* shard_size, std::chrono::milliseconds overlap) {
     open(shard_size);
     const Tensor values = filled(0);
-    const Tensor slice = filled(0).flat({0, kSize / ranks()});
+    const Tensor slice = filled(0).flat({0, kSize / test::world().size()});
     if (rank() == 0) busy_for(500ms);
     const Ticket ticket = mesh_->layout().groups() > 1 ? collectives().all_reduce(0, values)
                                                        : collectives().reduce_scatter(slice, values);
