@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kForwardThreads) sum_wide_rows(NormBackward<T>
 
 // A thread keeps to one pack of columns, so the parameters' gradients add up in its registers.
 template <class T, bool kCentred, int kSets = kCentred ? 2 : 1>
-__global__ void __launch_bounds__(kWidestTeam) normalise_backward(NormBackward<T> p, ColumnSums<kSets> to) {
+__global__ void __launch_bounds__(kWidestTeam, 1) normalise_backward(NormBackward<T> p, ColumnSums<kSets> to) {
   constexpr int N = kPackSize<T>;
   const int col = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * N;
   const float per_column = 1.0F / static_cast<float>(p.cols);
