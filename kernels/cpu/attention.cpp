@@ -20,20 +20,22 @@ struct RunningSoftmax {
 };
 
 // Replaces a tile's scores by their exponentials, after dropout.
-void update_softmax(RunningSoftmax& softmax, Panel scores, const ScoreTile tile, const DropoutMask mask) {
+void update_softmax(RunningSoftmax& softmax, Panel scores, const ScoreTile tile, const DropoutMask mask, float scale) {
+  const Floats to_log2 = splat(scale * kLog2E);
   for (int64_t query = tile.queries.begin; query < tile.queries.end; query += kLanes) {
     const Floats previous = load(softmax.maximum + query);
-    Floats maximum = previous;
+    Floats maximum = splat(-kInfinity);
     float* cell = scores.data + query;
     for (int64_t key = tile.keys.begin; key < tile.keys.end; ++key, cell += scores.stride) {
       if (tile.masked) store(tile.mask(load(cell), key, query), cell);
       maximum = hn::Max(maximum, load(cell));
     }
+    maximum = hn::Max(previous, maximum * to_log2);
     const Words seeds = hn::LoadU(kWords, softmax.seeds + query);
     Floats total = splat(0);
     cell = scores.data + query;
     for (int64_t key = tile.keys.begin; key < tile.keys.end; ++key, cell += scores.stride) {
-      const Floats weight = exp2(load(cell) - maximum);
+      const Floats weight = exp2(hn::MulSub(load(cell), to_log2, maximum));
       total = total + weight;
       store(mask ? weight * mask.down_column(seeds, key) : weight, cell);
     }
@@ -54,28 +56,30 @@ void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadSha
   const Panel scores = source.take(kKeyBlock, kQueryBlock);
   const Panel query_columns = source.take(shape.stride, kQueryBlock);
   const Panel sums = source.take(kQueryBlock, shape.stride);
-  const Panel keys = source.take(shape.keys.size(), shape.stride);
-  const Panel values = source.take(shape.keys.size(), shape.stride);
+  const TileProducts products(shape, source);
+  const HeadRows queries(shape, source, kQueryBlock);
+  const HeadRows keys(shape, source, shape.keys.size());
+  const HeadRows values(shape, source, shape.keys.size());
   const int64_t kv_head = head / (inputs.heads / inputs.kv_heads);
-  widen(keys, shape.part(inputs.k, shape.keys, kv_head));
-  widen(values, shape.part(inputs.v, shape.keys, kv_head));
+  keys.fill_along(shape.part(inputs.k, shape.keys, kv_head));
+  values.fill_down(shape.part(inputs.v, shape.keys, kv_head));
 
   const DropoutMask mask(inputs.dropout);
   for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
     const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
-    widen(sums, shape.part(inputs.q, block, head));
-    transpose(query_columns, sums, block.size(), shape.dim, shape.scale * kLog2E);
+    queries.fill_along(shape.part(inputs.q, block, head));
+    transpose(query_columns, queries.along, block.size(), shape.steps(shape.dim));
     RunningSoftmax softmax{};
     std::fill_n(softmax.maximum, kQueryBlock, -kInfinity);
     for (int64_t i = 0; mask && i < block.size(); ++i) softmax.seeds[i] = mask.seed(first + i, head);
 
     for_each_tile(shape, block, [&](const ScoreTile& tile) WEFT_INLINE {
-      score(scores, keys, query_columns, tile, shape.dim);
-      update_softmax(softmax, scores, tile, mask);
+      products.score(scores, keys, query_columns, tile);
+      update_softmax(softmax, scores, tile, mask, shape.scale);
       for (int64_t i = tile.queries.begin; tile.keys.begin > 0 && i < tile.queries.end; ++i) {
         scale_row(sums.row(i), shape.dim, softmax.shrink[i]);
       }
-      sum_over_keys(sums, scores, values, tile, shape.dim);
+      products.sum_over_keys(sums, scores, values, tile);
     });
 
     for (int64_t i = 0; i < block.size(); ++i) {
@@ -100,7 +104,7 @@ void attend_alone(Tensor y, Tensor stats, const AttentionInputs& inputs, const H
 
   float maximum = -kInfinity;
   for (int64_t j = 0; j < keys.rows; ++j) {
-    scores[j] = dot(row_of(keys, j), query.data, shape.dim) * (shape.scale * kLog2E);
+    scores[j] = dot(row_of(keys, j), row_of(query.data), shape.dim) * (shape.scale * kLog2E);
     maximum = std::max(maximum, scores[j]);
   }
 
@@ -126,10 +130,9 @@ void attend_alone(Tensor y, Tensor stats, const AttentionInputs& inputs, const H
   stats.as<float>()[shape.queries.begin * inputs.heads + head] = maximum + std::log2(sum_of(totals));
 }
 
-void forward_head(Tensor y, Tensor stats, const AttentionInputs& inputs, int64_t sequence, int64_t head,
-                  float* scratch) {
-  const HeadShape shape(inputs, sequence);
-  (shape.queries.size() == 1 ? attend_alone : attend)(y, stats, inputs, shape, head, scratch);
+void forward_head(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadTask& task) {
+  const HeadShape shape(inputs, task.sequence, task.pairs);
+  (shape.queries.size() == 1 ? attend_alone : attend)(y, stats, inputs, shape, task.head, task.scratch);
 }
 
 struct QueryStats {
@@ -147,7 +150,8 @@ void softmax_backward(Panel scores, Panel gradients, const QueryStats& stats, co
     const Words seeds = hn::LoadU(kWords, stats.seeds + query);
     for (int64_t key = tile.keys.begin, cell = query; key < tile.keys.end; ++key, cell += kQueryBlock) {
       const Floats x = load(scores.data + cell);
-      const Floats probability = exp2((tile.masked ? tile.mask(x, key, query) : x) - log_total);
+      const Floats probability =
+          exp2(hn::MulSub(tile.masked ? tile.mask(x, key, query) : x, splat(scale * kLog2E), log_total));
       const Floats kept = mask ? probability * mask.down_column(seeds, key) : probability;
       store(kept, scores.data + cell);
       store(hn::MulSub(kept, load(gradients.data + cell), probability * dy_dot_y) * splat(scale),
@@ -156,31 +160,26 @@ void softmax_backward(Panel scores, Panel gradients, const QueryStats& stats, co
   }
 }
 
-// sums[key, :] += the sum over queries of weights[key, query] * rows[query, :]
-void sum_over_queries(Panel sums, Panel weights, Panel rows, const ScoreTile& tile, int64_t dim) {
-  multiply(sums.from(tile.keys.begin, 0),
-           {as_stored(weights.from(0, tile.queries.begin)), rows.from(tile.queries.begin, 0), tile.keys.size(), dim,
-            tile.queries.size(), true});
-}
-
 // One key head with all its query heads, so that no other thread adds to its gradients.
 void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
-                   const AttentionInputs& inputs, int64_t sequence, int64_t kv_head, float* scratch) {
-  const HeadShape shape(inputs, sequence);
-  PanelSource source(scratch);
+                   const AttentionInputs& inputs, const HeadTask& task) {
+  const HeadShape shape(inputs, task.sequence, task.pairs);
+  const int64_t kv_head = task.head;
+  PanelSource source(task.scratch);
+  const TileProducts products(shape, source);
   const Panel scores = source.take(kKeyBlock, kQueryBlock);
   const Panel score_gradients = source.take(kKeyBlock, kQueryBlock);
   const Panel query_columns = source.take(shape.stride, kQueryBlock);
   const Panel dy_columns = source.take(shape.stride, kQueryBlock);
-  const Panel query_rows = source.take(kQueryBlock, shape.stride);
-  const Panel dy_rows = source.take(kQueryBlock, shape.stride);
+  const HeadRows query_rows(shape, source, kQueryBlock);
+  const HeadRows dy_rows(shape, source, kQueryBlock);
   const Panel query_gradients = source.take(kQueryBlock, shape.stride);
-  const Panel keys = source.take(shape.keys.size(), shape.stride);
-  const Panel values = source.take(shape.keys.size(), shape.stride);
+  const HeadRows keys(shape, source, shape.keys.size());
+  const HeadRows values(shape, source, shape.keys.size());
   const Panel key_gradients = source.take(shape.keys.size(), shape.stride);
   const Panel value_gradients = source.take(shape.keys.size(), shape.stride);
-  widen(keys, shape.part(inputs.k, shape.keys, kv_head));
-  widen(values, shape.part(inputs.v, shape.keys, kv_head));
+  keys.fill(shape.part(inputs.k, shape.keys, kv_head));
+  values.fill_along(shape.part(inputs.v, shape.keys, kv_head));
   std::fill(key_gradients.data, value_gradients.row(shape.keys.size()), 0.0F);
 
   const DropoutMask mask(inputs.dropout);
@@ -188,25 +187,26 @@ void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTen
   for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
     for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
       const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
-      widen(query_rows, shape.part(inputs.q, block, head));
-      widen(dy_rows, shape.part(dy, block, head));
-      transpose(query_columns, query_rows, block.size(), shape.dim, shape.scale * kLog2E);
-      transpose(dy_columns, dy_rows, block.size(), shape.dim, 1);
+      query_rows.fill(shape.part(inputs.q, block, head));
+      dy_rows.fill(shape.part(dy, block, head));
+      transpose(query_columns, query_rows.along, block.size(), shape.steps(shape.dim));
+      transpose(dy_columns, dy_rows.along, block.size(), shape.steps(shape.dim));
       QueryStats query_stats{};
       for (int64_t i = 0; i < block.size(); ++i) {
         prefetch_row(shape.part(y, block, head), i + kRowsAhead, {0, shape.dim});
         query_stats.log_total[i] = stats.as<float>()[(first + i) * inputs.heads + head];
-        query_stats.dy_dot_y[i] = dot(row_of(y, first + i, head * shape.dim), dy_rows.row(i), shape.dim);
+        query_stats.dy_dot_y[i] =
+            dot(row_of(y, first + i, head * shape.dim), row_of(dy, first + i, head * shape.dim), shape.dim);
         query_stats.seeds[i] = mask.seed(first + i, head);
       }
 
       for_each_tile(shape, block, [&](const ScoreTile& tile) WEFT_INLINE {
-        score(scores, keys, query_columns, tile, shape.dim);
-        score(score_gradients, values, dy_columns, tile, shape.dim);
+        products.score(scores, keys, query_columns, tile);
+        products.score(score_gradients, values, dy_columns, tile);
         softmax_backward(scores, score_gradients, query_stats, tile, mask, shape.scale);
-        sum_over_queries(value_gradients, scores, dy_rows, tile, shape.dim);
-        sum_over_queries(key_gradients, score_gradients, query_rows, tile, shape.dim);
-        sum_over_keys(query_gradients, score_gradients, keys, tile, shape.dim);
+        products.sum_over_queries(value_gradients, scores, dy_rows, tile);
+        products.sum_over_queries(key_gradients, score_gradients, query_rows, tile);
+        products.sum_over_keys(query_gradients, score_gradients, keys, tile);
       });
       narrow(shape.part(gradients.q, block, head), query_gradients);
     }
@@ -230,7 +230,7 @@ int64_t CpuDevice::attention_scratch(int64_t keys, int64_t head_dim) {
   using HWY_NAMESPACE::kKeyBlock;
   using HWY_NAMESPACE::kQueryBlock;
   constexpr int64_t kMostLanes = 16;
-  return 2 * kKeyBlock * kQueryBlock + (5 * kQueryBlock + 4 * keys) * round_up(head_dim, kMostLanes);
+  return 5 * kKeyBlock / 2 * kQueryBlock + (6 * kQueryBlock + 5 * keys + 1) * round_up(head_dim, kMostLanes);
 }
 
 template <class Body>
@@ -240,13 +240,14 @@ void CpuDevice::for_each_head(const AttentionInputs& inputs, int64_t heads, cons
   for (size_t i = 1; i < offsets.size(); ++i) longest = std::max<int64_t>(longest, offsets[i] - offsets[i - 1]);
   team_.reserve(attention_scratch(longest, inputs.head_dim()));
   const int64_t items = inputs.queries.count() * heads;
+  const bool pairs = paired_ && inputs.q.dtype == DType::bf16;
   WorkQueue queue;
   team_.run(inputs.q.size() * longest, [&](Worker worker) {
     // Short items are dealt several at a time, so that threads do not fight over the queue or over cache lines.
     const int64_t batch = std::clamp<int64_t>(items / worker.count / 16, 1, 2 * heads);
     for (int64_t first = queue.next() * batch; first < items; first = queue.next() * batch) {
       for (int64_t item = first; item < std::min(first + batch, items); ++item) {
-        body(item / heads, item % heads, worker.scratch);
+        body(HeadTask{item / heads, item % heads, pairs, worker.scratch});
       }
       activity::tick();
     }
@@ -254,15 +255,14 @@ void CpuDevice::for_each_head(const AttentionInputs& inputs, int64_t heads, cons
 }
 
 void CpuDevice::attention(Tensor y, Tensor stats, const AttentionInputs& inputs) {
-  for_each_head(inputs, inputs.heads, [&](int64_t sequence, int64_t head, float* scratch) {
-    HWY_DYNAMIC_DISPATCH(forward_head)(y, stats, inputs, sequence, head, scratch);
-  });
+  for_each_head(inputs, inputs.heads,
+                [&](const HeadTask& task) { HWY_DYNAMIC_DISPATCH(forward_head)(y, stats, inputs, task); });
 }
 
 void CpuDevice::attention_backward(AttentionGradients gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
                                    const AttentionInputs& inputs) {
-  for_each_head(inputs, inputs.kv_heads, [&](int64_t sequence, int64_t kv_head, float* scratch) {
-    HWY_DYNAMIC_DISPATCH(backward_head)(gradients, dy, y, stats, inputs, sequence, kv_head, scratch);
+  for_each_head(inputs, inputs.kv_heads, [&](const HeadTask& task) {
+    HWY_DYNAMIC_DISPATCH(backward_head)(gradients, dy, y, stats, inputs, task);
   });
 }
 

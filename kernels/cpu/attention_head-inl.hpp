@@ -1,7 +1,7 @@
-// What both directions of attention share: one head's operands in fp32, and the order of its tiles.
+// What both directions of attention share: one head's operands, and the order of its tiles.
 //
-// Scores are held as [key, query], so a vector spans queries and the softmax never sums across lanes. They are in units
-// of log 2, and so is the statistic kept for the backward pass: the log of each query's sum of exponentials.
+// Scores are held as [key, query], so a vector spans queries and the softmax never sums across lanes. The statistic
+// kept for the backward pass is the log to base 2 of each query's sum of exponentials.
 #if defined(WEFT_ATTENTION_HEAD_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_ATTENTION_HEAD_INL
 #undef WEFT_ATTENTION_HEAD_INL
@@ -19,16 +19,18 @@ namespace weft::cpu::HWY_NAMESPACE {
 inline constexpr int64_t kQueryBlock = 64;
 inline constexpr int64_t kKeyBlock = 96;
 inline constexpr int64_t kDiagonalKeyBlock = 32;  // smaller, so that less of the masked half is computed
+inline constexpr int64_t kFewestPairedKeys = 32;  // below this, pairing costs more than it saves
 
 // One sequence, and the width of its heads.
 struct HeadShape {
-  HeadShape(const AttentionInputs& inputs, int64_t sequence)
+  HeadShape(const AttentionInputs& inputs, int64_t sequence, bool pairs)
       : queries{inputs.queries.host_offsets[sequence], inputs.queries.host_offsets[sequence + 1]},
         keys{inputs.keys.host_offsets[sequence], inputs.keys.host_offsets[sequence + 1]},
         dim(inputs.head_dim()),
         stride(round_up(dim, kLanes)),
         scale(1 / std::sqrt(static_cast<float>(dim))),
-        causal(inputs.causal) {}
+        causal(inputs.causal),
+        paired(pairs && keys.size() >= kFewestPairedKeys && (!causal || (keys.size() - queries.size()) % 2 == 0)) {}
 
   template <class Byte>
   TensorView<Byte> part(TensorView<Byte> tensor, Range rows, int64_t head) const {
@@ -41,6 +43,28 @@ struct HeadShape {
   int64_t stride;
   float scale;
   bool causal;
+  bool paired;  // factors are pairs of bf16, as on a GPU; no tile may then begin at an odd key
+
+  int64_t steps(int64_t depth) const { return paired ? ceil_div(depth, 2) : depth; }
+};
+
+// Rows of q, k, v or dy as factors. In fp32 one copy serves both ways.
+struct HeadRows {
+  HeadRows(const HeadShape& shape, PanelSource& source, int64_t rows)
+      : paired(shape.paired),
+        along(source.take(rows, round_up(shape.steps(shape.dim), kLanes))),
+        down(paired ? source.take(shape.steps(rows), shape.stride) : along) {}
+
+  void fill_along(ConstTensor from) const { paired ? pair_columns(along, from) : widen(along, from); }
+  void fill_down(ConstTensor from) const { paired ? pair_rows(down, from) : widen(down, from); }
+  void fill(ConstTensor from) const {
+    fill_along(from);
+    if (paired) fill_down(from);
+  }
+
+  bool paired;
+  Panel along;  // for products that sum over the head's width
+  Panel down;   // and for those that sum over these rows
 };
 
 // Keys against a block of queries. Both are counted from their start: the sequence's, and the block's.
@@ -70,25 +94,52 @@ HWY_INLINE void for_each_tile(const HeadShape& shape, Range block, const Body& b
   }
 }
 
-HWY_INLINE float dot(Row<const std::byte> row, const float* wide, int64_t size) {
+template <class Byte>
+HWY_INLINE float dot(Row<const std::byte> one, Row<Byte> other, int64_t size) {
   Floats sum = splat(0);
-  for_each_vector(size, [&](Span at) WEFT_INLINE { sum = hn::MulAdd(load(row, at), load(wide + at.first), sum); });
+  for_each_vector(size, [&](Span at) WEFT_INLINE { sum = hn::MulAdd(load(one, at), load(other, at), sum); });
   return sum_of(sum);
 }
 
-// scores[key, query] = rows[key, :] . columns[:, query]
-inline void score(Panel scores, Panel rows, Panel columns, const ScoreTile& tile, int64_t dim) {
-  multiply(scores.from(0, tile.queries.begin),
-           {as_stored(rows.from(tile.keys.begin, 0)), columns.from(0, tile.queries.begin), tile.keys.size(),
-            tile.queries.size(), dim, false});
-}
+// The three kinds of product that a tile of [key, query] takes part in.
+class TileProducts {
+ public:
+  TileProducts(const HeadShape& shape, PanelSource& source)
+      : shape_(shape), rounded_(source.take(kKeyBlock / 2, kQueryBlock)) {}
 
-// sums[query, :] += the sum over keys of weights[key, query] * rows[key, :]. The first tile overwrites.
-inline void sum_over_keys(Panel sums, Panel weights, Panel rows, const ScoreTile& tile, int64_t dim) {
-  multiply(sums.from(tile.queries.begin, 0),
-           {transposed(weights.from(0, tile.queries.begin)), rows.from(tile.keys.begin, 0), tile.queries.size(), dim,
-            tile.keys.size(), tile.keys.begin > 0});
-}
+  // scores[key, query] = keys[key, :] . columns[:, query]
+  void score(Panel scores, const HeadRows& keys, Panel columns, const ScoreTile& tile) const {
+    multiply(scores.from(0, tile.queries.begin),
+             {as_stored(keys.along.from(tile.keys.begin, 0)), columns.from(0, tile.queries.begin), tile.keys.size(),
+              tile.queries.size(), shape_.steps(shape_.dim), false},
+             shape_.paired);
+  }
+
+  // sums[query, :] += the sum over keys of weights[key, query] * keys[key, :]. The first tile overwrites.
+  void sum_over_keys(Panel sums, Panel weights, const HeadRows& keys, const ScoreTile& tile) const {
+    weights = weights.from(0, tile.queries.begin);
+    if (shape_.paired) round_rows(rounded_, std::exchange(weights, rounded_), tile.keys.size(), tile.queries.size());
+    multiply(sums.from(tile.queries.begin, 0),
+             {transposed(weights), keys.down.from(shape_.steps(tile.keys.begin), 0), tile.queries.size(), shape_.dim,
+              shape_.steps(tile.keys.size()), tile.keys.begin > 0},
+             shape_.paired);
+  }
+
+  // sums[key, :] += the sum over queries of weights[key, query] * queries[query, :]
+  void sum_over_queries(Panel sums, Panel weights, const HeadRows& queries, const ScoreTile& tile) const {
+    weights = weights.from(0, tile.queries.begin);
+    const Panel rounded{rounded_.data, kQueryBlock / 2};
+    if (shape_.paired) round_columns(rounded, std::exchange(weights, rounded), tile.keys.size(), tile.queries.size());
+    multiply(sums.from(tile.keys.begin, 0),
+             {as_stored(weights), queries.down.from(shape_.steps(tile.queries.begin), 0), tile.keys.size(), shape_.dim,
+              shape_.steps(tile.queries.size()), true},
+             shape_.paired);
+  }
+
+ private:
+  const HeadShape& shape_;
+  Panel rounded_;  // the weights in pairs
+};
 
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

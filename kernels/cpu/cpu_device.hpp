@@ -8,6 +8,14 @@
 
 namespace weft::cpu {
 
+// One head of one sequence, for one thread.
+struct HeadTask {
+  int64_t sequence;
+  int64_t head;
+  bool pairs;  // products may take pairs of bf16
+  float* scratch;
+};
+
 // Each op is defined in the file of its name.
 class CpuDevice : public Device {
  public:
@@ -59,20 +67,22 @@ class CpuDevice : public Device {
   static int64_t norm_scratch(int64_t width);
   static int64_t loss_scratch(int64_t vocab_size);
 
-  // Whether oneDNN's bf16 products are fast here, and agree with its fp32 ones.
-  bool native_bf16_works();
+  // Whether oneDNN's bf16 products agree with Weft's fp32 ones.
+  bool library_bf16_works();
 
   // Computes a product tile by tile, and finishes each while it is in cache.
   void multiply(const Output& output, const Product& product, Tensor left_sums = {});
 
-  // Calls body(sequence, head, scratch) for every sequence and each of `heads`, in parallel.
+  // Calls body(HeadTask) for every sequence and each of `heads`, in parallel.
   template <class Body>
   void for_each_head(const AttentionInputs& inputs, int64_t heads, const Body& body);
 
   Team team_;
   std::vector<Matmul> matmuls_;  // one for each thread
-  bool library_fp32_;            // these two say which products are oneDNN's
-  bool native_bf16_;
+  bool paired_;                  // Weft's own kernels multiply bf16 in pairs
+  bool library_fp32_;            // these two say which large products are oneDNN's
+  bool library_bf16_;
+  bool library_checked_ = false;  // at the first bf16 product, since that makes megabytes of code
   DeviceInfo info_;
   mutable double core_flops_ = 0;  // measured on first use
 };

@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "core/activity.hpp"
+#include "core/text.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "kernels/cpu/memory.hpp"
 
@@ -15,6 +16,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
+
+int64_t target_in_use() {
+  return HWY_TARGET;
+}
 
 const char* instruction_set() {
   return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
@@ -52,6 +57,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace weft::cpu {
 
+HWY_EXPORT(target_in_use);
 HWY_EXPORT(instruction_set);
 HWY_EXPORT(measure_core_flops);
 
@@ -61,15 +67,23 @@ namespace {
 // this is 1024 rows in 16 bits.
 constexpr int64_t kLogitsBytes = int64_t{100} << 20;
 
-// WEFT_CPU_PRODUCTS=onednn or packed overrides the choice, so that both can be tested and timed on one processor.
-bool library_takes_fp32() {
+// WEFT_CPU_PRODUCTS overrides the choice of kernels, so that all can be tested and timed on one processor.
+std::string_view chosen_products() {
   const char* setting = std::getenv("WEFT_CPU_PRODUCTS");
   const std::string_view choice = setting != nullptr ? setting : "";
-  if (choice.empty()) return Matmul::has_avx512();
-  if (choice != "onednn" && choice != "packed") {
-    throw Error("WEFT_CPU_PRODUCTS is '{}'. Set it to onednn or packed, or leave it unset", choice);
-  }
-  return choice == "onednn";
+  if (choice.empty() || choice == "onednn" || choice == "packed" || choice == "paired") return choice;
+  throw Error("WEFT_CPU_PRODUCTS is '{}'. Set it to onednn, packed or paired, or leave it unset", choice);
+}
+
+bool library_takes(bool by_default) {
+  return chosen_products().empty() ? by_default : chosen_products() == "onednn";
+}
+
+// On request, AVX2 emulates the instruction.
+bool multiplies_pairs() {
+  const int64_t target = HWY_DYNAMIC_DISPATCH(target_in_use)();
+  if (target == HWY_AVX3) return Matmul::has_bf16_instructions() && chosen_products() != "packed";
+  return target == HWY_AVX2 && chosen_products() == "paired";
 }
 
 std::string processor_name() {
@@ -84,17 +98,21 @@ std::string processor_name() {
 }  // namespace
 
 CpuDevice::CpuDevice(int threads)
-    : team_(threads), matmuls_(threads), library_fp32_(library_takes_fp32()), native_bf16_(native_bf16_works()) {
+    : team_(threads),
+      matmuls_(threads),
+      paired_(multiplies_pairs()),
+      library_fp32_(library_takes(Matmul::has_avx512())),
+      library_bf16_(library_takes(Matmul::has_amx()) && Matmul::has_bf16_instructions()) {
   info_ = {.kind = "cpu",
-           .description = fmt::format("{}, {} thread{}, {}, oneDNN {} with {} bf16", processor_name(), threads,
-                                      threads == 1 ? "" : "s", HWY_DYNAMIC_DISPATCH(instruction_set)(),
-                                      Matmul::library_version(), native_bf16_ ? "native" : "widened"),
+           .description = fmt::format("{}, {}, {}, oneDNN {} with {} bf16", processor_name(),
+                                      count_of(threads, "thread"), HWY_DYNAMIC_DISPATCH(instruction_set)(),
+                                      Matmul::library_version(), paired_ || library_bf16_ ? "native" : "widened"),
            .is_host = true,
            .logits_bytes = kLogitsBytes};
 }
 
 double CpuDevice::peak_flops(DType dtype) const {
-  const bool native = dtype == DType::bf16 && native_bf16_;
+  const bool native = dtype == DType::bf16 && (paired_ || library_bf16_);
   if (native && Matmul::has_amx()) return 0;
   if (core_flops_ == 0) core_flops_ = HWY_DYNAMIC_DISPATCH(measure_core_flops)();
   return core_flops_ * team_.threads() * (native ? 2 : 1);

@@ -1,10 +1,12 @@
+#include <utility>
+
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "kernels/cpu/packed_product.hpp"
 
-// Each thread computes its own rectangle of a product, so threads meet only at the end. oneDNN has the kernels for
-// AVX-512, in fp32 and in bf16. Other processors and types take Weft's packed product.
+// Each thread computes its own rectangle of a product, so threads meet only at the end. oneDNN has the best kernels
+// for fp32 on AVX-512, and the only ones for AMX. All else takes Weft's own products.
 namespace weft::cpu {
 namespace {
 
@@ -106,11 +108,11 @@ void check_native(Matmul& matmul, Product product, int64_t gap, float* scratch) 
 }  // namespace
 
 int64_t CpuDevice::linear_scratch() const {
-  return std::max(packed_product_scratch(), library_fp32_ || native_bf16_ ? kTileSide * kTileSide : 0);
+  return std::max({packed_product_scratch(), paired_ ? paired_product_scratch() : 0,
+                   library_fp32_ || library_bf16_ ? kTileSide * kTileSide : 0});
 }
 
-bool CpuDevice::native_bf16_works() {
-  if (!Matmul::has_bf16_instructions()) return false;
+bool CpuDevice::library_bf16_works() {
   team_.reserve(packed_product_scratch());
   try {
     team_.run(0, [&](Worker worker) {
@@ -126,7 +128,7 @@ bool CpuDevice::native_bf16_works() {
     return true;
   } catch (const std::exception& error) {
     log::warn(
-        "bf16 products will run at fp32 speed, because oneDNN {} fails at them on this processor ({}). Try another "
+        "bf16 products will run more slowly, because oneDNN {} fails at them on this processor ({}). Try another "
         "version",
         Matmul::library_version(), error.what());
     return false;
@@ -136,18 +138,21 @@ bool CpuDevice::native_bf16_works() {
 void CpuDevice::multiply(const Output& output, const Product& product, Tensor left_sums) {
   const Tensor result = output.result;
   const DType dtype = product.left.stored.dtype;
-  const bool library = dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && native_bf16_;
+  if (dtype == DType::bf16 && library_bf16_ && !std::exchange(library_checked_, true))
+    library_bf16_ = library_bf16_works();
+  const bool library = dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_bf16_;
+  const auto multiply_own = dtype == DType::bf16 && paired_ ? multiply_paired : multiply_packed;
   const bool decoding = result.rows <= kFewRows && product.right.transposed;
   const int64_t work = result.size() * product.left.cols() / kMultiplyAddsPerWork + product.right.stored.size();
   team_.reserve(linear_scratch());
   team_.run(work, [&](Worker worker) {
     const auto [rows, cols] = rectangle_of(worker, result.rows, result.cols);
     const ProductPart mine{output, product.left, product.right, rows, cols, left_sums};
-    if (!decoding && !library) return multiply_packed(mine, worker.scratch);
+    if (!decoding && !library) return multiply_own(mine, worker.scratch);
     for_each_tile(mine, [&](const ProductPart& tile) {
       if (decoding) return multiply_few_rows(tile, worker.scratch);
       if (multiply_with_library(matmuls_[worker.index], tile, product.recurs, worker.scratch)) return;
-      multiply_packed(tile, worker.scratch);
+      multiply_own(tile, worker.scratch);
     });
   });
 }

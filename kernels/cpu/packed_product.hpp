@@ -17,9 +17,13 @@ struct ProductPart {
 
 // In floats.
 int64_t packed_product_scratch();
+int64_t paired_product_scratch();
 
 // Computes in fp32, whatever the factors' type. They are widened as they are packed, and the epilogue runs on a few
 // rows at a time, while those are in the first cache. An element's bits do not depend on the rectangle that it is in.
 void multiply_packed(const ProductPart& part, float* scratch);
+
+// The same for bf16 factors, at twice the speed, where CpuDevice has found that the processor multiplies pairs.
+void multiply_paired(const ProductPart& part, float* scratch);
 
 }  // namespace weft::cpu

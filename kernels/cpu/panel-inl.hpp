@@ -66,20 +66,19 @@ inline void narrow(Tensor to, Panel from) {
   }
 }
 
-// to[cols, rows] = scale * the transpose of from[rows, cols]. Both sizes are padded to whole vectors with zeros.
-inline void transpose(const Panel to, const Panel from, int64_t rows, int64_t cols, float scale) {
+// to[cols, rows] = the transpose of from[rows, cols]. Both sizes are padded to whole vectors with zeros.
+inline void transpose(const Panel to, const Panel from, int64_t rows, int64_t cols) {
   const int64_t padded_rows = round_up(rows, kLanes);
   std::fill(from.row(rows), from.row(padded_rows), 0.0F);
 #if HWY_TARGET == HWY_SCALAR
   for (int64_t col = 0; col < cols; ++col) {
-    for (int64_t row = 0; row < rows; ++row) to.row(col)[row] = from.row(row)[col] * scale;
+    for (int64_t row = 0; row < rows; ++row) std::memcpy(to.row(col) + row, from.row(row) + col, sizeof(float));
   }
 #else
   const hn::FixedTag<float, 4> four;
   for (int64_t row = 0; row < padded_rows; row += 4) {
     for (int64_t col = 0; col < cols; col += 4) {
-      const auto in = [&](int i)
-                          WEFT_INLINE { return hn::LoadU(four, from.row(row + i) + col) * hn::Set(four, scale); };
+      const auto in = [&](int i) WEFT_INLINE { return hn::LoadU(four, from.row(row + i) + col); };
       const auto even_low = hn::InterleaveLower(four, in(0), in(2));
       const auto even_high = hn::InterleaveUpper(four, in(0), in(2));
       const auto odd_low = hn::InterleaveLower(four, in(1), in(3));

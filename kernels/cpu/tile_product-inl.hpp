@@ -1,4 +1,4 @@
-// Products of small fp32 tiles that are already in cache.
+// Products of small tiles that are already in cache. Their factors are fp32, or pairs of bf16.
 #if defined(WEFT_TILE_PRODUCT_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_TILE_PRODUCT_INL
 #undef WEFT_TILE_PRODUCT_INL
@@ -6,7 +6,7 @@
 #define WEFT_TILE_PRODUCT_INL
 #endif
 
-#include "kernels/cpu/panel-inl.hpp"
+#include "kernels/cpu/pairs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
@@ -29,8 +29,8 @@ struct TileProduct {
   LeftFactor left;
   Panel right;
   int64_t rows;
-  int64_t cols;  // rounded up to whole vectors
-  int64_t depth;
+  int64_t cols;   // rounded up to whole vectors
+  int64_t depth;  // in floats or pairs
   bool accumulate;
 };
 
@@ -40,7 +40,7 @@ namespace registers {
 inline constexpr int kMostVectors = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
 // A block of a result, held in registers.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Paired>
 class Block {
  public:
   HWY_INLINE Block(Panel result, bool accumulate) {
@@ -53,11 +53,14 @@ class Block {
     Floats row[Vectors];
 #pragma GCC unroll 4
     for (int j = 0; j < Vectors; ++j) row[j] = load(right + j * kLanes);
-#pragma GCC unroll 6
+#pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {
       const Floats factor = splat(left[i * row_step]);
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sums_[i * Vectors + j] = hn::MulAdd(factor, row[j], sums_[i * Vectors + j]);
+      for (int j = 0; j < Vectors; ++j) {
+        Floats& sum = sums_[i * Vectors + j];
+        sum = Paired ? add_pair_products(factor, row[j], sum) : hn::MulAdd(factor, row[j], sum);
+      }
     }
   }
 
@@ -72,9 +75,9 @@ class Block {
   Floats sums_[Rows * Vectors];
 };
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Paired>
 HWY_INLINE void multiply_block(Panel result, const float* left, const float* right, const TileProduct& product) {
-  Block<Rows, Vectors> block(result, product.accumulate);
+  Block<Rows, Vectors, Paired> block(result, product.accumulate);
   int64_t remaining = product.depth;
   do {
     block.add(left, product.left.row_step, right);
@@ -85,35 +88,36 @@ HWY_INLINE void multiply_block(Panel result, const float* left, const float* rig
 }
 
 // Computes blocks of `Rows` rows from `row` on while they fit, and returns the first row left over.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Paired>
 HWY_NOINLINE int64_t multiply_rows(Panel result, const TileProduct& shared, int64_t row, int64_t col) {
   const TileProduct product = shared;  // a copy that no store can alias
   for (; row + Rows <= product.rows; row += Rows) {
-    multiply_block<Rows, Vectors>(result.from(row, col), product.left.data + row * product.left.row_step,
-                                  product.right.data + col, product);
+    multiply_block<Rows, Vectors, Paired>(result.from(row, col), product.left.data + row * product.left.row_step,
+                                          product.right.data + col, product);
   }
   return row;
 }
 
-template <int Vectors>
+template <int Vectors, bool Paired>
 HWY_INLINE void multiply_columns(Panel result, const TileProduct& product, int64_t col) {
   for (; col + (Vectors - 1) * kLanes < product.cols; col += Vectors * kLanes) {
     // Two blocks of four rows are quicker than six and two.
     TileProduct sixes = product;
     if (product.rows % 6 == 2 && product.rows >= 8) sixes.rows -= 8;
-    int64_t row = multiply_rows<6, Vectors>(result, sixes, 0, col);
-    if (row + 4 <= product.rows) row = multiply_rows<4, Vectors>(result, product, row, col);
-    if (row + 2 <= product.rows) row = multiply_rows<2, Vectors>(result, product, row, col);
-    if (row < product.rows) multiply_rows<1, Vectors>(result, product, row, col);
+    int64_t row = multiply_rows<6, Vectors, Paired>(result, sixes, 0, col);
+    if (row + 4 <= product.rows) row = multiply_rows<4, Vectors, Paired>(result, product, row, col);
+    if (row + 2 <= product.rows) row = multiply_rows<2, Vectors, Paired>(result, product, row, col);
+    if (row < product.rows) multiply_rows<1, Vectors, Paired>(result, product, row, col);
   }
-  if constexpr (Vectors > 1) multiply_columns<Vectors / 2>(result, product, col);
+  if constexpr (Vectors > 1) multiply_columns<Vectors / 2, Paired>(result, product, col);
 }
 
 }  // namespace registers
 
 // result[rows, cols] = left[rows, depth] * right[depth, cols], or += that. The depth is at least 1.
-inline HWY_NOINLINE void multiply(Panel result, const TileProduct& product) {
-  registers::multiply_columns<registers::kMostVectors>(result, product, 0);
+inline HWY_NOINLINE void multiply(Panel result, const TileProduct& product, bool paired) {
+  if (paired) return registers::multiply_columns<registers::kMostVectors, true>(result, product, 0);
+  registers::multiply_columns<registers::kMostVectors, false>(result, product, 0);
 }
 
 }  // namespace weft::cpu::HWY_NAMESPACE

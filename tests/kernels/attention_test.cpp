@@ -151,6 +151,7 @@ TEST_P(Attention, ReferenceAgreesWithFiniteDifferences) {
 TEST_P(Attention, AwkwardHeadSizes) {
   for (const int64_t dim : {1, 7, 20, 32, 64, 80, 96, 128, 256}) check({{19, 1, 4}, {}, 2, 2, dim}, Placement::dense);
   for (const int64_t dim : {20, 64}) check({{19, 1, 4}, {}, 2, 2, dim}, Placement::strided);
+  for (const int64_t dim : {1, 7, 33, 256}) check({{37}, {}, 1, 1, dim}, Placement::strided);
 }
 
 TEST_P(Attention, LengthOne) {
@@ -177,6 +178,7 @@ TEST_P(Attention, AgainstACache) {
   check({{1, 1, 1}, {150, 1, 37}, 4, 2, 64}, Placement::dense);
   check({{1}, {21}, 2, 2, 20}, Placement::strided);
   check({{3, 70}, {140, 81}, 2, 2, 16}, Placement::dense);
+  check({{3, 70}, {141, 80}, 1, 1, 16}, Placement::dense);
 }
 
 TEST_P(Attention, Dropout) {
