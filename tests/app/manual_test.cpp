@@ -120,8 +120,10 @@ TEST_F(Manual, TextIsPreparedAndTokenFilesAreConverted) {
   shell(block_after("docs/data.md", "## Preparing text"));
 
   copy(corpora / "gpt2-bpe", ".");
-  write_file(dir_ / "ids", "464 2068 7586 21831\n");
-  shell("weft prep --trainpref ids --srcdict dict.txt --destdir data-bin/wikitext-103");
+  copy(dir_ / "dict.txt", "data-bin/wikitext-103/dict.txt");
+  for (const std::string ending : {".bin", ".idx"}) {  // any ids will do
+    copy(corpora / ("fairseq-data-bin/data-bin/train.ak-en.en" + ending), "data-bin/wikitext-103/train" + ending);
+  }
   fs::create_directory(dir_ / "fineweb10B");
   write_file(dir_ / "fineweb10B/train.bin", "two ids each");
   shell(block_after("docs/data.md", "## Converting token files"));
