@@ -17,8 +17,8 @@ from .weft import train
 KINDS = (
     ("the operating system", False, r"\(\[kernel"),
     ("products in oneDNN", True, r"libdnnl|\bdnnl::|\(/tmp/perf-\d+\.map\)|\(//anon\)"),  # the last two are JIT code
-    ("epilogues", False, r"::finish(_forward|_backward)?\b|column_sums"),
-    ("packing", True, r"weft::cpu::.*::(pack_\w+|widen|narrow|transpose)\b"),
+    ("epilogues", False, r"::finish(_forward|_backward)?\b|write_plain|column_sums"),
+    ("packing", True, r"weft::cpu::.*::(pack_\w+|widen|narrow|transpose|pair_\w+|fill_along)\b"),
     ("Weft's own products", True, r"weft::cpu::.*(multiply|Product|Matmul|dot_rows|sum_over_)"),
     ("attention outside its products", True, r"weft::cpu::.*([Aa]ttention|attend|softmax|_head\b)"),
     ("conversions", False, r"weft::cpu::.*convert"),

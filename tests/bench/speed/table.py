@@ -6,7 +6,7 @@ from .results import Line, Side
 
 COLUMNS = ("work", "Weft", "against", "its figure", "ratio", "target", "GB, Weft / other", "% of peak, Weft / other")
 LEGEND = (
-    "Figures are medians, with the least and the most in brackets; for a ratio those are of single rounds. Memory is "
+    "Figures are medians, with the least and the most in brackets; a ratio is taken within each round. Memory is "
     "the resident peak of the largest process, times the processes, and a peer's is from a run without the allocator "
     "settings that speed it up. The peak is the arithmetic rate that Weft measures on the same cores."
 )
@@ -63,7 +63,7 @@ def cells(line: Line) -> list[str]:
         sides.append(theirs)
         against[1] = figure(theirs, line.unit)
         if min(theirs.values()) > 0:
-            judged = ours.median() / theirs.median()
+            judged = statistics.median(round_ratios(ours, theirs))
             against[2] = f"**{number(judged)}x**{spread(round_ratios(ours, theirs))}"
     memories = " / ".join(memory(side) for side in sides if side.peak_bytes)
     # A peer does the same arithmetic for a token as Weft.
