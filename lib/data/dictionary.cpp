@@ -20,6 +20,7 @@ Dictionary::Dictionary() {
 }
 
 void Dictionary::append(std::string_view symbol, int64_t count) {
+  if (text_.empty() && symbol.starts_with(unicode::kByteOrderMark)) text_ = unicode::kByteOrderMark;  // for parse()
   text_ += fmt::format("{} {}{}\n", symbol, count, contains(symbol) ? kOverwrite : "");
   const int32_t number = symbols_.insert(symbol);
   id_of_symbol_.resize(symbols_.size());

@@ -65,6 +65,12 @@ TEST(Unicode, SplitsWordsAsPythonDoes) {
   EXPECT_EQ(unicode::strip_left(unicode::strip_right("\u0085 é\u2028 à\u00A0\t")), "é\u2028 à");
 }
 
+TEST(Dictionary, KeepsAFirstSymbolThatLooksLikeAByteOrderMark) {
+  const std::string symbol = "\xEF\xBB\xBFword";
+  const Dictionary dictionary = Dictionary::parse("\xEF\xBB\xBF" + symbol + " 7\n", "dict.txt");
+  EXPECT_EQ(Dictionary::parse(dictionary.text(), "dict.txt").symbol_of(4), symbol);
+}
+
 TEST(Dictionary, IsBuiltByFairseqsRules) {
   WordCounts counted;
   for (const auto& [word, count] :
