@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# For the scripts that need clang and its sanitizers. On Debian: clang-22, libclang-rt-22-dev and libomp-22-dev.
+# For the scripts that need clang and its sanitizers. On Debian: clang-22, libclang-rt-22-dev, libomp-22-dev and llvm-22.
 
 # build_with_clang PRESET [TARGET...]
 build_with_clang() {

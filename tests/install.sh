@@ -52,7 +52,8 @@ commit=$(git -C "$root" rev-parse --short=12 HEAD)
 
 # as USER SCRIPT [ARGUMENTS...]: runs bash in that user's home on $system. The mounts vanish with it.
 as() {
-  local user=$1 script=$2 home=/home/$1 variables=("LANG=${LANG:-}")
+  local user=$1 script=$2 home=/home/$1 variables
+  variables=("LANG=${LANG:-}" OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo)
   shift 2
   [[ $user != root ]] || home=/root
   if [[ -n $ccache && ! -e $system$home/micromamba ]]; then
