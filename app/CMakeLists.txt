@@ -46,6 +46,9 @@ target_link_libraries(weft_built_with PRIVATE fmt::fmt MPI::MPI_CXX HDF5::HDF5 w
 
 add_executable(weft main.cpp)
 target_link_libraries(weft PRIVATE weft_app weft_built_with)
+if(WEFT_SANITIZE MATCHES address)
+  target_sources(weft PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/asan_defaults.cpp)
+endif()
 
 configure_file(weft_from_fairseq.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq COPYONLY)
 # A batch system runs a copy of its script, which finds the launcher beside the program.

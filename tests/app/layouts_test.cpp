@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "program.hpp"
+#include "support/sanitizers.hpp"
 
 namespace weft::test {
 namespace {
@@ -160,7 +161,7 @@ TEST_F(Layouts, SavingMemoryChangesNoBit) {
 
 // 38 million parameters take 605 MB with their gradients and moments.
 TEST_F(Layouts, NoRankHoldsMoreThanItsShareFromStartToExit) {
-  if (!environment("ASAN_OPTIONS").empty()) GTEST_SKIP() << "AddressSanitizer takes memory of its own";
+  if (is_sanitized()) GTEST_SKIP() << "AddressSanitizer takes memory of its own";
   const std::string flags =
       "--decoder-layers 24 --decoder-embed-dim 512 --decoder-ffn-embed-dim 512 --disable-validation --max-update ";
   for (const char* last : {"1", "2"}) {  // starting and saving, then loading and saving

@@ -4,6 +4,7 @@
 
 #include "core/resources.hpp"
 #include "plans.hpp"
+#include "support/sanitizers.hpp"
 
 namespace weft::test {
 namespace {
@@ -166,7 +167,9 @@ TEST_F(PlanAndTraining, AgreeOnParametersTrafficMemoryAndTheCheckpoint) {
   const Metric start = metrics("run", "start").at(0);
   EXPECT_EQ(planned["parameters"], start["parameters"]);
   EXPECT_EQ(planned["replica_bytes"], metrics("run", "update").at(0)["replica_bytes"]);
-  EXPECT_NEAR(planned["peak_bytes"].get<double>(), start["planned_peak_bytes"], 8e6);
+  if (!is_sanitized()) {
+    EXPECT_NEAR(planned["peak_bytes"].get<double>(), start["planned_peak_bytes"], 8e6);
+  }
   EXPECT_NEAR(planned["checkpoint_bytes"].get<double>(), std::filesystem::file_size(dir_ / "run/checkpoint_last.h5"),
               2e5);
 }
