@@ -19,7 +19,7 @@ namespace weft::cpu::HWY_NAMESPACE {
 inline constexpr int64_t kQueryBlock = 64;
 inline constexpr int64_t kKeyBlock = 96;
 inline constexpr int64_t kDiagonalKeyBlock = 32;  // smaller, so that less of the masked half is computed
-inline constexpr int64_t kFewestPairedKeys = 32;  // below this, pairing costs more than it saves
+inline constexpr int64_t kFewestPairedKeys = 32;  // with fewer, packing and the softmax outweigh the products
 
 // One sequence, and the width of its heads.
 struct HeadShape {

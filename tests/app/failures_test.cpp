@@ -6,6 +6,7 @@
 
 #include "core/activity.hpp"
 #include "program.hpp"
+#include "support/sanitizers.hpp"
 
 namespace weft::test {
 namespace {
@@ -102,8 +103,7 @@ TEST_F(Failures, ADeadRankEndsTheJob) {
 }
 
 TEST_F(Failures, ARankThatRunsOutOfMemoryEndsTheJobWithTheCause) {
-  if (device_flags() != "--device cpu" || !environment("ASAN_OPTIONS").empty())
-    GTEST_SKIP() << "limits the address space";
+  if (device_flags() != "--device cpu" || is_sanitized()) GTEST_SKIP() << "limits the address space";
   const std::string arguments = endless("--decoder-embed-dim 2048 --decoder-attention-heads 16 --decoder-layers 20");
   Words command = weft_command({{dir_.path(), arguments}, {dir_.path(), arguments}});
   command.insert(std::ranges::find(command, ":") + 5, {"prlimit", "--as=2000000000"});
@@ -134,7 +134,7 @@ INSTANTIATE_TEST_SUITE_P(Rank, StoppedRank, testing::Values(0, 3));
 class Faults : public Failures {
  protected:
   void SetUp() override {
-    if (!environment("ASAN_OPTIONS").empty()) GTEST_SKIP() << "AddressSanitizer must be the first library to load";
+    if (is_sanitized()) GTEST_SKIP() << "AddressSanitizer must be the first library to load";
     Failures::SetUp();
   }
 
