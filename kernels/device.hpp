@@ -31,6 +31,7 @@ struct Workload {
   int64_t ffn_width = 0;
   int64_t heads = 0;
   int64_t kv_heads = 0;
+  int64_t head_dim = 0;
   int64_t vocab_size = 0;
   int64_t logits_rows = 0;  // rows of logits computed at a time
   bool attention_dropout = false;

@@ -15,15 +15,14 @@ bool cudnn_serves(const Workload& workload, int capability) {
   constexpr int64_t kLargestHead = 128;  // for a backward pass on every GPU
   if (capability < 80 || workload.dtype == DType::f32 || workload.attention_dropout) return false;
   if (workload.heads < 1 || workload.kv_heads < 1) return false;
-  const int64_t head_dim = workload.width / workload.heads;
-  return workload.length >= kShortestSequence && workload.length % 4 == 0 && head_dim % 8 == 0 &&
-         head_dim <= kLargestHead;
+  return workload.length >= kShortestSequence && workload.length % 4 == 0 && workload.head_dim % 8 == 0 &&
+         workload.head_dim <= kLargestHead;
 }
 
 // For one query head of one sequence: 16-bit scores, fp32 sums for three gradients, and a few numbers for each query.
 int64_t workspace_per_head(const Workload& workload) {
   const int64_t length = round_up(workload.length, 128);
-  return length * (2 * length + 12 * round_up(workload.width / workload.heads, 64) + 64);
+  return length * (2 * length + 12 * round_up(workload.head_dim, 64) + 64);
 }
 
 // Norms and biases keep two partial sums for each multiprocessor, a product may pass through fp32, and the backward
@@ -48,7 +47,7 @@ class DescribedGpu final : public cpu::CpuDevice {
 
   int64_t scratch_bytes(const Workload& workload) const override {
     const AttentionPiece piece = fused_attention_piece(workload, gpu_.capability, gpu_.attention_workspace_limit());
-    return kArrivalBytes + gpu_.matmul_workspace_bytes() + gpu_op_scratch_bytes(workload, piece.workspace_bytes);
+    return gpu_.matmul_workspace_bytes() + gpu_op_scratch_bytes(workload, piece.workspace_bytes);
   }
 
  private:
@@ -98,7 +97,7 @@ Workload trial_workload(const Workload& workload) {
   trial.tokens = trial.sequences * trial.length;
   trial.kv_heads = std::min<int64_t>(workload.kv_heads, 2);
   trial.heads = trial.kv_heads * (workload.heads / workload.kv_heads);
-  trial.width = trial.heads * (workload.width / workload.heads);
+  trial.width = trial.heads * workload.head_dim;
   return trial;
 }
 

@@ -27,10 +27,6 @@ GpuKind kind_of(const Device& gpu);
 // Scratch memory is sized for at most this many, and grows on a GPU that has more.
 inline constexpr int64_t kMostMultiprocessors = 192;
 
-// The blocks of a kernel that sums down columns count themselves in as they finish.
-inline constexpr int64_t kArrivalCounters = 1024;
-inline constexpr int64_t kArrivalBytes = kArrivalCounters * size_of(DType::i32);
-
 // How much one backward call of cuDNN's attention takes on. To repeat its bits cuDNN stores a score for every pair of
 // positions, so a micro-batch may have to be cut by sequences, or even by key heads.
 struct AttentionPiece {

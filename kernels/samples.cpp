@@ -77,12 +77,13 @@ Sequences Samples::sequences(const std::vector<int64_t>& lengths) {
 }
 
 AttentionInputs Samples::self_attention(const Workload& workload) {
-  const int64_t key_width = workload.width / workload.heads * workload.kv_heads;
-  const Tensor qkv = random(workload.dtype, workload.sequences * workload.length, workload.width + 2 * key_width, 2);
+  const int64_t width = workload.head_dim * workload.heads;
+  const int64_t key_width = workload.head_dim * workload.kv_heads;
+  const Tensor qkv = random(workload.dtype, workload.sequences * workload.length, width + 2 * key_width, 2);
   const Sequences all = sequences(std::vector<int64_t>(workload.sequences, workload.length));
-  return {.q = qkv.col_range(0, workload.width),
-          .k = qkv.col_range(workload.width, key_width),
-          .v = qkv.col_range(workload.width + key_width, key_width),
+  return {.q = qkv.col_range(0, width),
+          .k = qkv.col_range(width, key_width),
+          .v = qkv.col_range(width + key_width, key_width),
           .queries = all,
           .keys = all,
           .heads = workload.heads,

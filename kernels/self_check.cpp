@@ -23,6 +23,7 @@ Workload workload_in(DType dtype) {
           .ffn_width = kFfnWidth,
           .heads = 2,
           .kv_heads = 2,
+          .head_dim = kWidth / 2,
           .vocab_size = kVocabulary,
           .logits_rows = kTokens};
 }

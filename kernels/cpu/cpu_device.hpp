@@ -16,7 +16,6 @@ struct HeadTask {
   float* scratch;
 };
 
-// Each op is defined in the file of its name.
 class CpuDevice : public Device {
  public:
   explicit CpuDevice(int threads);

@@ -123,9 +123,8 @@ Buffer CpuDevice::allocate(int64_t bytes, Memory /*memory*/) {
 }
 
 int64_t CpuDevice::scratch_floats(const Workload& workload) const {
-  const int64_t head_dim = workload.width / std::max<int64_t>(workload.heads, 1);
-  return std::max({linear_scratch(), attention_scratch(workload.length, head_dim), norm_scratch(workload.width),
-                   loss_scratch(workload.vocab_size)});
+  return std::max({linear_scratch(), attention_scratch(workload.length, workload.head_dim),
+                   norm_scratch(workload.width), loss_scratch(workload.vocab_size)});
 }
 
 int64_t CpuDevice::scratch_bytes(const Workload& workload) const {

@@ -7,10 +7,6 @@
 namespace weft::cuda {
 namespace {
 
-int64_t head_dim_of(const Workload& workload) {
-  return workload.width / workload.heads;
-}
-
 bool all_have_length(const Sequences& sequences, int64_t length) {
   for (int64_t s = 0; s <= sequences.count(); ++s) {
     if (sequences.host_offsets[s] != s * length) return false;
@@ -65,7 +61,7 @@ void AttentionRouter::enable(const Workload& workload, cudaStream_t stream) {
 bool AttentionRouter::qualifies(const ByPort<ConstTensor>& tensors, const AttentionInputs& inputs) const {
   if (!enabled_ || !inputs.causal || inputs.dropout.active() || inputs.q.dtype != workload_.dtype ||
       inputs.heads != workload_.heads || inputs.kv_heads != workload_.kv_heads ||
-      inputs.head_dim() != head_dim_of(workload_)) {
+      inputs.head_dim() != workload_.head_dim) {
     return false;
   }
   for (const ConstTensor& tensor : tensors.values) {

@@ -9,7 +9,7 @@ namespace weft::cuda {
 // Scratch memory for each query and head in the backward pass of Weft's own attention.
 inline constexpr int64_t kAttentionRecordBytes = 16;
 
-// Each op is defined in the file of its name. None waits for the GPU.
+// No op waits for the GPU.
 class CudaDevice : public CudaRuntime {
  public:
   explicit CudaDevice(const CudaOptions& options);
@@ -58,7 +58,6 @@ class CudaDevice : public CudaRuntime {
   // A product with no fusion but its bias, by cuBLASLt or, if that has no algorithm, by plain_product().
   void multiply(const Product& product);
   void plain_product(const Product& product);
-  bool fuses_well(ConstTensor matrix) const;
   bool try_fused_gelu(Product product, const Epilogue& epilogue, Fusion fusion);
   void multiply_through_fp32(Product product, const Epilogue& epilogue, Pass pass);
   void multiply_with_epilogue(Product product, const Epilogue& epilogue, Pass pass);
@@ -76,7 +75,6 @@ class CudaDevice : public CudaRuntime {
   void choose_attention(const Workload& workload);
   std::string objection_to_cudnn(const Workload& workload);
 
-  Buffer arrivals_;  // counters for column_sums.cuh
   Buffer scratch_;
   int64_t scratch_size_ = 0;
   Matmul matmul_;

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "core/log.hpp"
 #include "kernels/cuda/cuda_device.hpp"
 
@@ -11,8 +14,16 @@ int64_t even_part(int64_t size, DType dtype) {
   return size < kLong || dtype == DType::f32 ? size : size / 8 * 8;
 }
 
-bool is_aligned(ConstTensor tensor) {
-  return reinterpret_cast<uintptr_t>(tensor.data) % 16 == 0;
+bool has_aligned_rows(ConstTensor matrix) {
+  const auto bytes = static_cast<uintptr_t>((matrix.cols | matrix.stride) * size_of(matrix.dtype));
+  return matrix.empty() || (reinterpret_cast<uintptr_t>(matrix.data) | bytes) % 16 == 0;
+}
+
+// cuBLASLt rounds a 16-bit product before it adds to it in place, and before it adds a bias to unaligned rows.
+bool would_round_twice(const Product& p) {
+  if (p.d.dtype == DType::f32 || (p.c.empty() && p.bias.empty())) return false;
+  return p.c.data == p.d.data ||
+         !std::ranges::all_of(std::array<ConstTensor, 5>{p.a, p.b, p.c, p.d, p.bias}, has_aligned_rows);
 }
 
 ConstTensor columns(ConstTensor matrix, Range range, bool transposed = false) {
@@ -66,6 +77,7 @@ void CudaDevice::multiply(const Product& product) {
     return multiply(rest);
   }
 
+  if (would_round_twice(product)) return multiply_through_fp32(product, {.residual = product.c}, Pass::forward);
   if (matmul_.try_run(product)) return;
   if (!product.bias.empty()) return multiply_through_fp32(product, {.residual = product.c}, Pass::forward);
   constexpr double kCostlyMultiplications = 1e8;
@@ -79,21 +91,18 @@ void CudaDevice::multiply(const Product& product) {
   plain_product(product);
 }
 
-// Only the data-centre GPUs from Hopper on have fast kernels with these fusions; on others cuBLASLt adds a pass of its
-// own or takes a slower product. Its GELU is an approximation, which is too coarse for fp32.
-bool CudaDevice::fuses_well(ConstTensor matrix) const {
-  return (properties().major == 9 || properties().major == 10) && matrix.dtype != DType::f32 && matrix.cols % 8 == 0 &&
-         matrix.stride % 8 == 0 && is_aligned(matrix);
-}
-
 // cuBLASLt adds c before the activation, and its ReLU keeps a bit mask rather than the input, so only this one fits.
+// Its GELU is an approximation, which is too coarse for fp32. Only the data-centre GPUs from Hopper on have fast
+// kernels with it; on others the library adds a pass of its own or takes a slower product.
 bool CudaDevice::try_fused_gelu(Product product, const Epilogue& epilogue, Fusion fusion) {
   if (epilogue.activation != Activation::gelu_tanh || epilogue.dropout.active() || !epilogue.residual.empty()) {
     return false;
   }
   product.fusion = fusion;
   product.extra = epilogue.pre_activation;
-  return fuses_well(product.extra) && matmul_.try_run(product);
+  const bool is_fast = properties().major == 9 || properties().major == 10;
+  return is_fast && product.d.dtype != DType::f32 && has_aligned_rows(product.extra) && !would_round_twice(product) &&
+         matmul_.try_run(product);
 }
 
 void CudaDevice::multiply_through_fp32(Product product, const Epilogue& epilogue, Pass pass) {
@@ -136,20 +145,9 @@ void CudaDevice::linear_input_gradient(Tensor dx, ConstTensor dy, ConstTensor ma
 void CudaDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor dy, ConstTensor x) {
   Product product{.d = gradients.matrix, .a = dy, .a_transposed = true, .b = x};
   if (!gradients.overwrite) product.c = gradients.matrix;
-  if (gradients.bias.empty()) return multiply(product);
-  if (fuses_well(dy)) {
-    // cuBLASLt cannot add to the sums, and its heuristic is not told how they are aligned.
-    const bool direct = gradients.overwrite && is_aligned(gradients.bias);
-    Product fused = product;
-    fused.fusion = Fusion::sums_of_a;
-    fused.extra = direct ? gradients.bias : scratch(DType::f32, 1, dy.cols);
-    if (matmul_.try_run(fused)) {
-      if (direct) return;
-      return gradients.overwrite ? copy(gradients.bias, fused.extra) : add(gradients.bias, fused.extra);
-    }
-  }
+  // First, while dy is in the cache. cuBLASLt's epilogue for these sums is a kernel of its own too, and a slower one.
+  if (!gradients.bias.empty()) sum_columns(gradients.bias, dy, gradients.overwrite);
   multiply(product);
-  sum_columns(gradients.bias, dy, gradients.overwrite);
 }
 
 }  // namespace weft::cuda

@@ -69,9 +69,14 @@ __global__ void __launch_bounds__(kMaxThreads) row_loss(int64_t* sums, Matrix<T>
   while ((start -= kPacksInFlight * step) >= 0) {
     over_packs(start, [&](Floats<N> values, int col) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const float exponential = fast_exp2((values[i] - summary.max) * kLog2E);
-        values[i] = fmaf(exponential, per_exponential, col + i == target ? at_target : elsewhere);
+      for (int i = 0; i < N; ++i) values[i] = fast_exp2((values[i] - summary.max) * kLog2E);
+      if (target < col || target >= col + N) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = fmaf(values[i], per_exponential, elsewhere);
+      } else {
+#pragma unroll
+        for (int i = 0; i < N; ++i)
+          values[i] = fmaf(values[i], per_exponential, col + i == target ? at_target : elsewhere);
       }
       store(row + col, cols - col, values);
     });

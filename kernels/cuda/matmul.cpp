@@ -3,6 +3,7 @@
 #include <cublasLt.h>
 
 #include <array>
+#include <bit>
 #include <map>
 #include <optional>
 
@@ -15,7 +16,7 @@
 namespace weft::cuda {
 namespace {
 
-// Token counts vary, and each has its own plans. The cache starts again when it has this many, about 5 MB.
+// The cache starts again when it has this many, about 5 MB.
 constexpr size_t kMaxPlans = 16384;
 
 using Layout = Handle<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
@@ -68,7 +69,6 @@ cublasLtEpilogue_t epilogue_of(const Product& product) {
   const bool bias = !product.bias.empty();
   if (product.fusion == Fusion::gelu) return bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
   if (product.fusion == Fusion::gelu_gradient) return CUBLASLT_EPILOGUE_DGELU;
-  if (product.fusion == Fusion::sums_of_a) return CUBLASLT_EPILOGUE_BGRADB;
   return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
@@ -82,13 +82,16 @@ Operation operation_of(const Product& product) {
   set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, product.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(product));
   if (!product.bias.empty()) set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias.data);
-  if (product.fusion == Fusion::sums_of_a) {
-    set<void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.extra.data);
-  } else if (product.fusion != Fusion::none) {
+  if (product.fusion != Fusion::none) {
     set<void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product.extra.data);
     set<int64_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, leading_dimension(product.extra));
   }
   return operation;
+}
+
+// The library wants a c even if it does not read it.
+ConstTensor addend_of(const Product& product) {
+  return product.c.empty() ? ConstTensor(product.d) : product.c;
 }
 
 // A product in the library's terms.
@@ -96,7 +99,7 @@ struct Call {
   explicit Call(const Product& product)
       : a(product.b),
         b(product.a),
-        c(product.c.empty() ? ConstTensor(product.d) : product.c),
+        c(addend_of(product)),
         d(product.d),
         operation(operation_of(product)),
         layouts{layout_of(a), layout_of(b), layout_of(c), layout_of(d)} {}
@@ -109,27 +112,28 @@ struct Call {
   std::array<Layout, 4> layouts;
 };
 
-PlanKey key_of(const Product& product, const Call& call) {
-  return {call.d.rows,
-          call.d.cols,
+PlanKey key_of(const Product& product) {
+  const ConstTensor c = addend_of(product);
+  return {product.d.rows,
+          product.d.cols,
           product.depth(),
           product.a_transposed,
           product.b_transposed,
           epilogue_of(product),
-          static_cast<int64_t>(call.a.dtype),
-          static_cast<int64_t>(call.d.dtype),
-          call.a.stride,
-          call.b.stride,
-          call.c.stride,
-          call.d.stride,
+          static_cast<int64_t>(product.a.dtype),
+          static_cast<int64_t>(product.d.dtype),
+          product.a.stride,
+          product.b.stride,
+          c.stride,
+          product.d.stride,
           product.extra.stride,
-          alignment(call.a),
-          alignment(call.b),
-          alignment(call.c),
-          alignment(call.d),
+          alignment(product.a),
+          alignment(product.b),
+          alignment(c),
+          alignment(product.d),
           alignment(product.bias),
           alignment(product.extra),
-          call.c.data == call.d.data};
+          c.data == product.d.data};
 }
 
 Plan find_plan(cublasLtHandle_t library, const Call& call, Fusion fusion, int64_t workspace_bytes) {
@@ -159,9 +163,28 @@ Plan find_plan(cublasLtHandle_t library, const Call& call, Fusion fusion, int64_
   return found > 0 && best.state == CUBLAS_STATUS_SUCCESS ? Plan(best.algo) : Plan();
 }
 
+// A search takes as long as dozens of launches, and in translation nearly every micro-batch has a new number of tokens.
+// So the search is for that number rounded up to five significant bits, and its algorithm serves all that round alike.
+Product with_round_token_count(Product product) {
+  const int64_t tokens = product.a.rows;
+  const int64_t rounded =
+      round_up(tokens, std::max<int64_t>(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(tokens))) / 16, 1));
+  product.a.rows = rounded;
+  if (product.a_transposed) {
+    product.b.rows = rounded;
+  } else {
+    product.d.rows = rounded;
+    if (!product.c.empty()) product.c.rows = rounded;
+  }
+  return product;
+}
+
 }  // namespace
 
 struct Matmul::State {
+  const Plan& plan_for(const Product& product);
+  bool run(const Product& product, const Plan& plan) const;
+
   cudaStream_t stream = nullptr;
   int64_t workspace_bytes = 0;
   Buffer workspace;
@@ -185,23 +208,26 @@ int64_t Matmul::workspace_bytes() const {
 }
 
 bool Matmul::try_run(const Product& product) {
-  const Call call(product);
-  const PlanKey key = key_of(product, call);
-  auto entry = state_->plans.find(key);
-  if (entry == state_->plans.end()) {
-    if (state_->plans.size() >= kMaxPlans) state_->plans.clear();
-    const Plan found = find_plan(state_->library.get(), call, product.fusion, state_->workspace_bytes);
-    entry = state_->plans.emplace(key, found).first;
-  }
-  const Plan& plan = entry->second;
-  if (!plan) return false;
+  return state_->run(product, state_->plan_for(with_round_token_count(product))) ||
+         state_->run(product, state_->plan_for(product));
+}
 
+const Plan& Matmul::State::plan_for(const Product& product) {
+  const PlanKey key = key_of(product);
+  if (const auto entry = plans.find(key); entry != plans.end()) return entry->second;
+  if (plans.size() >= kMaxPlans) plans.clear();
+  return plans[key] = find_plan(library.get(), Call(product), product.fusion, workspace_bytes);
+}
+
+bool Matmul::State::run(const Product& product, const Plan& plan) const {
+  if (!plan) return false;
+  const Call call(product);
   const float alpha = 1;
   const float beta = product.c.empty() ? 0 : 1;
   const cublasStatus_t status =
-      cublasLtMatmul(state_->library.get(), call.operation.get(), &alpha, call.a.data, call.layouts[0].get(),
-                     call.b.data, call.layouts[1].get(), &beta, call.c.data, call.layouts[2].get(), call.d.data,
-                     call.layouts[3].get(), &*plan, state_->workspace.get(), state_->workspace_bytes, state_->stream);
+      cublasLtMatmul(library.get(), call.operation.get(), &alpha, call.a.data, call.layouts[0].get(), call.b.data,
+                     call.layouts[1].get(), &beta, call.c.data, call.layouts[2].get(), call.d.data,
+                     call.layouts[3].get(), &*plan, workspace.get(), workspace_bytes, stream);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;  // the heuristic sees neither beta nor the operands
   check_cublas(status, "cublasLtMatmul");
   activity::tick();

@@ -11,7 +11,6 @@ enum class Fusion {
   none,
   gelu,           // writes its input to `extra`, then applies GELU
   gelu_gradient,  // multiplies by GELU's slope at `extra`
-  sums_of_a,      // overwrites fp32 extra[1, M] with the sums of a over K
 };
 
 // Row-major d[M, N] = a[M, K] * b[K, N] + c + bias, summed in fp32. A transposed operand is stored the other way round.

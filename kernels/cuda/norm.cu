@@ -113,47 +113,71 @@ __global__ void __launch_bounds__(kForwardThreads) sum_wide_rows(NormBackward<T>
   if (threadIdx.x < 2) *p.row_sums.at(row, threadIdx.x) = threadIdx.x == 0 ? sums[0] : sums[1];
 }
 
-// A thread keeps to one pack of columns, so the parameters' gradients add up in its registers.
-template <class T, bool kCentred, int kSets = kCentred ? 2 : 1>
-__global__ void __launch_bounds__(kWidestTeam, 1) normalise_backward(NormBackward<T> p, ColumnSums<kSets> to) {
+// What a thread reads of a row.
+template <class T>
+struct RowPacks {
+  Pack<T> dy;
+  Pack<T> x;
+  Pack<T> residual;
+  float mean;
+  float inverse_deviation;
+};
+
+// Zeros beyond the last row.
+template <class T>
+__device__ __forceinline__ RowPacks<T> read_row(const NormBackward<T>& p, int64_t row, int col) {
   constexpr int N = kPackSize<T>;
-  const int col = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * N;
+  if (row >= p.rows) return {};
+  const int count = p.cols - col;
+  return {load_pack<N>(p.dy.at(row, col), count), load_pack<N>(p.x.at(row, col), count),
+          p.residual ? load_pack<N>(p.residual.at(row, col), count) : Pack<T>{}, *p.stats.at(row, 0),
+          *p.stats.at(row, 1)};
+}
+
+// A thread keeps to one pack of columns, so the parameters' gradients add up in its registers. It asks for its next
+// row before it works on this one.
+template <class T, bool kCentred>
+__global__ void __launch_bounds__(kWidestTeam, 1) normalise_backward(NormBackward<T> p, Matrix<float> parts) {
+  constexpr int N = kPackSize<T>;
+  const int first_col = static_cast<int>(blockIdx.y * blockDim.x) * N;
+  const int col = first_col + static_cast<int>(threadIdx.x) * N;
+  const int64_t step = int64_t{gridDim.x} * blockDim.y;
   const float per_column = 1.0F / static_cast<float>(p.cols);
   const Pack<T> gain = load_pack<N>(p.gain + col, p.cols - col);
-  Floats<N> gradients[kSets]{};  // the gain's, then the bias's
+  Floats<N> gain_gradient{};
+  Floats<N> bias_gradient{};
 
+  int64_t row = int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+  RowPacks<T> next = read_row(p, row, col);
 #pragma unroll 1
-  for (int64_t first = int64_t{blockIdx.x} * blockDim.y; first < p.rows; first += int64_t{gridDim.x} * blockDim.y) {
-    const bool has_row = first + threadIdx.y < p.rows;  // a team with no row still joins the barriers
-    const int64_t row = has_row ? first + threadIdx.y : first;
-    const int count = has_row ? p.cols - col : 0;
-    const Pack<T> dy = load_pack<N>(p.dy.at(row, col), count);
-    const Pack<T> x = load_pack<N>(p.x.at(row, col), count);
-    const Pack<T> residual = p.residual ? load_pack<N>(p.residual.at(row, col), count) : Pack<T>{};
-    const float inverse_deviation = *p.stats.at(row, 1);
-    const Floats<N> normalised = standardise(widen(x), *p.stats.at(row, 0), inverse_deviation);
+  for (; row - threadIdx.y < p.rows; row += step) {  // a team with no row still joins the barriers
+    const RowPacks<T> now = next;
+    next = read_row(p, row + step, col);
 
     Floats<2> sums{};
-    if (p.row_sums) {
-      sums = {{*p.row_sums.at(row, 0), *p.row_sums.at(row, 1)}};
-    } else {
-      add_row_terms(sums, widen(dy), widen(gain), normalised);
+    if (!p.row_sums) {
+      add_row_terms(sums, widen(now.dy), widen(gain), standardise(widen(now.x), now.mean, now.inverse_deviation));
       sums = reduce_team(sums, Add{});
+    } else if (row < p.rows) {
+      sums = {{*p.row_sums.at(row, 0), *p.row_sums.at(row, 1)}};
     }
 
-    const Floats<N> dys = widen(dy);
+    const Floats<N> normalised = standardise(widen(now.x), now.mean, now.inverse_deviation);
+    const Floats<N> dy = widen(now.dy);
     const Floats<N> gains = widen(gain);
-    Floats<N> dx = widen(residual);
+    Floats<N> dx = widen(now.residual);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float projection = fmaf(normalised[i], sums[1], kCentred ? sums[0] : 0.0F) * per_column;
-      dx[i] = fmaf(fmaf(dys[i], gains[i], -projection), inverse_deviation, dx[i]);
-      gradients[0][i] = fmaf(dys[i], normalised[i], gradients[0][i]);
-      if constexpr (kCentred) gradients[1][i] += dys[i];
+      dx[i] = fmaf(fmaf(dy[i], gains[i], -projection), now.inverse_deviation, dx[i]);
+      gain_gradient[i] = fmaf(dy[i], normalised[i], gain_gradient[i]);
+      bias_gradient[i] += dy[i];
     }
-    store(p.dx.at(row, col), count, dx);
+    if (row < p.rows) store(p.dx.at(row, col), p.cols - col, dx);
   }
-  finish_column_sums(to, gradients, col);
+  float* const part = parts.at(blockIdx.x, first_col);
+  store_part<kWidestTeam>(part, p.cols - first_col, gain_gradient);
+  if constexpr (kCentred) store_part<kWidestTeam>(part + p.cols, p.cols - first_col, bias_gradient);
 }
 
 int64_t team_for(int64_t packs, int64_t limit) {
@@ -171,39 +195,28 @@ void launch_forward(cudaStream_t stream, Tensor y, Tensor stats, ConstTensor x, 
   });
 }
 
-struct Workspace {
-  cudaStream_t stream;
-  Tensor memory;  // fp32 [2, most blocks * D + N]
-  std::byte* arrivals;
-};
-
+// `memory` is fp32[2, most blocks * D + N].
 template <bool kCentred>
-void launch_backward(const Workspace& work, Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
-                     ConstTensor stats, ConstTensor gain, ConstTensor residual) {
+void launch_backward(cudaStream_t stream, Tensor memory, Tensor dx, NormGradients gradients, ConstTensor dy,
+                     ConstTensor x, ConstTensor stats, ConstTensor gain, ConstTensor residual) {
   constexpr int kSets = kCentred ? 2 : 1;
   with_float_type(x.dtype, [&]<class T>(T) {
     const int64_t packs = ceil_div(x.cols, kPackSize<T>);
     const int64_t team = team_for(packs, kWidestTeam);
     const int64_t teams = std::clamp<int64_t>(kBackwardThreads / team, 1, x.rows);
     const int64_t tiles = ceil_div(packs, team);
-    const int64_t parts = column_parts(std::min(ceil_div(x.rows, teams), (work.memory.cols - x.rows) / x.cols), tiles);
-
-    const Tensor partial = parts > 1 ? work.memory.matrix(0, parts, kSets * x.cols) : Tensor{};
-    const Tensor row_sums = tiles > 1 ? work.memory.matrix(partial.size(), x.rows, 2) : Tensor{};
+    const int64_t count = std::min(ceil_div(x.rows, teams), (memory.cols - x.rows) / x.cols);
+    const Tensor parts = memory.matrix(0, count, kSets * x.cols);
+    const Tensor row_sums = tiles > 1 ? memory.matrix(parts.size(), x.rows, 2) : Tensor{};
     const NormBackward<T> problem{dx, dy, x, residual, stats, gain.as<T>(), row_sums, x.rows, to_int(x.cols)};
-    ColumnSums<kSets> to{
-        {gradients.gain.as<float>()}, false, partial, reinterpret_cast<unsigned*>(work.arrivals), to_int(x.cols)};
-    if constexpr (kCentred) to.results[1] = gradients.bias.as<float>();
 
     if (tiles > 1) {
-      launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)},
-             {work.stream, {dy, x, stats, gain}, {row_sums}}, problem);
+      launch(sum_wide_rows<T>, {extent(x.rows), extent(kForwardThreads)}, {stream, {dy, x, stats, gain}, {row_sums}},
+             problem);
     }
-    launch(normalise_backward<T, kCentred>, {extent(parts, tiles), extent(team, teams)},
-           {work.stream,
-            {dy, x, residual, stats, gain, row_sums, partial, gradients.gain, gradients.bias},
-            {dx, partial, gradients.gain, gradients.bias}},
-           problem, to);
+    launch(normalise_backward<T, kCentred>, {extent(count, tiles), extent(team, teams)},
+           {stream, {dy, x, residual, stats, gain, row_sums}, {dx, parts}}, problem, Matrix<float>(parts));
+    add_up_parts(stream, {gradients.gain, kCentred ? gradients.bias : Tensor{}}, parts);
   });
 }
 
@@ -220,13 +233,13 @@ void CudaDevice::rms_norm(Tensor y, Tensor stats, ConstTensor x, NormWeights wei
 void CudaDevice::layer_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x,
                                      ConstTensor stats, ConstTensor gain, ConstTensor residual) {
   const Tensor memory = scratch(DType::f32, 2, max_partial_sums() * x.cols + x.rows);
-  launch_backward<true>({stream(), memory, arrivals_.get()}, dx, gradients, dy, x, stats, gain, residual);
+  launch_backward<true>(stream(), memory, dx, gradients, dy, x, stats, gain, residual);
 }
 
 void CudaDevice::rms_norm_backward(Tensor dx, NormGradients gradients, ConstTensor dy, ConstTensor x, ConstTensor stats,
                                    ConstTensor gain, ConstTensor residual) {
   const Tensor memory = scratch(DType::f32, 2, max_partial_sums() * x.cols + x.rows);
-  launch_backward<false>({stream(), memory, arrivals_.get()}, dx, gradients, dy, x, stats, gain, residual);
+  launch_backward<false>(stream(), memory, dx, gradients, dy, x, stats, gain, residual);
 }
 
 }  // namespace weft::cuda

@@ -62,25 +62,6 @@ __device__ __forceinline__ Floats<N> reduce_team(Floats<N> values, Combine combi
   return values;
 }
 
-// Adds the values of the threads that share threadIdx.x. Only the first team gets the result. The whole block must
-// call it.
-template <int N>
-__device__ __forceinline__ Floats<N> sum_over_teams(Floats<N> values) {
-  __shared__ float of_thread[1024];
-  if (blockDim.y == 1) return values;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    of_thread[threadIdx.y * blockDim.x + threadIdx.x] = values[i];
-    __syncthreads();
-    if (threadIdx.y == 0) {
-#pragma unroll 1
-      for (unsigned team = 1; team < blockDim.y; ++team) values[i] += of_thread[team * blockDim.x + threadIdx.x];
-    }
-    __syncthreads();
-  }
-  return values;
-}
-
 // Integer sums do not depend on the order in which they arrive.
 __device__ __forceinline__ void atomic_add(int64_t* sum, int64_t term) {
   using Word = unsigned long long;

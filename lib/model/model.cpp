@@ -50,7 +50,7 @@ ParameterLayout Model::layout_with_root() {
   return layout;
 }
 
-// Of two sides, the wider one sizes attention.
+// Of two sides, the wider one gives the heads, and the one with the larger heads their size.
 Workload Model::workload() const {
   const StackConfig& other = config_.encoder ? *config_.encoder : config_;
   const StackConfig& wider = other.query_width() > config_.query_width() ? other : config_;
@@ -63,6 +63,7 @@ Workload Model::workload() const {
                                  config_.output_width}),
           .heads = wider.heads,
           .kv_heads = wider.kv_heads,
+          .head_dim = std::max(config_.head_dim, other.head_dim),
           .vocab_size = config_.vocabulary.size,
           .logits_rows = head_.chunk_rows(),
           .attention_dropout = use_.mode == Mode::train && config_.dropout.attention > 0};

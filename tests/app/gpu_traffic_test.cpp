@@ -47,13 +47,15 @@ class GpuTraffic : public ProgramTest {
   }
 };
 
-// With no dropout on Hopper, the fills are the only launches beyond one for each op.
+// With no dropout on Hopper, the fills and the sums for biases and gains are the only launches beyond one for each op.
 TEST_F(GpuTraffic, AnUpdateTakesNoMoreLaunchesThanThese) {
   Launches expected{{"cublasLtMatmul", 12 * kLayers + 3},
                     {"cudnn_forward", kLayers},
                     {"cudnn_backward", kLayers},
                     {"normalise", 2 * kLayers + 1},
                     {"normalise_backward", 2 * kLayers + 1},
+                    {"sum_part", 4 * kLayers},
+                    {"add_parts", 6 * kLayers + 1},
                     {"look_up", 1},
                     {"scatter_rows", 2},
                     {"row_loss", 1},
@@ -68,7 +70,6 @@ TEST_F(GpuTraffic, AnUpdateTakesNoMoreLaunchesThanThese) {
   expected.insert({{"attend", kLayers},
                    {"query_gradient", kLayers},
                    {"key_value_gradient", kLayers},
-                   {"add_up_columns", 4 * kLayers},
                    {"finish_product", 6 * kLayers + 1}});
   EXPECT_EQ(launches(80, "--dropout 0.1 --attention-dropout 0.1"), expected);
 }

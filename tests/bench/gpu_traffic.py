@@ -20,7 +20,8 @@ GPU_MEMORY = 80 << 30
 HALF, FLOAT = 2, 4
 
 KINDS = {
-    "products": ["cublasLtMatmul", "finish_product", "add_up_columns", "add_floats", "multiply_tiles"],
+    "products": ["cublasLtMatmul", "finish_product", "add_floats", "multiply_tiles"],
+    "sums down columns": ["sum_part", "add_parts"],
     "attention": ["cudnn_forward", "cudnn_backward", "attend", "query_gradient", "key_value_gradient"],
     "norms": ["normalise", "normalise_backward", "sum_wide_rows"],
     "embeddings": ["look_up", "scatter_rows"],

@@ -47,8 +47,13 @@ struct Preference {
   std::array<uint32_t, 4> alignments{256, 256, 256, 256};
 };
 
-// An algorithm relies on everything that the heuristic was told.
+// An algorithm relies on everything that the heuristic was told, but D may have fewer columns and the sums fewer terms.
 struct Algorithm {
+  bool is_aligned() const { return std::ranges::min(alignments) >= 16; }
+  bool serves(const std::array<int64_t, 4>& other) const {
+    return other[0] == problem[0] && other[1] <= problem[1] && other[2] <= problem[2] && other[3] == problem[3];
+  }
+
   std::array<int64_t, 4> problem;
   std::array<uint32_t, 4> alignments;
   uint64_t workspace_bytes;
@@ -91,16 +96,14 @@ cublasStatus_t Problem::validate() const {
   if (op.has_aux() && (op.aux == nullptr || op.aux_ld < d.rows || op.aux_ld % 8 != 0)) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  const bool sums_b = op.epilogue == CUBLASLT_EPILOGUE_BGRADB;
-  if ((op.adds_bias() || sums_b) && op.bias == nullptr) return CUBLAS_STATUS_INVALID_VALUE;
+  if (op.adds_bias() && op.bias == nullptr) return CUBLAS_STATUS_INVALID_VALUE;
 
-  constexpr std::array<uint32_t, 6> kEpilogues{CUBLASLT_EPILOGUE_DEFAULT,       CUBLASLT_EPILOGUE_BIAS,
-                                               CUBLASLT_EPILOGUE_GELU_AUX,      CUBLASLT_EPILOGUE_DGELU,
-                                               CUBLASLT_EPILOGUE_GELU_AUX_BIAS, CUBLASLT_EPILOGUE_BGRADB};
+  constexpr std::array<uint32_t, 5> kEpilogues{CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS,
+                                               CUBLASLT_EPILOGUE_GELU_AUX, CUBLASLT_EPILOGUE_DGELU,
+                                               CUBLASLT_EPILOGUE_GELU_AUX_BIAS};
   const bool supported = a.dtype == b.dtype && c.dtype == d.dtype && (d.dtype == a.dtype || d.dtype == DType::f32) &&
                          (a.dtype != DType::bf16 || settings().capability >= 80) &&
-                         std::ranges::count(kEpilogues, op.epilogue) != 0 && (!sums_b || !plain_b) &&
-                         (!op.has_aux() || d.dtype == a.dtype);
+                         std::ranges::count(kEpilogues, op.epilogue) != 0 && (!op.has_aux() || d.dtype == a.dtype);
   return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -126,25 +129,26 @@ float apply_epilogue(const Operation& op, DType dtype, float value, int64_t row,
   return value * 0.5F * (1 + t + x * (1 - t * t) * 0.7978845608F * (1 + 3 * 0.044715F * x * x));
 }
 
-void compute(const Problem& p, float alpha, float beta, const void* a_data, const void* b_data, const void* c_data,
-             void* d_data) {
+// Like the library on Hopper, it rounds the product before it adds it to D in place, or adds a bias to unaligned rows.
+void compute(const Problem& p, bool aligned, float alpha, float beta, const void* a_data, const void* b_data,
+             const void* c_data, void* d_data) {
   const std::vector<float> a = unpack(a_data, p.a, p.op.transa != CUBLAS_OP_N);
   const std::vector<float> b = unpack(b_data, p.b, p.op.transb != CUBLAS_OP_N);
   const int64_t rows = p.d.rows;
+  const bool rounds_twice = (c_data == d_data && beta != 0) || (p.op.adds_bias() && !aligned);
   std::vector<float> sums;
   for (int64_t col = 0; col < p.d.cols; ++col) {
     sums.assign(rows, 0);
-    float sum_of_b = 0;
     for (int64_t k = 0; k < p.depth(); ++k) {
       const float factor = b[col * p.depth() + k];
-      sum_of_b += factor;
       for (int64_t row = 0; row < rows; ++row) sums[row] += a[k * rows + row] * factor;
     }
-    if (p.op.epilogue == CUBLASLT_EPILOGUE_BGRADB) write_number(p.op.bias, p.d.dtype, col, sum_of_b);
     for (int64_t row = 0; row < rows; ++row) {
       const float prior = beta == 0 ? 0 : beta * read_number(c_data, p.c.dtype, col * p.c.ld + row);
-      write_number(d_data, p.d.dtype, col * p.d.ld + row,
-                   apply_epilogue(p.op, p.d.dtype, alpha * sums[row] + prior, row, col));
+      const int64_t place = col * p.d.ld + row;
+      write_number(d_data, p.d.dtype, place, alpha * sums[row]);
+      const float product = rounds_twice ? read_number(d_data, p.d.dtype, place) : alpha * sums[row];
+      write_number(d_data, p.d.dtype, place, apply_epilogue(p.op, p.d.dtype, product + prior, row, col));
     }
   }
 }
@@ -155,7 +159,6 @@ void trace_product(const Problem& p, bool reads_c) {
   int64_t written = bytes(p.d);
   if (p.op.has_aux()) (p.op.applies_gelu() ? written : read) += bytes(p.d);
   if (p.op.adds_bias()) read += p.d.rows * size_of(p.d.dtype);
-  if (p.op.epilogue == CUBLASLT_EPILOGUE_BGRADB) written += p.d.cols * size_of(p.d.dtype);
   trace("cublasLtMatmul", read, written);
 }
 
@@ -165,8 +168,7 @@ bool is_usable(const void* data, const Layout& layout, size_t alignment) {
 
 bool has_usable_extras(const Problem& p) {
   const Operation& op = p.op;
-  const int64_t bias_length = op.epilogue == CUBLASLT_EPILOGUE_BGRADB ? p.d.cols : p.d.rows;
-  return (op.bias == nullptr || is_usable(op.bias, {p.d.dtype, bias_length, 1, 0}, size_of(p.d.dtype))) &&
+  return (op.bias == nullptr || is_usable(op.bias, {p.d.dtype, p.d.rows, 1, 0}, size_of(p.d.dtype))) &&
          (!op.has_aux() || is_usable(op.aux, {p.d.dtype, p.d.rows, p.d.cols, op.aux_ld}, 16));
 }
 
@@ -271,14 +273,13 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
     fail("cuBLASLt was allowed to round partial sums to 16 bits");
   }
 
-  // Kernels with an epilogue are taken to exist only for aligned operands.
-  const bool aligned = std::ranges::min(wishes.alignments) >= 16;
+  // Kernels with GELU are taken to exist only for aligned operands.
+  const Algorithm algorithm{p.identity(), wishes.alignments, std::min(wishes.workspace_bytes, kWorkspaceUsed)};
   const std::string& fault = fake_cublas().fault;
-  if (fault == "no-algorithms" ||
-      (p.op.epilogue != CUBLASLT_EPILOGUE_DEFAULT && (fault == "no-epilogues" || !aligned))) {
+  if (fault == "no-algorithms" || (fault == "no-epilogues" && p.op.epilogue != CUBLASLT_EPILOGUE_DEFAULT) ||
+      (p.op.has_aux() && !algorithm.is_aligned())) {
     return CUBLAS_STATUS_SUCCESS;
   }
-  const Algorithm algorithm{p.identity(), wishes.alignments, std::min(wishes.workspace_bytes, kWorkspaceUsed)};
   results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
   std::memcpy(&results[0].algo, &algorithm, sizeof(algorithm));
   *found = 1;
@@ -298,7 +299,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   if (algo != nullptr) std::memcpy(&algorithm, algo, sizeof(algorithm));
   const auto& alignments = algorithm.alignments;
   const size_t used = algorithm.workspace_bytes;
-  if (algorithm.problem != p.identity() || !is_usable(a, p.a, alignments[0]) || !is_usable(b, p.b, alignments[1]) ||
+  if (!algorithm.serves(p.identity()) || !is_usable(a, p.a, alignments[0]) || !is_usable(b, p.b, alignments[1]) ||
       !is_usable(c, p.c, alignments[2]) || !is_usable(d, p.d, alignments[3]) || !has_usable_extras(p) || d == a ||
       d == b || (d == c && p.c != p.d) || workspace_bytes < used || reinterpret_cast<uintptr_t>(workspace) % 256 != 0 ||
       (workspace_bytes > 0 && !is_device_memory(workspace, workspace_bytes))) {
@@ -312,7 +313,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   if (settings().dry) return CUBLAS_STATUS_SUCCESS;
   enqueue(stream, [=] {
     if (used > 0) std::memset(workspace, 0xFF, used);
-    compute(p, scale, keep, a, b, c, d);
+    compute(p, algorithm.is_aligned(), scale, keep, a, b, c, d);
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -90,7 +90,7 @@ TEST(FakeCublas, CatchesABadWorkspace) {
 
 TEST(FakeCublas, RefusesUnsupportedCombinations) {
   EXPECT_EQ(status_of({.b_type = CUDA_R_16F}), CUBLAS_STATUS_NOT_SUPPORTED);
-  EXPECT_EQ(status_of({.epilogue = CUBLASLT_EPILOGUE_BGRADB}), CUBLAS_STATUS_NOT_SUPPORTED);  // B is not transposed
+  EXPECT_EQ(status_of({.epilogue = CUBLASLT_EPILOGUE_RELU}), CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
 }  // namespace

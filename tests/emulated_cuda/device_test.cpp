@@ -23,6 +23,7 @@ constexpr Workload kSmall{.dtype = DType::bf16,
                           .ffn_width = 128,
                           .heads = 4,
                           .kv_heads = 2,
+                          .head_dim = 8,
                           .vocab_size = 50,
                           .logits_rows = 192};
 
@@ -118,7 +119,7 @@ TEST_F(CudaDevice, TheSelfCheckNamesWrongOps) {
 
 TEST_F(CudaDevice, FusesOnHopperInSixteenBitsOnly) {
   EXPECT_THAT(epilogues_in(DType::bf16), ::testing::ElementsAre(CUBLASLT_EPILOGUE_GELU_AUX_BIAS,
-                                                                CUBLASLT_EPILOGUE_DGELU, CUBLASLT_EPILOGUE_BGRADB));
+                                                                CUBLASLT_EPILOGUE_DGELU, CUBLASLT_EPILOGUE_DEFAULT));
   EXPECT_THAT(epilogues_in(DType::f32),
               ::testing::ElementsAre(CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_DEFAULT));
 }
@@ -138,12 +139,11 @@ TEST_F(CudaDevice, OverwritesABiasGradientAtAnyAlignment) {
       return s.read(bias);
     };
     EXPECT_LE(disagreement(gradient_on(device()), gradient_on(*open_cpu_device(1))), rounding_allowance(DType::f32));
-    EXPECT_EQ(fake_cublas().last_epilogue, CUBLASLT_EPILOGUE_BGRADB);
   }
 }
 
-// An H100 cuts these rows into 264 parts, which make a tree of three levels with a short node in each.
-TEST_F(CudaDevice, SumsDownColumnsAlikeWhicheverBlockArrivesLast) {
+// An H100 cuts these rows into 264 parts, of which the last are short.
+TEST_F(CudaDevice, SumsDownColumnsAlikeInAnyOrderOfBlocks) {
   settings().multiprocessors = 132;
   const auto sums_on = [](Device& on) {
     Samples s(on);
@@ -160,6 +160,17 @@ TEST_F(CudaDevice, SumsDownColumnsAlikeWhicheverBlockArrivesLast) {
     settings().order = order;
     EXPECT_EQ(sums_on(device()), first);
   }
+}
+
+TEST_F(CudaDevice, SearchesForFewAlgorithmsWhateverTheTokenCounts) {
+  Samples samples(device());
+  const Tensor x = samples.zeros(DType::f32, 1024, 1), y = samples.like(x), matrix = samples.zeros(DType::f32, 1, 1);
+  const int64_t before = fake_cublas().searches;
+  for (int64_t tokens = 513; tokens <= 1024; ++tokens) {
+    device().linear(y.first_rows(tokens), x.first_rows(tokens), {matrix}, {});
+    device().linear_weight_gradient({matrix}, y.first_rows(tokens), x.first_rows(tokens));
+  }
+  EXPECT_EQ(fake_cublas().searches - before, 2 * 16);
 }
 
 TEST_F(CudaDevice, KeepsABoundedCacheOfPlans) {
@@ -288,8 +299,8 @@ TEST_F(CudaDevice, DoesNotTryCudnnOnModelsThatItCannotServe) {
   std::array<Workload, 5> models{kSmall, kSmall, kSmall, kSmall, kSmall};
   models[0].dtype = DType::f32;
   models[1].attention_dropout = true;
-  models[2].width = 20 * kSmall.heads;
-  models[3].width = 256 * kSmall.heads;
+  models[2].head_dim = 20;
+  models[3].head_dim = 256;
   models[4].length = 20;
   for (const Workload& model : models) EXPECT_EQ(reserve(model), "");
   EXPECT_EQ(fake_cudnn().graphs, 0);

@@ -111,7 +111,8 @@ TEST_F(Cpu, OpsTickAndLeaveOpenMPAsItWas) {
 
 TEST_F(Cpu, ScratchGrowsLinearlyWithLength) {
   const auto bytes = [](int64_t length) {
-    return device().scratch_bytes({.tokens = length, .sequences = 1, .length = length, .width = 768, .heads = 12});
+    return device().scratch_bytes(
+        {.tokens = length, .sequences = 1, .length = length, .width = 768, .heads = 12, .head_dim = 64});
   };
   EXPECT_GT(bytes(1 << 15), bytes(1 << 14));
   EXPECT_LE(bytes(1 << 15), 2 * bytes(1 << 14));

@@ -64,6 +64,7 @@ constexpr Fusion kFusions[] = {{},
                                {false, Activation::gelu_tanh, 0, Residual::apart},
                                {true, Activation::relu, 0.25F},
                                {true, Activation::none, 0, Residual::in_place},
+                               {true, Activation::none, 0, Residual::apart},
                                {true, Activation::none, 0.1F, Residual::apart},
                                {true, Activation::gelu, 0.5F, Residual::in_place}};
 
