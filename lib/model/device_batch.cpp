@@ -1,5 +1,6 @@
 #include "model/device_batch.hpp"
 
+#include <array>
 #include <numeric>
 
 namespace weft {
@@ -65,12 +66,20 @@ BatchStage::Packer BatchStage::begin() {
   return {pinned_.row_range(used_++, 1).as<int32_t>(), on_device_};
 }
 
+// A radix sort, since a GPU waits for it at the start of an update: std::sort takes 2 ms for 16,384 tokens.
 void BatchStage::sort_by_value(std::span<int32_t> order, std::span<const int32_t> values) {
-  sort_keys_.reserve(limits_.tokens);
-  sort_keys_.resize(values.size());
-  for (size_t i = 0; i < values.size(); ++i) sort_keys_[i] = static_cast<uint64_t>(values[i]) << 32 | i;
-  std::ranges::sort(sort_keys_);
-  std::ranges::transform(sort_keys_, order.begin(), [](uint64_t key) { return static_cast<int32_t>(key); });
+  constexpr int kBits = 10;
+  const int64_t largest = std::ranges::max(values);
+  std::iota(order.begin(), order.end(), 0);
+  unsorted_.reserve(limits_.tokens);
+  for (int shift = 0; largest >> shift != 0; shift += kBits) {
+    const auto digit_of = [&](int32_t place) { return values[place] >> shift & ((1 << kBits) - 1); };
+    unsorted_.assign(order.begin(), order.end());
+    std::array<int32_t, 1 << kBits> starts{};
+    for (const int32_t place : unsorted_) ++starts[digit_of(place)];
+    std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0);
+    for (const int32_t place : unsorted_) order[starts[digit_of(place)]++] = place;
+  }
 }
 
 DeviceBatch BatchStage::pack_side(Packer& packer, Mode mode, std::span<const int32_t> inputs,

@@ -91,7 +91,7 @@ class BatchStage {
   Tensor pinned_;  // a row for each micro-batch in flight
   Tensor on_device_;
   int64_t used_ = 0;
-  std::vector<uint64_t> sort_keys_;
+  std::vector<int32_t> unsorted_;
   std::vector<int32_t> source_offsets_;  // of the sentences that are still searched
   int64_t hypotheses_ = 0;               // in the step before
 };

@@ -1,1 +1,1 @@
-weft_add_test(model_test archs_test.cpp model_test.cpp USES weft_model)
+weft_add_test(model_test archs_test.cpp device_batch_test.cpp model_test.cpp USES weft_model)
