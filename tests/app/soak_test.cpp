@@ -38,6 +38,8 @@ class Soak : public ProgramTest {
 TEST_F(Soak, NoRankGrowsInMemoryOrOpenFiles) {
   if (is_sanitized()) GTEST_SKIP() << "a sanitizer keeps memory that has been freed";
   const int updates = std::stoi(environment("WEFT_SOAK_UPDATES", "200"));
+  // Otherwise glibc keeps or returns a freed block, such as HDF5's half MiB for each file, by what lies beside it.
+  environment_ = {"MALLOC_MMAP_THRESHOLD_=65536"};
   Process job(weft_command(training("run",
                                     "--max-update 1000000 --save-interval-updates 10 --keep-interval-updates 2 "
                                     "--keep-last-epochs 2 --keep-best-checkpoints 2 --after-save true "
