@@ -24,6 +24,7 @@ weft_add_layer(app
   plan_report.cpp
   prep.cpp
   report.cpp
+  schedule_flags.cpp
   spelling.cpp
   tokenizer_flags.cpp
   standard_streams.cpp

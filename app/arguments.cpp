@@ -52,10 +52,8 @@ std::string deck_text(const Path& path) {
   };
   std::error_code not_regular;
   if (const auto size = std::filesystem::file_size(path, not_regular); !not_regular) check_size(size);
-  const std::string saved = read_file(path);
+  const std::string saved = read_text_file(path);
   check_size(saved.size());  // of a pipe
-  if (saved.starts_with("\xFF\xFE") || saved.starts_with("\xFE\xFF"))
-    throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
   if (saved.find('\0') != std::string::npos)
     throw InputError("{} is not an input deck: it is binary, or UTF-16. Save it as UTF-8 text.", path.string());
   std::string text;

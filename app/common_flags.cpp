@@ -1,9 +1,30 @@
 #include "app/common_flags.hpp"
 
+#include "core/limits.hpp"
+
 namespace weft {
 
 void declare_task(Flags& flags, std::string& task) {
   flags.add_one_of("task", task, {"translation", "language_modeling"}, "By default that of the arch.");
+}
+
+void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates) {
+  if (!task.empty() && (task == "translation") != translates) {
+    throw InputError("--task {} does not go with the arch {}, which is for --task {}. Change one of them.", task, arch,
+                     translates ? "translation" : "language_modeling");
+  }
+  const auto note = [&](bool used, std::vector<std::string> names, const char* when) {
+    std::erase_if(names, [&](const std::string& name) { return !flags.has(name); });
+    flags.note_unless(used, names, when);
+  };
+  note(translates,
+       {"source-lang", "target-lang", "encoder-layers", "encoder-embed-dim", "encoder-ffn-embed-dim",
+        "encoder-attention-heads", "encoder-normalize-before", "encoder-learned-pos", "max-source-positions",
+        "share-all-embeddings"},
+       "on a language model");
+  note(!translates, {"tokens-per-sample", "sample-break-mode"}, "in translation");
+  note(arch == "llama", {"rope-theta"}, "without --arch llama");
+  note(arch != "llama", {"activation-fn"}, "with --arch llama, which has SwiGLU");
 }
 
 void declare_arch(Flags& flags, ModelOptions& model) {
@@ -48,7 +69,7 @@ std::vector<std::string> arch_flag_names() {
 
 void declare_batches(Flags& flags, BatchOptions& batches) {
   constexpr Bounds size{1, 1 << 30};
-  flags.add("tokens-per-sample", batches.tokens_per_sample, "The length of a sample.", {1, 1 << 24});
+  flags.add("tokens-per-sample", batches.tokens_per_sample, "The length of a sample.", {1, limits::kSequenceTokens});
   flags.add_choice("sample-break-mode", batches.break_mode,
                    Names<BreakMode>{{{"none", BreakMode::none},
                                      {"complete", BreakMode::complete},
@@ -61,17 +82,16 @@ void declare_batches(Flags& flags, BatchOptions& batches) {
             "Larger micro-batches are cut to a multiple of this many samples.", size);
 }
 
-void declare_precision(Flags& flags, BackendOptions& backend) {
-  const auto declare = [&](DType dtype, const char* help) {
-    const auto set = [&backend, dtype](bool on) {
-      if (on && backend.dtype != DType::f32 && backend.dtype != dtype)
-        throw InputError("cannot go with --{}.", name_of(backend.dtype));
-      if (on || backend.dtype == dtype) backend.dtype = on ? dtype : DType::f32;
+void declare_precision(Flags& flags, DType& chosen, const std::string& help) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const auto set = [&chosen, dtype](bool on) {
+      if (on && chosen != DType::f32 && chosen != dtype) throw InputError("cannot go with --{}.", name_of(chosen));
+      if (on || chosen == dtype) chosen = on ? dtype : DType::f32;
     };
-    flags.add_switch(name_of(dtype), set, [&backend, dtype] { return backend.dtype == dtype; }, help);
-  };
-  declare(DType::bf16, "Compute with bfloat16 weights and activations.");
-  declare(DType::f16, "Compute with float16 weights and activations.");
+    flags.add_switch(
+        name_of(dtype), set, [&chosen, dtype] { return chosen == dtype; },
+        fmt::format("{} {}.", help, dtype == DType::bf16 ? "bfloat16" : "float16"));
+  }
 }
 
 void declare_device(Flags& flags, BackendOptions& backend) {
@@ -80,7 +100,7 @@ void declare_device(Flags& flags, BackendOptions& backend) {
       "cpu", [&backend](bool on) { backend.device = on ? "cpu" : backend.device; },
       [&backend] { return backend.device == "cpu"; }, "The same as --device cpu.");
   flags.add("threads", backend.threads, "Threads per rank. 0 takes OMP_NUM_THREADS, or the rank's share of the cores.",
-            {0, 4096});
+            {0, limits::kThreads});
 }
 
 void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size) {

@@ -11,9 +11,13 @@ namespace weft {
 void declare_task(Flags& flags, std::string& task);
 void declare_arch(Flags& flags, ModelOptions& model);
 void declare_batches(Flags& flags, BatchOptions& batches);
-void declare_precision(Flags& flags, BackendOptions& backend);
+void declare_precision(Flags& flags, DType& chosen,
+                       const std::string& help = "Compute with weights and activations in");
 void declare_device(Flags& flags, BackendOptions& backend);
 void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size);
+
+// Refuses a --task that the arch does not do, and notes the flags of the other task.
+void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates);
 
 // The names that declare_arch() adds.
 std::vector<std::string> arch_flag_names();

@@ -1,4 +1,5 @@
 #include "app/command.hpp"
+#include "app/common_flags.hpp"
 #include "app/tokenizer_flags.hpp"
 #include "checkpoint/weights_out.hpp"
 #include "core/text.hpp"
@@ -18,8 +19,7 @@ class ExportCommand final : public Command {
     flags.add_choice("format", options_.format,
                      Names<ExportFormat>{{{"fairseq", ExportFormat::fairseq}, {"hf", ExportFormat::hf}}},
                      "Whose names and files. By default hf for the gpt2 and llama archs, and otherwise fairseq.");
-    flags.add("bf16", bf16_, "Round the weights to bfloat16.");
-    flags.add("fp16", fp16_, "Round the weights to float16.");
+    declare_precision(flags, options_.dtype, "Round the weights to");
     flags.add("no-tokenizer", options_.no_tokenizer, "Leave out the tokenizer.");
     declare_tokenizer(flags, options_.tokenizer);
   }
@@ -27,9 +27,7 @@ class ExportCommand final : public Command {
   void check(Flags& flags) override {
     flags.require("path", "the checkpoint to export");
     flags.require("out", "the folder to make");
-    if (bf16_ && fp16_) throw InputError("--bf16 cannot go with --fp16. Give only one.");
     if (options_.no_tokenizer && flags.given("bpe")) throw InputError("--bpe cannot go with --no-tokenizer.");
-    options_.dtype = bf16_ ? DType::bf16 : (fp16_ ? DType::f16 : DType::f32);
     options_.models.assign(paths_.begin(), paths_.end());
   }
 
@@ -51,8 +49,6 @@ class ExportCommand final : public Command {
 
   ExportOptions options_;
   std::vector<std::string> paths_;
-  bool bf16_ = false;
-  bool fp16_ = false;
 };
 
 }  // namespace

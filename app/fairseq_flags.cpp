@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "app/fairseq_table.hpp"
+#include "checkpoint/retention.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -122,7 +123,7 @@ void FairseqFlags::adapt(Flags& flags) const {
     flags.set(name, own);
     flags.note(fmt::format("--{} {} is taken as {}, which is Weft's name for it", name, given.string(), own.string()));
   }
-  if (!save_dir.empty() && is_there(save_dir / "checkpoint_last.pt") && !is_there(save_dir / "checkpoint_last.h5") &&
+  if (!save_dir.empty() && is_there(save_dir / "checkpoint_last.pt") && !is_there(save_dir / kLastCheckpoint) &&
       !flags.given("finetune-from-model")) {
     flags.note(
         fmt::format("{} is fairseq's, so this run does NOT resume from it. To start from its weights, convert it with "

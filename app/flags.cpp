@@ -58,6 +58,12 @@ std::vector<double> parse_reals(const std::string& text, Bounds bounds) {
   return values;
 }
 
+std::string show_reals(const std::vector<double>& values) {
+  std::vector<std::string> texts(values.size());
+  std::ranges::transform(values, texts.begin(), [](double value) { return fmt::format("{}", value); });
+  return join(texts, ",");
+}
+
 void Flags::section(std::string title, Scope scope) {
   section_ = std::move(title);
   scope_ = scope;
@@ -117,7 +123,14 @@ void Flags::add(const std::string& names, std::string& target, const std::string
 }
 
 void Flags::add(const std::string& names, Path& target, const std::string& help) {
-  add_custom(names, [&target](const std::string& text) { target = text; }, [&target] { return target.string(); }, help);
+  const auto set = [&target](const std::string& text) {
+    if (text == "~" || text.starts_with("~/") || text.starts_with('$')) {
+      throw InputError("begins with {0}, which only a shell expands. Write the path in full, or begin it with ./{0}.",
+                       text[0]);
+    }
+    target = text;
+  };
+  add_custom(names, set, [&target] { return target.string(); }, help);
 }
 
 void Flags::add(const std::string& names, std::optional<std::string>& target, const std::string& help) {

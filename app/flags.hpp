@@ -25,6 +25,7 @@ inline constexpr Bounds kFraction{0, 1 - 1e-6};
 int64_t parse_integer(const std::string& text, Bounds bounds);
 double parse_real(const std::string& text, Bounds bounds);
 std::vector<double> parse_reals(const std::string& text, Bounds bounds);  // "0.9,0.98" or "(0.9, 0.98)"
+std::string show_reals(const std::vector<double>& values);
 bool parse_switch(std::string text);
 
 // A command's flags, each bound to a typed variable whose present value is its default. A flag's names are given

@@ -4,6 +4,7 @@
 #include "app/tokenizer_flags.hpp"
 #include "app/translation_flags.hpp"
 #include "checkpoint/checksum.hpp"
+#include "core/limits.hpp"
 #include "core/log.hpp"
 #include "train/memory_plan.hpp"
 #include "train/summary.hpp"
@@ -11,12 +12,13 @@
 namespace weft {
 namespace {
 
-// Buffers are made for the longest sample, and a pretrained model may allow a hundred thousand tokens.
-int64_t usual_context(const ModelDescription& description) {
+// Buffers are made for the longest sample. Where positions have no weights, a file may allow any length: a pretrained
+// model's often allows a hundred thousand tokens.
+int64_t usual_context(const StackConfig& stack, const OptionValues& training) {
   constexpr int64_t kEnough = 4096;
-  const auto trained = description.options.find("tokens-per-sample");
-  const int64_t length = trained == description.options.end() ? 0 : parse_integer(trained->second, kPositive);
-  return std::min(description.model.max_positions, std::max(kEnough, length));
+  const auto trained = training.find("tokens-per-sample");
+  const int64_t length = trained == training.end() ? 0 : parse_integer(trained->second, kPositive);
+  return std::min(stack.max_positions, std::clamp(length, kEnough, limits::kUnaskedContextTokens));
 }
 
 }  // namespace
@@ -29,7 +31,7 @@ void ModelFlags::declare(Flags& flags) {
   declare_tokenizer(flags, tokenizer);
   flags.section("Ranks and precision", Flags::Scope::job);
   declare_placement(flags, backend, shard_size);
-  declare_precision(flags, backend);
+  declare_precision(flags, backend.dtype);
   flags.section("For a .safetensors file", Flags::Scope::job);
   declare_task(flags, task);
   declare_arch(flags, arch);
@@ -57,11 +59,14 @@ LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job)
       tokenizers_ = description->tokenizers;
       languages_ = {description->source_lang, description->target_lang};
       std::vector<std::string> unused = arch_flag_names();
-      if (config_.positions == Positions::rotary) {
-        config_.max_positions = flags.arch.max_positions.value_or(usual_context(*description));
-        check_config(config_);
-        std::erase(unused, "max-target-positions");
-      }
+      const auto make_room = [&](StackConfig& stack, const char* flag, std::optional<int64_t> asked) {
+        if (stack.positions == Positions::learned) return;
+        stack.max_positions = asked.value_or(usual_context(stack, description->options));
+        std::erase(unused, flag);
+      };
+      make_room(config_, "max-target-positions", flags.arch.max_positions);
+      if (config_.encoder) make_room(*config_.encoder, "max-source-positions", flags.arch.encoder.max_positions);
+      check_config(config_);
       given.note_unless(false, unused, "since --path describes its own model");
     } else {
       given.require("arch", "this .safetensors file does not say what model it holds");

@@ -2,6 +2,7 @@
 
 #include "app/command.hpp"
 #include "app/tokenizer_flags.hpp"
+#include "core/limits.hpp"
 
 namespace weft {
 namespace {
@@ -20,7 +21,8 @@ class PrepCommand final : public Command {
     flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
     flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl"}, "What the end-of-text token ends.");
     flags.add("json-key", options_.json_key, "The key of the text in each line, with --documents jsonl.");
-    flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.", {0, 4096});
+    flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.",
+              {0, limits::kThreads});
 
     declare_tokenizer(flags, options_.tokenizer);
 

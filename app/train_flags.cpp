@@ -3,6 +3,7 @@
 #include "app/common_flags.hpp"
 #include "app/link_flags.hpp"
 #include "app/loaded_model.hpp"
+#include "app/schedule_flags.hpp"
 #include "app/tokenizer_flags.hpp"
 #include "app/translation_flags.hpp"
 #include "core/text.hpp"
@@ -11,12 +12,6 @@ namespace weft {
 namespace {
 
 using Scope = Flags::Scope;
-
-std::string show_reals(const std::vector<double>& values) {
-  std::vector<std::string> texts(values.size());
-  std::ranges::transform(values, texts.begin(), [](double value) { return fmt::format("{}", value); });
-  return join(texts, ",");
-}
 
 void declare_files(Flags& flags, TrainOptions& options) {
   flags.section("Files", Scope::host);
@@ -50,34 +45,10 @@ void declare_optimizer(Flags& flags, SolverOptions& solver) {
   flags.add("clip-norm", solver.clip_norm, "The largest gradient norm; 0 is no limit.");
 }
 
-void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
-  flags.section("Learning rate", Scope::job);
-  flags.add_custom(
-      "lr", [&schedule](const std::string& text) { schedule.lr = parse_reals(text, {0, 1e30}); },
-      [&schedule] { return show_reals(schedule.lr); }, "The peak rate. Under `fixed`, a list gives one per epoch.");
-  flags.add_choice("lr-scheduler", schedule.kind,
-                   Names<ScheduleKind>{{{"fixed", ScheduleKind::fixed},
-                                        {"polynomial_decay", ScheduleKind::polynomial_decay},
-                                        {"inverse_sqrt", ScheduleKind::inverse_sqrt},
-                                        {"cosine", ScheduleKind::cosine}}},
-                   "The schedule.");
-  flags.add("warmup-updates", schedule.warmup_updates, "By default 4000 for inverse_sqrt, or else 0.");
-  flags.add("warmup-init-lr", schedule.warmup_init_lr, "inverse_sqrt, cosine: where the warm-up starts.", {-1});
-  flags.add("total-num-update", schedule.total_num_update, "polynomial_decay: its end. By default --max-update.",
-            kPositive);
-  flags.add("end-learning-rate", schedule.end_learning_rate, "polynomial_decay: the last rate.");
-  flags.add("power", schedule.power, "polynomial_decay: the exponent.");
-  flags.add("min-lr", schedule.min_lr, "cosine: the floor. Otherwise the old name of --stop-min-lr.");
-  flags.add("lr-period-updates", schedule.lr_period_updates, "cosine: the first period. By default up to --max-update.",
-            kPositive);
-  flags.add("t-mult", schedule.t_mult, "cosine: how much longer each period is.", kPositive);
-  flags.add("lr-shrink", schedule.lr_shrink, "cosine: how much lower each period is.");
-}
-
 void declare_numerics(Flags& flags, TrainOptions& options) {
   LossScaleOptions& scale = options.solver.loss_scale;
   flags.section("Precision", Scope::job);
-  declare_precision(flags, options.backend);
+  declare_precision(flags, options.backend.dtype);
   flags.add("fp16-init-scale", scale.initial, "The first loss scale.", {1e-9});
   flags.add("fp16-scale-window", scale.window,
             "Clean updates before it doubles. By default 16384 / batches per update.", kPositive);
@@ -89,7 +60,7 @@ void declare_numerics(Flags& flags, TrainOptions& options) {
   flags.add("seed", options.seed, "Decides the start weights, the order of data and dropout.");
 }
 
-void declare_job(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
+void declare_ranks(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   flags.section("Ranks and memory", Scope::job);
   declare_placement(flags, options.backend, options.shard_size);
   flags.add("update-freq", options.data.update_freq, "Micro-batches per rank and update, when the run first starts.",
@@ -101,14 +72,18 @@ void declare_job(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   memory.declare(flags, options);
   flags.add("hash-interval", options.hash_interval,
             "Updates between comparisons of the replicas' weights, if there are several.");
+}
 
+void declare_stopping(Flags& flags, TrainOptions& options) {
   flags.section("When to stop", Scope::job);
   flags.add("max-update", options.schedule.max_update, "0 is no limit.");
   flags.add("max-epoch", options.max_epoch, "0 is no limit.");
   flags.add("stop-min-lr", options.stop_min_lr, "Stop after an epoch that ends at or below this rate.", kAnyNumber);
   flags.add("stop-time-hours", options.stop_time_hours, "Save and exit 75 this long after this launch; 0 is no limit.");
   flags.add("patience", options.validation.patience, "Stop after this many validations that were no better.", {-1});
+}
 
+void declare_validation(Flags& flags, TrainOptions& options) {
   flags.section("Validation", Scope::job);
   flags.add("valid-subset", options.data.valid_subset,
             "Splits, between commas; the first gives the score. By default valid.");
@@ -123,7 +98,9 @@ void declare_job(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   flags.add("max-tokens-valid", options.data.max_tokens_valid, "By default --max-tokens.", {1, 1 << 30});
   flags.add("skip-invalid-size-inputs-valid-test", options.data.skip_invalid_size_inputs_valid_test,
             "Skip samples that are too long.");
+}
 
+void declare_log(Flags& flags, TrainOptions& options) {
   flags.section("Log", Scope::job);
   flags.add_choice("log-format", options.log.log_format,
                    Names<LogFormat>{{{"simple", LogFormat::simple},
@@ -162,22 +139,7 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("reset-meters", restart.reset_meters, "Forget the best score and the patience used.");
 }
 
-// Only the cosine schedule has a floor. Beside any other, the flag comes from a script for fairseq 0.10 or older.
-void take_old_min_lr(Flags& flags, TrainOptions& options) {
-  if (!flags.given("min-lr") || options.schedule.kind == ScheduleKind::cosine) return;
-  flags.note_unless(!flags.given("stop-min-lr"), {"min-lr"}, "beside --stop-min-lr");
-  if (flags.given("stop-min-lr")) return;
-  options.stop_min_lr = options.schedule.min_lr;
-  flags.note("--min-lr is taken as --stop-min-lr, of which it is the old name, since the schedule is not cosine");
-}
-
 void note_unused_flags(Flags& flags, const TrainOptions& options) {
-  const ScheduleKind kind = options.schedule.kind;
-  const std::string schedule = "with this --lr-scheduler";
-  flags.note_unless(kind == ScheduleKind::inverse_sqrt || kind == ScheduleKind::cosine, {"warmup-init-lr"}, schedule);
-  flags.note_unless(kind == ScheduleKind::polynomial_decay, {"total-num-update", "end-learning-rate", "power"},
-                    schedule);
-  flags.note_unless(kind == ScheduleKind::cosine, {"lr-period-updates", "t-mult", "lr-shrink"}, schedule);
   flags.note_unless(
       options.backend.dtype == DType::f16,
       {"fp16-init-scale", "fp16-scale-window", "fp16-scale-tolerance", "min-loss-scale", "threshold-loss-scale"},
@@ -205,7 +167,7 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
 std::optional<ModelDescription> describe_start(const TrainOptions& options) {
   std::error_code absent;
   Path path = options.finetune_from_model;
-  const Path last = options.save.save_dir / "checkpoint_last.h5";
+  const Path last = options.save.save_dir / kLastCheckpoint;
   if (!std::filesystem::exists(path, absent) && header_if_whole(last)) {
     path = last;
   } else if (!options.model.arch.empty() && !std::filesystem::is_directory(path, absent)) {
@@ -257,7 +219,10 @@ void TrainFlags::declare(Flags& flags) {
   declare_optimizer(flags, options.solver);
   declare_schedule(flags, options.schedule);
   declare_numerics(flags, options);
-  declare_job(flags, options, memory);
+  declare_ranks(flags, options, memory);
+  declare_stopping(flags, options);
+  declare_validation(flags, options);
+  declare_log(flags, options);
   declare_link(flags, options.solver.link);
   declare_checkpoints(flags, options);
 }
@@ -278,11 +243,10 @@ void TrainFlags::check(Flags& flags) {
         "--finetune-from-model, a .pt file after converting it with weft-from-fairseq.",
         file.string());
   }
-  if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
   if (flags.given("arch")) check_against_arch(flags);
   memory.check(flags);
   check_link(flags, options);
-  take_old_min_lr(flags, options);
+  check_schedule(flags, options);
   note_unused_flags(flags, options);
 }
 

@@ -91,25 +91,6 @@ void declare_bleu(Flags& flags, BleuOptions& bleu) {
   flags.add("eval-bleu-print-samples", bleu.print_samples, "Log a translation at each validation.");
 }
 
-void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates) {
-  if (!task.empty() && (task == "translation") != translates) {
-    throw InputError("--task {} does not go with the arch {}, which is for --task {}. Change one of them.", task, arch,
-                     translates ? "translation" : "language_modeling");
-  }
-  const auto note = [&](bool used, std::vector<std::string> names, const char* when) {
-    std::erase_if(names, [&](const std::string& name) { return !flags.has(name); });
-    flags.note_unless(used, names, when);
-  };
-  note(translates,
-       {"source-lang", "target-lang", "encoder-layers", "encoder-embed-dim", "encoder-ffn-embed-dim",
-        "encoder-attention-heads", "encoder-normalize-before", "encoder-learned-pos", "max-source-positions",
-        "share-all-embeddings"},
-       "on a language model");
-  note(!translates, {"tokens-per-sample", "sample-break-mode"}, "in translation");
-  note(arch == "llama", {"rope-theta"}, "without --arch llama");
-  note(arch != "llama", {"activation-fn"}, "with --arch llama, which has SwiGLU");
-}
-
 void check_bleu(Flags& flags, const TrainOptions& options) {
   const RetentionOptions& retention = options.save.retention;
   const bool by_bleu = retention.best_checkpoint_metric == "bleu";

@@ -17,9 +17,6 @@ void declare_bpe_removal(Flags& flags, const std::string& names, TextOptions& te
 
 // --eval-bleu and its like.
 void declare_bleu(Flags& flags, BleuOptions& bleu);
-
-// Refuses a --task that the arch does not do, and notes the flags of the other task.
-void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates);
 void check_bleu(Flags& flags, const TrainOptions& options);
 
 }  // namespace weft

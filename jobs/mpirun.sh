@@ -25,6 +25,16 @@ add_host() {
   ranks[$1]=$((${ranks[$1]:-0} + ${2:-0}))
 }
 
+read_hostfile() {
+  local number=0 line form='^([[:alnum:]][[:alnum:]._-]*)((:|\s+|\s+slots\s*=\s*)([1-9][0-9]{0,4}))?(\s+max[-_]slots=[0-9]+)?$'
+  while read -r line; do
+    number=$((number + 1))
+    [[ -n $line ]] || continue
+    [[ $line =~ $form ]] || refuse "$1, line $number: write a host's name, or one and its ranks, as in 'node-a slots=4'."
+    add_host "${BASH_REMATCH[1]}" "${BASH_REMATCH[4]:-1}"
+  done < <(LC_ALL=C sed '1s/^\xEF\xBB\xBF//; s/\r$//; s/\r/\n/g; $a\ ' <"$1" | sed 's/#.*//')
+}
+
 while [[ ${1:-} == -* ]]; do
   case $1:${2:+given} in
     --host:given)
@@ -36,10 +46,7 @@ while [[ ${1:-} == -* ]]; do
       ;;
     --hostfile:given)
       [[ -r $2 && ! -d $2 ]] || refuse "--hostfile $2 cannot be read."
-      while read -r host count _; do
-        count=${count:-1}
-        [[ -z $host ]] || add_host "$host" "${count#slots=}"
-      done < <(sed 's/#.*//; s/\r$//; $a\ ' <"$2")
+      read_hostfile "$2"
       ((${#hosts[@]})) || refuse "--hostfile $2 names no host."
       ;;
     --gpus:given)

@@ -5,6 +5,8 @@
 
 #include "checkpoint/json_values.hpp"
 #include "core/text.hpp"
+#include "data/parallel_corpus.hpp"
+#include "data/stored_tokenizer.hpp"
 
 namespace weft {
 namespace {
@@ -22,12 +24,7 @@ Json to_json(const TokenizerSpec& tokenizer) {
 
 TokenizerSpec tokenizer_from(const Json& json) {
   TokenizerSpec tokenizer{json.at("kind").get<std::string>()};
-  if (!tokenizer.kind.empty() && !limits::is_plain_name(tokenizer.kind))
-    throw InputError("a tokenizer's kind is no name");
   for (const auto& [role, digits] : json.at("files").items()) {
-    if (!limits::is_plain_name(role)) {
-      throw InputError("'{}' cannot be the name of a tokenizer's file", role.substr(0, limits::kNameBytes));
-    }
     tokenizer.files[role] = boost::algorithm::unhex(digits.get<std::string>());
   }
   return tokenizer;
@@ -64,6 +61,8 @@ ModelDescription parse_metadata(const Safetensors::Metadata& metadata) {
       .target_lang = training.at("target_lang").get<std::string>(),
       .options = sample_options(training.at("options").get<OptionValues>()),
       .updates = integer_of<int64_t>(training.at("updates"), "updates")};
+  check_language(description.source_lang, "its source_lang");
+  check_language(description.target_lang, "its target_lang");
   description.model.arch = training.at("arch").get<std::string>();
   description.model.dropout = {rate_from(training.at("dropout")), rate_from(training.at("attention_dropout")),
                                rate_from(training.at("activation_dropout"))};
@@ -125,8 +124,9 @@ std::optional<ModelDescription> from_metadata(const Safetensors::Metadata& metad
   const auto unusable = [&](const char* why) {
     return InputError("{} describes its model in a way that Weft cannot use: {}", file.string(), why);
   };
+  ModelDescription description;
   try {
-    return parse_metadata(metadata);
+    description = parse_metadata(metadata);
   } catch (const boost::algorithm::hex_decode_error&) {
     throw unusable("a tokenizer's file is not hexadecimal");
   } catch (const Json::exception& error) {
@@ -134,6 +134,9 @@ std::optional<ModelDescription> from_metadata(const Safetensors::Metadata& metad
   } catch (const InputError& error) {
     throw unusable(error.what());
   }
+  check_stored_tokenizer(description.tokenizers.target, file);
+  check_stored_tokenizer(description.tokenizers.source, file);
+  return description;
 }
 
 ModelConfig adopt_model(const ModelConfig& stored, const ModelOptions& flags, int64_t tokens_per_sample,

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "checkpoint/json_values.hpp"
+#include "data/parallel_corpus.hpp"
 
 namespace weft {
 namespace {
@@ -192,6 +193,8 @@ CheckpointHeader header_from_json(const std::string& text) {
   }
   check_config(header.model);
   check_run(header);
+  check_language(header.source_lang, "its source_lang");
+  check_language(header.target_lang, "its target_lang");
   return header;
 }
 

@@ -18,7 +18,9 @@ constexpr int64_t kUsualSampleLength = 1024;
 TokenizerSpec tokenizer_in(const Path& folder, const ModelConfig& model) {
   if (exists(folder / kTokenizerJsonRole)) return read_hf_tokenizer(folder / kTokenizerJsonRole);
   if (model.family != Family::gpt2 || !exists(folder / "vocab.json")) return {};
-  return {"gpt2", {{kEncoderRole, read_file(folder / "vocab.json")}, {kMergesRole, read_file(folder / "merges.txt")}}};
+  return {
+      "gpt2",
+      {{kEncoderRole, read_text_file(folder / "vocab.json")}, {kMergesRole, read_text_file(folder / "merges.txt")}}};
 }
 
 // Documents end as `weft prep` ends them with this tokenizer.
@@ -47,7 +49,7 @@ void add_leading_ids(const nlohmann::json& processor, std::vector<int32_t>& ids)
 }  // namespace
 
 ModelDescription describe_hf_folder(const Path& folder) {
-  const std::string config = read_file(folder / kHfConfig);
+  const std::string config = read_text_file(folder / kHfConfig);
   ModelDescription description{.model = read_hf_config(config, (folder / kHfConfig).string())};
   description.options["tokens-per-sample"] =
       std::to_string(std::min(kUsualSampleLength, description.model.max_positions));

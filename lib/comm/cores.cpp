@@ -60,10 +60,9 @@ CoreUse core_use(const World& world) {
 }
 
 std::string advice_on_binding(const std::string& host, CoreUse cores) {
-  const bool under_srun = std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
   return fmt::format(
       "the ranks on {} are bound to {} of its {} cores. To use the rest, give {}.", host, cores.bound, cores.present,
-      under_srun ? "srun --cpu-bind=none or --cpus-per-task=N" : "mpirun --bind-to none or --map-by slot:PE=N");
+      under_srun() ? "srun --cpu-bind=none or --cpus-per-task=N" : "mpirun --bind-to none or --map-by slot:PE=N");
 }
 
 int default_threads(const World& world) {

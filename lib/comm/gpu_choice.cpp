@@ -1,6 +1,5 @@
 #include "comm/gpu_choice.hpp"
 
-#include <cstdlib>
 #include <fstream>
 #include <set>
 
@@ -153,9 +152,8 @@ std::pair<GpuChoice, std::optional<Gpu>> agree_on_gpus(const World& world, const
   for (int rank = 0; rank < world.size(); ++rank) {
     ranks.push_back({world.nodes()[rank], world.host_of(rank), decode(probes[rank])});
   }
-  const bool under_srun = std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
   GpuChoice choice;
-  world.together([&] { choice = choose_gpus(ranks, options, this_command(), under_srun); });
+  world.together([&] { choice = choose_gpus(ranks, options, this_command(), under_srun()); });
   if (choice.ordinals.empty()) return {choice, std::nullopt};
   return {choice, ranks[world.rank()].probe.gpus.at(choice.ordinals[world.rank()])};
 }

@@ -6,6 +6,7 @@
 
 #include "comm/nccl_communicator.hpp"
 #include "comm/reach.hpp"
+#include "comm/stall_clock.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "kernels/cuda/copy_stream.hpp"
@@ -63,47 +64,11 @@ struct Lane {
   std::deque<Started> started;
 };
 
-// Times the compute stream's waits for lanes, by looking from the host. A wait that is under way at two looks has
-// lasted from one to the other, so the sum is never too high.
-class StallClock {
- public:
-  // The compute stream waits for `number` of `lane` straight after its mark `after`.
-  void add(int64_t after, const Timeline& lane, int64_t number) {
-    forget_finished();
-    waits_.push_back({after, &lane, number, std::nullopt});
-  }
-
-  // The lanes must have been polled since the compute stream was.
-  void look(int64_t compute_passed) {
-    forget_finished();
-    if (waits_.empty() || waits_.front().after > compute_passed) return;
-    if (const auto since_last = std::exchange(waits_.front().seen, Stopwatch())) seconds_ += since_last->seconds();
-  }
-
-  double seconds() const { return seconds_; }
-
- private:
-  struct Wait {
-    int64_t after;
-    const Timeline* lane;
-    int64_t number;
-    std::optional<Stopwatch> seen;
-  };
-
-  void forget_finished() {
-    while (!waits_.empty() && waits_.front().number <= waits_.front().lane->passed()) waits_.pop_front();
-  }
-
-  std::deque<Wait> waits_;
-  double seconds_ = 0;
-};
-
 class NcclCollectives final : public Collectives, PeerTraffic {
  public:
   NcclCollectives(const Mesh& mesh, CudaRuntime& gpu)
       : gpu_(gpu),
         slices_(mesh.shard().size()),
-        slice_(mesh.shard().rank()),
         groups_(mesh.layout().groups()),
         group_(mesh.group()),
         groups_span_nodes_(groups_span_nodes(mesh)) {}
@@ -283,12 +248,6 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     return {};
   }
 
-  template <class Byte>
-  TensorView<Byte> slice_of(TensorView<Byte> whole, int index) const {
-    const int64_t count = whole.size() / slices_;
-    return whole.flat({index * count, (index + 1) * count});
-  }
-
   Lane& lane(Ticket::Lane which) { return lanes_.at(static_cast<size_t>(which)); }
   const NcclCommunicator& shard() const { return communicators_.front(); }
   const NcclCommunicator& replicas(int segment) const { return communicators_.at(segment + (slices_ > 1 ? 1 : 0)); }
@@ -296,7 +255,6 @@ class NcclCollectives final : public Collectives, PeerTraffic {
 
   CudaRuntime& gpu_;
   int slices_;
-  int slice_;
   int groups_;
   int group_;
   bool groups_span_nodes_;

@@ -35,6 +35,10 @@ bool has_launcher() {
          std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
 }
 
+bool under_srun() {
+  return std::getenv("SLURM_STEP_ID") != nullptr && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr;
+}
+
 MpiSession::MpiSession() {
   if (!has_launcher()) {
     // A lone process needs no daemon and no network. Open MPI would look for both, and fail without ssh.

@@ -12,6 +12,9 @@ namespace weft {
 // Whether mpirun, or srun with an MPI plug-in, started this process.
 bool has_launcher();
 
+// Whether srun did, and not an mpirun inside a Slurm job.
+bool under_srun();
+
 // MPI's lifetime. Works with or without a launcher.
 class MpiSession {
  public:

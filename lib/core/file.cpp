@@ -82,6 +82,13 @@ std::string read_file(const Path& path) {
   }
 }
 
+std::string read_text_file(const Path& path) {
+  std::string text = read_file(path);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
+  return text;
+}
+
 void rename_durably(const Path& from, const Path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) {
     throw Error("cannot rename {} to {}: {}.", from.string(), to.string(), system_message());

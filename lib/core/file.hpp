@@ -39,6 +39,9 @@ class File {
 
 std::string read_file(const Path& path);
 
+// The same for text, which is refused if it begins with the mark of UTF-16.
+std::string read_text_file(const Path& path);
+
 // Renames `from` over `to` and syncs the folder, so that after a crash `to` is the old file or the new one.
 void rename_durably(const Path& from, const Path& to);
 

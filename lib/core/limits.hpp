@@ -25,7 +25,7 @@ inline constexpr std::int64_t kJsonValues = 1 << 23;
 // Compressed data. Deflate shrinks nothing by more than a factor of 1032.
 inline constexpr std::int64_t kCompression = 2048;
 inline constexpr std::int64_t kUnpackedAtAnyRatioBytes = 256 * kMiB;
-inline constexpr std::int64_t kCompressedChunkBytes = 256 * kMiB;
+inline constexpr std::int64_t kCompressedChunkBytes = 32 * kMiB;  // which is cached, so as to be unpacked once
 
 // Tokenizers.
 inline constexpr std::int64_t kTokenizerFiles = 64;
@@ -35,6 +35,7 @@ inline constexpr std::int64_t kNameBytes = 200;
 // Models and runs.
 inline constexpr std::int64_t kVocabulary = INT32_MAX;
 inline constexpr std::int64_t kSequenceTokens = 1 << 24;
+inline constexpr std::int64_t kUnaskedContextTokens = 1 << 16;  // of a loaded model, unless a flag asks for more
 inline constexpr std::int64_t kLayers = 1 << 12;
 inline constexpr std::int64_t kWidth = 1 << 20;
 inline constexpr std::int64_t kInnerWidth = 1 << 22;  // of a feed-forward layer, or of all heads together

@@ -17,6 +17,9 @@ std::string count_of(std::int64_t count, std::string_view noun);
 // Without leading and trailing ASCII white space.
 std::string_view trim(std::string_view text);
 
+// \n, or \r for a text that has no \n, as old Macs saved them.
+char line_end_of(std::string_view text);
+
 // The pieces between separators, empty ones included.
 std::vector<std::string> split(std::string_view text, char separator);
 

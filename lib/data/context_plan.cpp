@@ -23,37 +23,43 @@ class ContextPlan final : public BatchPlan {
     bare.tokens_per_sample -= window;
     skipped_ = plan_language_modeling(corpus, bare)->skipped_samples();  // which refuses those that cannot be skipped
     if (options.break_mode == BreakMode::none) {
-      for (int64_t begin = 0; begin < corpus.info().tokens; begin += bare.tokens_per_sample)
-        samples_.push_back({begin, std::min(begin + bare.tokens_per_sample, corpus.info().tokens)});
+      count_ = ceil_div(corpus.info().tokens, bare.tokens_per_sample);
     } else {
       samples_ = cut_at_documents(corpus, options.break_mode, bare.tokens_per_sample);
       std::erase_if(samples_, [&](Range sample) { return sample.size() > longest; });
+      count_ = std::ssize(samples_);
     }
-    length_ = std::max(options.tokens_per_sample, std::ranges::max(samples_, {}, &Range::size).size());
-    per_batch_ =
-        std::min<int64_t>(std::ssize(samples_), (options.max_tokens > 0 ? options.max_tokens : INT32_MAX) / length_);
+    length_ = options.tokens_per_sample;
+    for (const Range sample : samples_) length_ = std::max(length_, sample.size());
+    per_batch_ = std::min<int64_t>(count_, (options.max_tokens > 0 ? options.max_tokens : INT32_MAX) / length_);
     if (options.batch_size > 0) per_batch_ = std::min(per_batch_, options.batch_size);
   }
 
-  int64_t size() const override { return ceil_div(std::ssize(samples_), per_batch_); }
+  int64_t size() const override { return ceil_div(count_, per_batch_); }
   BatchLimits limits() const override { return {per_batch_ * length_, per_batch_, length_}; }
   int64_t skipped_samples() const override { return skipped_; }
 
   void load(MicroBatch& batch, int64_t /*epoch*/, int64_t index) const override {
     begin_batch(batch, index, size());
-    for (int64_t s = index * per_batch_; s < std::min<int64_t>((index + 1) * per_batch_, std::ssize(samples_)); ++s) {
-      const int64_t room = std::clamp<int64_t>(options_.tokens_per_sample - samples_[s].size(), 0, window_);
+    for (int64_t s = index * per_batch_; s < std::min<int64_t>((index + 1) * per_batch_, count_); ++s) {
+      const int64_t room = std::clamp<int64_t>(options_.tokens_per_sample - sample_at(s).size(), 0, window_);
       int64_t first = s;
       int64_t context = 0;
-      while (first > 0 && context < room) context += samples_[--first].size();
+      while (first > 0 && context < room) context += sample_at(--first).size();
       for (int64_t part = first; part <= s; ++part)
-        append(batch, samples_[part], part == first ? std::max<int64_t>(context - room, 0) : 0);
-      batch.scored.push_back({batch.tokens() - samples_[s].size(), batch.tokens()});
+        append(batch, sample_at(part), part == first ? std::max<int64_t>(context - room, 0) : 0);
+      batch.scored.push_back({batch.tokens() - sample_at(s).size(), batch.tokens()});
       batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
     }
   }
 
  private:
+  Range sample_at(int64_t number) const {
+    if (options_.break_mode != BreakMode::none) return samples_[number];
+    const int64_t length = options_.tokens_per_sample - window_;
+    return {number * length, std::min((number + 1) * length, corpus_.info().tokens)};
+  }
+
   // The sample without its first `skip` tokens. Its inputs are as they would be with no context.
   void append(MicroBatch& batch, Range sample, int64_t skip) const {
     const int64_t at = batch.tokens();
@@ -70,7 +76,8 @@ class ContextPlan final : public BatchPlan {
   const Corpus& corpus_;
   BatchOptions options_;
   int64_t window_;
-  std::vector<Range> samples_;
+  std::vector<Range> samples_;  // only where they are cut at documents
+  int64_t count_ = 0;
   int64_t skipped_ = 0;
   int64_t length_ = 0;
   int64_t per_batch_ = 0;

@@ -65,9 +65,10 @@ Dictionary Dictionary::build(const WordCounts& counted, const DictionaryLimits& 
 Dictionary Dictionary::parse(std::string_view text, const std::string& name) {
   Dictionary dictionary;
   if (text.starts_with(unicode::kByteOrderMark)) text.remove_prefix(unicode::kByteOrderMark.size());
+  const char line_end = line_end_of(text);
   text = unicode::strip_right(text);
   for (int64_t number = 1; !text.empty(); ++number) {
-    const size_t end = std::min(text.find('\n'), text.size());
+    const size_t end = std::min(text.find(line_end), text.size());
     std::string_view line = unicode::strip_right(text.substr(0, end));
     text.remove_prefix(std::min(end + 1, text.size()));
     if (unicode::find_invalid(line) != std::string_view::npos) {

@@ -44,8 +44,9 @@ Gpt2Tokenizer::Gpt2Tokenizer(const NamedText& encoder_json, const NamedText& voc
 void Gpt2Tokenizer::read_merges(const NamedText& vocab_bpe, const std::string& encoder_name) {
   std::string_view text = vocab_bpe.text;
   if (text.starts_with(unicode::kByteOrderMark)) text.remove_prefix(unicode::kByteOrderMark.size());
+  const char line_end = line_end_of(text);
   for (int64_t number = 1; !text.empty(); ++number) {
-    const size_t end = std::min(text.find('\n'), text.size());
+    const size_t end = std::min(text.find(line_end), text.size());
     const std::string_view line = trim(text.substr(0, end));
     text.remove_prefix(std::min(end + 1, text.size()));
     if ((number == 1 && line.starts_with("#version")) || line.empty()) continue;

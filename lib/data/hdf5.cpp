@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <system_error>
 
+#include "core/limits.hpp"
 #include "data/hdf5_state.hpp"
 
 namespace weft::hdf5 {
@@ -74,7 +75,7 @@ Lock::Lock() : guard_(library_mutex()) {
 Archive::State::State(Path file_path, bool for_writing) : path(std::move(file_path)), writing(for_writing) {
   access = own(H5Pcreate(H5P_DATASET_ACCESS), "/");
   check(H5Pset_elink_cb(access.get(), refuse_link, nullptr), "/");
-  check(H5Pset_chunk_cache(access.get(), 4001, size_t{32} << 20, H5D_CHUNK_CACHE_W0_DEFAULT), "/");
+  check(H5Pset_chunk_cache(access.get(), 4001, limits::kCompressedChunkBytes, H5D_CHUNK_CACHE_W0_DEFAULT), "/");
   const Id options = own(H5Pcreate(H5P_FILE_ACCESS), "/");
   if (writing) {
     // The format of HDF5 1.8 has checksums on its metadata, and every later library reads it.
@@ -167,11 +168,6 @@ const Path& Archive::path() const {
 bool Archive::exists(const std::string& object) const {
   const Lock lock;
   return state_->exists(object);
-}
-
-bool Archive::is_group(const std::string& object) const {
-  const Lock lock;
-  return state_->exists(object) && H5Iget_type(state_->open(object).get()) == H5I_GROUP;
 }
 
 std::vector<std::string> Archive::list(const std::string& group) const {

@@ -48,7 +48,6 @@ class Archive {
 
   const Path& path() const;
   bool exists(const std::string& object) const;
-  bool is_group(const std::string& object) const;
   std::vector<std::string> list(const std::string& group) const;  // names, sorted
 
   // This and the functions that make datasets also make missing parents.
@@ -58,11 +57,9 @@ class Archive {
   bool has_attribute(const std::string& object, const std::string& name) const;
   void set_int(const std::string& object, const std::string& name, int64_t value);
   void set_uint(const std::string& object, const std::string& name, uint64_t value);
-  void set_double(const std::string& object, const std::string& name, double value);
   void set_string(const std::string& object, const std::string& name, const std::string& value);
   int64_t get_int(const std::string& object, const std::string& name) const;
   uint64_t get_uint(const std::string& object, const std::string& name) const;
-  double get_double(const std::string& object, const std::string& name) const;
   std::string get_string(const std::string& object, const std::string& name) const;
 
   // A 1-D dataset of bytes.

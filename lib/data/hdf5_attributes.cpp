@@ -34,20 +34,15 @@ T Archive::State::read_number(const std::string& object, const std::string& name
     return value;
   };
   const H5T_class_t kind = H5Tget_class(type.get());
-  if constexpr (std::is_floating_point_v<T>) {
-    if (kind == H5T_INTEGER || kind == H5T_FLOAT) return read(H5T_NATIVE_DOUBLE, 0.0);
-    throw InputError("{}: attribute {} on {} must be a number.", path.string(), name, object);
-  } else {
-    if (kind == H5T_INTEGER && H5Tget_sign(type.get()) == H5T_SGN_NONE) {
-      const uint64_t value = read(H5T_NATIVE_UINT64, uint64_t{0});
-      if (std::in_range<T>(value)) return static_cast<T>(value);
-    } else if (kind == H5T_INTEGER) {
-      const int64_t value = read(H5T_NATIVE_INT64, int64_t{0});
-      if (std::in_range<T>(value)) return static_cast<T>(value);
-    }
-    throw InputError("{}: attribute {} on {} must be {} 64-bit integer.", path.string(), name, object,
-                     std::is_signed_v<T> ? "a signed" : "an unsigned");
+  if (kind == H5T_INTEGER && H5Tget_sign(type.get()) == H5T_SGN_NONE) {
+    const uint64_t value = read(H5T_NATIVE_UINT64, uint64_t{0});
+    if (std::in_range<T>(value)) return static_cast<T>(value);
+  } else if (kind == H5T_INTEGER) {
+    const int64_t value = read(H5T_NATIVE_INT64, int64_t{0});
+    if (std::in_range<T>(value)) return static_cast<T>(value);
   }
+  throw InputError("{}: attribute {} on {} must be {} 64-bit integer.", path.string(), name, object,
+                   std::is_signed_v<T> ? "a signed" : "an unsigned");
 }
 
 bool Archive::has_attribute(const std::string& object, const std::string& name) const {
@@ -67,11 +62,6 @@ void Archive::set_uint(const std::string& object, const std::string& name, uint6
   state_->write_attribute(object, name, H5T_NATIVE_UINT64, &value);
 }
 
-void Archive::set_double(const std::string& object, const std::string& name, double value) {
-  const Lock lock;
-  state_->write_attribute(object, name, H5T_NATIVE_DOUBLE, &value);
-}
-
 // Strings have a fixed length, since only those lie under HDF5's checksums.
 void Archive::set_string(const std::string& object, const std::string& name, const std::string& value) {
   const Lock lock;
@@ -89,11 +79,6 @@ int64_t Archive::get_int(const std::string& object, const std::string& name) con
 uint64_t Archive::get_uint(const std::string& object, const std::string& name) const {
   const Lock lock;
   return state_->read_number<uint64_t>(object, name);
-}
-
-double Archive::get_double(const std::string& object, const std::string& name) const {
-  const Lock lock;
-  return state_->read_number<double>(object, name);
 }
 
 std::string Archive::get_string(const std::string& object, const std::string& name) const {

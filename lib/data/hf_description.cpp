@@ -184,7 +184,7 @@ std::string find_hf_eos_token(const std::string& folder, const HfDescription& to
     std::error_code ignored;
     if (!std::filesystem::exists(path, ignored)) continue;
     const std::string name = path.string();
-    const Json json = parse_object(read_file(path), name);
+    const Json json = parse_object(read_text_file(path), name);
     const Node root(json, name);
     for (const Node& token : {root["eos_token"], root["eos_token"]["content"]}) {
       if (token.json().is_string()) return token.json().get<std::string>();

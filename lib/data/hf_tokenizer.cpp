@@ -129,7 +129,7 @@ class HfTokenizer final : public Tokenizer {
 }  // namespace
 
 TokenizerSpec read_hf_tokenizer(const Path& tokenizer_json, const std::string& eos_token) {
-  const std::string text = read_file(tokenizer_json);
+  const std::string text = read_text_file(tokenizer_json);
   const HfDescription description = describe_hf_tokenizer(text, tokenizer_json.string());
   const std::string eos = eos_token.empty() ? find_hf_eos_token(tokenizer_json.parent_path(), description) : eos_token;
   if (eos.empty()) {

@@ -190,7 +190,7 @@ std::unique_ptr<Corpus> open_data_bin(const Path& prefix, const Path& dictionary
     throw InputError("{} is Megatron's, and has no vocabulary. Convert it with weft prep --from.",
                      index_of(prefix).string());
   }
-  const Dictionary parsed = Dictionary::parse(read_file(dictionary), dictionary.string());
+  const Dictionary parsed = Dictionary::parse(read_text_file(dictionary), dictionary.string());
   return open_indexed_dataset(prefix, {.vocabulary = parsed.vocabulary(),
                                        .tokenizer = {.kind = "none", .files = {{kDictionaryRole, parsed.text()}}},
                                        .origin = dictionary.string()});

@@ -82,12 +82,8 @@ std::optional<std::string> stem_of(const Path& folder, const std::string& split,
 }
 
 std::vector<SplitPart> parts_of(const Path& data, const std::string& split, const Languages& wanted) {
-  // They become part of the names of files, and may have come from a model's.
-  for (const std::string& language : {wanted.source, wanted.target}) {
-    if (language.empty() || limits::is_plain_name(language)) continue;
-    throw InputError("'{}' cannot be a language of {}. Give --source-lang and --target-lang, with no slash.",
-                     language.substr(0, limits::kNameBytes), data.string());
-  }
+  check_language(wanted.source, "--source-lang");
+  check_language(wanted.target, "--target-lang");
   return find_parts(data, split, [&](const Path& folder, const std::string& name) {
     return stem_of(folder, name, infer_languages(data, wanted)).has_value();
   });
@@ -144,6 +140,12 @@ ParallelCorpus open_data_bin_part(const Path& data, const SplitPart& part, const
 }
 
 }  // namespace
+
+void check_language(const std::string& language, const std::string& origin) {
+  if (language.empty() || limits::is_plain_name(language)) return;
+  throw InputError("{} '{}' cannot be a language. Give a short name with no slash, such as en.", origin,
+                   language.substr(0, limits::kNameBytes));
+}
 
 bool is_parallel(const Path& data) {
   const Path folder = folders_of(data).front();

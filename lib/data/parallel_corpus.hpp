@@ -15,6 +15,9 @@ struct Languages {
   friend bool operator==(const Languages&, const Languages&) = default;
 };
 
+// A language becomes part of the names of files. Throws InputError, beginning with `origin`, if this one cannot.
+void check_language(const std::string& language, const std::string& origin);
+
 // Document d of the target translates document d of the source. Each is a sentence, and ends in </s>.
 struct ParallelCorpus {
   Languages languages;

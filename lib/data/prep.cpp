@@ -103,9 +103,9 @@ class TextPrep {
     bool present = false;
     world_.on_root([&] {
       const std::string& given = side.request.dictionary;
-      text = Dictionary::parse(read_file(given), given).text();
+      text = Dictionary::parse(read_text_file(given), given).text();
       if (text.empty()) throw InputError("{} is empty. Give a fairseq dict.txt.", given);
-      present = holds_dictionary(Path(options_.destdir) / dictionary_name(side.request.language), text);
+      present = holds_dictionary(options_.destdir / dictionary_name(side.request.language), text);
     });
     side.spec.files[kDictionaryRole] = world_.all().broadcast(text, 0);
     return !world_.all().any(present);
@@ -211,7 +211,7 @@ void prepare(const World& world, const PrepOptions& options) {
   const ChunkPool pool(world, options.workers);
   const std::vector<std::string> outputs =
       options.from.empty() ? TextPrep(pool, options).run() : convert_token_files(pool, options);
-  log::info("wrote {} to {} in {:.1f} s", join(outputs, ", "), options.destdir, watch.seconds());
+  log::info("wrote {} to {} in {:.1f} s", join(outputs, ", "), options.destdir.string(), watch.seconds());
 }
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "comm/world.hpp"
+#include "core/file.hpp"
 #include "data/tokenizer_options.hpp"
 
 namespace weft {
@@ -18,7 +19,7 @@ struct PrepOptions {
   std::string source_lang;  // if given, the text is in PREF.LANG
   std::string target_lang;  // if given, the corpus is parallel
   bool only_source = false;
-  std::string destdir = "data-bin";
+  Path destdir = "data-bin";
 
   TokenizerOptions tokenizer;
   std::string documents = "lines";  // lines, files or jsonl

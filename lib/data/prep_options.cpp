@@ -11,7 +11,6 @@
 namespace weft {
 namespace {
 
-constexpr int64_t kMostWorkers = 4096;
 constexpr int64_t kLargestPaddingFactor = 1 << 20;
 
 using GivenFlags = std::initializer_list<std::pair<const char*, bool>>;
@@ -142,12 +141,9 @@ void check_prep_options(const PrepOptions& options) {
   refuse_unused({{"--json-key", options.documents != "jsonl" && options.json_key != PrepOptions().json_key}},
                 "without --documents jsonl");
   if (options.destdir.empty()) throw InputError("--destdir is empty. Name a folder.");
-  for (const std::string& language : {options.source_lang, options.target_lang}) {
-    if (language.find('/') != std::string::npos) throw InputError("the language '{}' has a slash. Drop it.", language);
-    if (language.empty() || limits::is_plain_name(language)) continue;
-    throw InputError("the language '{}' cannot be part of a file's name. Give a short one, such as en.", language);
-  }
-  check_range("--workers", options.workers, 0, kMostWorkers);
+  check_language(options.source_lang, "--source-lang");
+  check_language(options.target_lang, "--target-lang");
+  check_range("--workers", options.workers, 0, limits::kThreads);
   check_range("--vocab-size", options.vocab_size, 0, INT32_MAX);
   check_range("--padding-factor", options.padding_factor, 1, kLargestPaddingFactor);
   if (!options.from.empty()) return check_conversion(options);

@@ -12,4 +12,7 @@ void write_tokenizer(hdf5::Archive& archive, const TokenizerSpec& spec, const st
 // The kind is empty if the archive has none.
 TokenizerSpec read_tokenizer(const hdf5::Archive& archive, const std::string& group = "/tokenizer");
 
+// What read_tokenizer() demands of names and sizes, for a tokenizer that came from another kind of file.
+void check_stored_tokenizer(const TokenizerSpec& spec, const Path& file);
+
 }  // namespace weft

@@ -109,8 +109,8 @@ std::optional<Sides> sides_of(const Path& path) {
   if (!archive.exists(kSourceGroup)) return std::nullopt;
   const auto language = [&](const char* name) {
     std::string text = archive.has_attribute("/", name) ? archive.get_string("/", name) : "";
-    if (text.empty() || limits::is_plain_name(text)) return text;
-    throw InputError("{}: {} must be a short name, such as en, with no slash. Correct it.", path.string(), name);
+    check_language(text, fmt::format("{}: {}", path.string(), name));
+    return text;
   };
   return Sides{.languages = {language("source_lang"), language("target_lang")},
                .has_target = archive.exists(kTargetGroup)};

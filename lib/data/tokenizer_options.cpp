@@ -117,8 +117,8 @@ TokenizerSpec read_tokenizer_files(const TokenizerOptions& options) {
     make_sentencepiece(spec.files[kSentencePieceRole], options.sentencepiece_model);  // which checks it
   }
   if (options.bpe == "gpt2") {
-    const std::string& encoder = spec.files[kEncoderRole] = read_file(options.gpt2_encoder_json);
-    const std::string& merges = spec.files[kMergesRole] = read_file(options.gpt2_vocab_bpe);
+    const std::string& encoder = spec.files[kEncoderRole] = read_text_file(options.gpt2_encoder_json);
+    const std::string& merges = spec.files[kMergesRole] = read_text_file(options.gpt2_vocab_bpe);
     const Gpt2Tokenizer checked({options.gpt2_encoder_json, encoder}, {options.gpt2_vocab_bpe, merges});
   }
   return spec;

@@ -4,7 +4,9 @@
 #include <array>
 
 #include "core/activity.hpp"
+#include "core/limits.hpp"
 #include "core/log.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 namespace {
@@ -49,6 +51,10 @@ Sentence read_sentence(const Corpus& corpus, int64_t number) {
   if (ends[1] <= ends[0]) {
     throw InputError("{}: line {} has no tokens, but each must end with </s>.", corpus.info().path.string(),
                      number + 1);
+  }
+  if (ends[1] - ends[0] > limits::kSequenceTokens) {
+    throw InputError("{}: line {} has more than {} tokens. Split it.", corpus.info().path.string(), number + 1,
+                     format_count(limits::kSequenceTokens));
   }
   Sentence sentence{number, std::vector<int32_t>(ends[1] - ends[0])};
   corpus.read_tokens(ends[0], sentence.ids);

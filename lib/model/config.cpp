@@ -36,6 +36,17 @@ void check_stack(const StackConfig& stack, const std::string& side, const char* 
   }
 }
 
+// Flags and Hugging Face's configs have their own messages, so only a damaged file comes this far.
+void check_reals(const ModelConfig& config) {
+  const Rotary& rotary = config.rotary;
+  const bool turns = rotary.theta >= 1 && rotary.factor >= 1 && rotary.low_frequency_factor > 0 &&
+                     rotary.high_frequency_factor > rotary.low_frequency_factor && rotary.original_positions > 0;
+  if (!turns || (config.encoder && config.encoder->positions == Positions::rotary)) {
+    throw InputError("the model's rotary positions are impossible.");
+  }
+  if (config.norm_epsilon < 0 || config.norm_epsilon > 1) throw InputError("the model's norm epsilon is impossible.");
+}
+
 void check_sharing(const ModelConfig& config, const StackConfig& encoder) {
   if (encoder.vocabulary != config.vocabulary) {
     throw InputError(
@@ -55,6 +66,7 @@ void check_config(const ModelConfig& config) {
   if (config.encoder) check_stack(*config.encoder, "encoder", "--max-source-positions");
   check_stack(config, "decoder", "--max-target-positions");
   check_size("--decoder-output-dim", config.output_width, 1, limits::kWidth);
+  check_reals(config);
   if (config.encoder && config.shared_embeddings) check_sharing(config, *config.encoder);
   if (config.window > 0 && config.max_positions > config.window) {
     throw InputError(

@@ -23,7 +23,7 @@ class ShardedGradients final : public GradientSink {
   void begin_update(int64_t rounds, FixedPoint format, Tensor faults, Tensor squared_norm);
 
   // The finished sum goes on through `replicas`, and carries `loss_scale`. With null it stays in the group.
-  void cross_replicas(const ReplicaSum* replicas, float loss_scale) {
+  void set_replica_sum(const ReplicaSum* replicas, float loss_scale) {
     replicas_ = replicas;
     loss_scale_ = loss_scale;
   }

@@ -21,7 +21,7 @@ StepResult Solver::step(const Step& step, BatchFeed& feed, StopVote& stop) {
   const Criterion criterion{tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing),
                             static_cast<float>(step.loss_scale)};
   tally_.clear();
-  gradients_.cross_replicas(link_.begin_update(step.number), criterion.gradient_scale);
+  gradients_.set_replica_sum(link_.begin_update(step.number), criterion.gradient_scale);
   gradients_.begin_update(rounds, fixed_point(step), tally_.faults(),
                           mesh_.group() == 0 || link_.apart() ? tally_.squared_norm() : Tensor{});
   for (int64_t round = 0; round < rounds; ++round) {

@@ -8,7 +8,8 @@ weft_add_test(app_test
   USES weft_test_program weft_checkpoint
   TIMEOUT 900)
 weft_add_test(models_test export_test.cpp hf_models_test.cpp USES weft_test_program weft_checkpoint)
-weft_add_test(limits_test crafted_files_test.cpp limits_test.cpp USES weft_test_program weft_checkpoint HDF5::HDF5)
+weft_add_test(limits_test crafted_files_test.cpp limits_test.cpp
+  USES weft_test_program weft_checkpoint weft_infer HDF5::HDF5)
 weft_add_test(soak_test soak_test.cpp USES weft_test_program TIMEOUT 900)
 add_library(weft_test_faults MODULE faults.cpp)
 target_link_libraries(weft_test_faults PRIVATE ${CMAKE_DL_LIBS})

@@ -5,10 +5,12 @@
 #include "checkpoint/export_format.hpp"
 #include "checkpoint/hf_folder.hpp"
 #include "checkpoint/lease.hpp"
+#include "core/limits.hpp"
 #include "data/dictionary.hpp"
 #include "data/hf_tokenizer.hpp"
 #include "data/parallel_corpus.hpp"
 #include "data/stored_tokenizer.hpp"
+#include "infer/translator.hpp"
 #include "program.hpp"
 
 namespace weft::test {
@@ -64,6 +66,15 @@ TEST_F(CraftedFiles, ManyLinksToOneFileOfATokenizer) {
   EXPECT_THAT(error_of_tokens(), HasSubstr("64 files"));
 }
 
+TEST_F(CraftedFiles, ManyFilesOfATokenizerInAnExport) {
+  ModelDescription model{.model = valid_header().model};
+  const auto error = [&] { return input_error_of([&] { from_metadata(to_metadata(model), "model.safetensors"); }); };
+  for (int file = 0; file < 64; ++file) model.tokenizers.source.files[std::to_string(file)] = "text";
+  EXPECT_EQ(error(), "");
+  model.tokenizers.source.files["more"] = "";
+  EXPECT_THAT(error(), AllOf(HasSubstr("model.safetensors"), HasSubstr("64 files")));
+}
+
 TEST_F(CraftedFiles, DataThatIsCompressedTwice) {
   write_tokens([](hdf5::Archive&) {});
   edit_tokens([](hid_t file) {
@@ -76,6 +87,20 @@ TEST_F(CraftedFiles, DataThatIsCompressedTwice) {
     H5Dclose(H5Dcreate2(file, "/offsets", H5T_STD_U64LE, space.get(), H5P_DEFAULT, creation.get(), H5P_DEFAULT));
   });
   EXPECT_THAT(error_of_tokens(), HasSubstr("compressed twice"));
+}
+
+TEST_F(CraftedFiles, ASentenceOfAnyLength) {
+  constexpr int64_t kTokens = limits::kSequenceTokens + 1;
+  fs::create_directories(tokens_.parent_path());
+  hdf5::Archive archive = hdf5::Archive::create(tokens_);
+  archive.set_int("/", "vocab_size", 5);
+  archive.create_dataset("/tokens", hdf5::Type::u8, {kTokens});
+  const int64_t place = archive.create_dataset("/offsets", hdf5::Type::u64, {2});
+  archive.close();
+  const std::array<int64_t, 2> offsets{0, kTokens};
+  File(tokens_, File::Mode::update).write_at(place, std::as_bytes(std::span(offsets)));
+  EXPECT_THAT(input_error_of([&] { read_sentence(*open_corpus(tokens_.parent_path(), "train"), 0); }),
+              HasSubstr("line 1 has more than 16,777,216 tokens"));
 }
 
 TEST_F(CraftedFiles, LanguagesThatAreNoNames) {
@@ -139,6 +164,9 @@ TEST_F(CraftedFiles, NumbersInACheckpointsHeader) {
   EXPECT_THAT(error_with("loss_scale", "0"), HasSubstr("loss scale"));
   EXPECT_THAT(error_with("threads", "1000000"), HasSubstr("threads"));
   EXPECT_THAT(error_with("dropout", R"("nan")"), HasSubstr("--dropout"));
+  EXPECT_THAT(error_with("source_lang", R"("../x")"), HasSubstr("cannot be a language"));
+  EXPECT_THAT(error_with("norm epsilon", "-1"), HasSubstr("norm epsilon"));
+  EXPECT_THAT(error_with("source positions", R"("rotary")"), HasSubstr("rotary positions"));
   EXPECT_THAT(error_with("--decoder-attention-heads", "1048576"), HasSubstr("all heads"));
 }
 

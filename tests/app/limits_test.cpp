@@ -145,6 +145,17 @@ TEST_F(Limits, OfVocabulariesAndSequences) {
   expect_refused(train + fmt::format("--decoder-layers {}", limits::kLayers + 1), {"--decoder-layers", "4096"});
 }
 
+// No weights stand behind sinusoids, so a small file can allow any length.
+TEST_F(Limits, RoomForALongContextIsMadeOnlyWhenAskedFor) {
+  prepare_data();
+  succeed(training(
+      "run", fmt::format("--max-update 1 --disable-validation --max-target-positions {}", limits::kSequenceTokens)));
+  const std::string generate = "generate --cpu --path run/checkpoint_last.h5 --max-len-b 2 ";
+  const Outcome outcome = run_capped(generate, "w1\n");
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+  expect_refused(generate + fmt::format("--max-target-positions {}", limits::kSequenceTokens + 1), {"16777216"});
+}
+
 // The model would fit this machine, but not the cap.
 TEST_F(Limits, AModelIsNotAllocatedBeforeItsFileIsKnownToHoldIt) {
   write_checkpoint(to_json({.model = configure_model({.arch = "gpt2", .layers = 36}, {.size = 257}, 16),

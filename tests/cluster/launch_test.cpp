@@ -22,6 +22,7 @@ class Launching : public ProgramTest {
 
 TEST_F(Launching, TheScriptRefusesMistakesBeforeItStartsAnything) {
   write_file(dir_ / "empty", "# nobody\n");
+  write_file(dir_ / "unfinished", "\xEF\xBB\xBFone slots = 2 max_slots=4\r# and\rtwo:2\r\nthree slots=");
   for (const auto& [arguments, cure] :
        std::vector<std::pair<std::string, std::string>>{{"", "give a deck"},
                                                         {"--lr 1 deck", "go after the deck"},
@@ -31,6 +32,7 @@ TEST_F(Launching, TheScriptRefusesMistakesBeforeItStartsAnything) {
                                                         {"--host 'localhost;true' deck", "not a host's name"},
                                                         {"--hostfile absent deck", "cannot be read"},
                                                         {"--hostfile empty deck", "names no host"},
+                                                        {"--hostfile unfinished deck", "unfinished, line 4"},
                                                         {"--host localhost --gpus other=0 deck", "--gpus names other"},
                                                         {"--gpus 0,1 deck", "NAME=LIST"},
                                                         {"deck --flag :", "--FLAG=:"}}) {

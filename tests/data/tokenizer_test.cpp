@@ -1,4 +1,5 @@
 #include "data/tokenizer.hpp"
+#include "core/text.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -90,6 +91,7 @@ TEST(Dictionary, IsReadByFairseqsRules) {
   EXPECT_EQ(dictionary.id_of("x"), 6);
   EXPECT_EQ(dictionary.symbol_of(4), "x");
   EXPECT_EQ(dictionary.text(), "x 5\ny z 4\nx 1 #fairseq:overwrite\n");
+  EXPECT_EQ(Dictionary::parse("x 5\ry 4\r", "dict").text(), "x 5\ny 4\n");
   const auto error_of = [](const char* text) { return input_error_of([&] { Dictionary::parse(text, "dict"); }); };
   EXPECT_THAT(error_of("a 1\na 2\n"), HasSubstr("dict, line 2: 'a' already has an id"));
   EXPECT_THAT(error_of("a 1\n\xFF 2\n"), HasSubstr("dict, line 2: not UTF-8"));
@@ -158,6 +160,7 @@ TEST(Gpt2, RefusesDamagedFiles) {
   EXPECT_THAT(error_of(kEncoderRole, R"({"a": 9999999999})"), HasSubstr("'a' needs an id"));
   EXPECT_THAT(error_of(kEncoderRole, R"({"<|endoftext|>": 0})"), HasSubstr("some of the 256 bytes"));
   EXPECT_THAT(error_of(kMergesRole, "#version: 0.2\nh e\nh\n"), HasSubstr("vocab.bpe, line 3"));
+  EXPECT_EQ(error_of(kMergesRole, join(split(merges, '\n'), "\r")), "");
   EXPECT_THAT(error_of(kMergesRole, merges.substr(0, merges.find('\n', 1000))), HasSubstr("vocab.bpe is truncated"));
 }
 

@@ -1,6 +1,6 @@
 # The target `fuzzers`, which tests/fuzz/run.sh builds. With another compiler than clang they can only be linted.
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND WEFT_SANITIZE MATCHES address)
-  foreach(layer IN ITEMS data checkpoint app)
+  foreach(layer IN ITEMS core data model checkpoint app)
     target_compile_options(weft_${layer} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
 endif()
