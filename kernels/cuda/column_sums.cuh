@@ -3,8 +3,8 @@
 #include "kernels/cuda/threads.cuh"
 
 // Sums down the columns of a matrix, for the gradients of biases and gains. The rows are cut into parts. A kernel
-// leaves each part's sums in a row of its own, and add_up_parts() adds those in a fixed order. On an H200 that second
-// launch takes a fifth of the time that the first kernel's last blocks need for the same, behind memory fences.
+// leaves each part's sums in a row of its own, and add_up_parts() adds those in a fixed order. It is a second launch,
+// since the last blocks of the first would do the same one after another, behind memory fences.
 namespace weft::cuda {
 
 // Adds the `sums` of the teams of a block, which has at most kThreads threads and whose threads have N neighbouring

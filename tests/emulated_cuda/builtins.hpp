@@ -66,7 +66,6 @@ inline int __syncthreads_or(int vote) {
 inline int __syncthreads_and(int vote) {
   return __syncthreads_count(vote == 0 ? 1 : 0) == 0 ? 1 : 0;
 }
-inline void __threadfence() {}
 
 inline void __syncwarp(unsigned mask = ~0U) {
   weft::emulated::warp_collective(mask, nullptr, [](const weft::emulated::Lanes&) {});
