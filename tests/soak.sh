@@ -25,7 +25,8 @@ case ${1:-} in
     ;;
   threads)
     build_with_clang threads soak_test
-    ctest --preset threads
+    # Without LLVM's Archer, which Debian keeps off the loader's path, OpenMP's barriers look like races.
+    OMP_TOOL_LIBRARIES=$("$clang_cxx" -print-file-name=libarcher.so) ctest --preset threads
     ;;
   *)
     sed -n '2,9s/^# \{0,1\}//p' "$0" >&2
