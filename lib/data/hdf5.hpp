@@ -22,6 +22,7 @@ struct Dataset {
   bool is_integer = false;  // of any width and byte order
   std::vector<int64_t> shape;
   int64_t elements = 0;
+  int64_t chunk_elements = 0;  // 0 unless it is chunked
 
   // Where the elements lie in the file, in row-major order, for weft::File to read or write. Absent if the dataset is
   // empty, chunked or compressed.

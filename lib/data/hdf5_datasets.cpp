@@ -10,6 +10,7 @@ namespace weft::hdf5 {
 namespace {
 
 constexpr int kTypeCount = static_cast<int>(Type::other);
+constexpr hsize_t kChunksInARead = 1024;  // HDF5 takes kilobytes for each, however small it is
 
 hid_t stored_as(Type type) {
   const std::array<hid_t, kTypeCount> types{H5T_STD_U8LE,   H5T_STD_U16LE, H5T_STD_U32LE, H5T_STD_U64LE,
@@ -90,13 +91,18 @@ Dataset Archive::State::describe(const Id& dataset, const std::string& name) con
                      format_bytes(bytes), format_bytes(file_bytes));
   }
   if (address != HADDR_UNDEF) found.offset = static_cast<int64_t>(address);
+  if (layout != H5D_CHUNKED) return found;
 
-  if (compressed) {
-    check(H5Pget_chunk(creation.get(), static_cast<int>(extents.size()), extents.data()), name);
-    if (product(element_bytes, extents) > limits::kCompressedChunkBytes) {
-      throw InputError("{}: {} has compressed chunks of more than {}. Write it with smaller ones.", path.string(), name,
-                       format_bytes(limits::kCompressedChunkBytes));
-    }
+  std::vector<hsize_t> chunk(extents.size());
+  check(H5Pget_chunk(creation.get(), static_cast<int>(chunk.size()), chunk.data()), name);
+  if (compressed && product(element_bytes, chunk) > limits::kCompressedChunkBytes) {
+    throw InputError("{}: {} has compressed chunks of more than {}. Write it with smaller ones.", path.string(), name,
+                     format_bytes(limits::kCompressedChunkBytes));
+  }
+  found.chunk_elements = std::max<int64_t>(product(1, chunk), 1);
+  if (found.elements / found.chunk_elements > file_bytes) {
+    throw InputError("{}: {} claims more chunks than a file of {} can hold. Copy or make it again.", path.string(),
+                     name, format_bytes(file_bytes));
   }
   return found;
 }
@@ -104,24 +110,27 @@ Dataset Archive::State::describe(const Id& dataset, const std::string& name) con
 void Archive::State::read_slice(const std::string& name, Range range, hid_t type, void* values) {
   auto entry = streamed.find(name);
   if (entry == streamed.end()) {
-    if (describe(open(name), name).shape.size() != 1) {
-      throw InputError("{}: {} must have one dimension.", path.string(), name);
-    }
-    entry = streamed.emplace(name, own(H5Dopen2(file.get(), name.c_str(), access.get()), name)).first;
+    const Dataset found = describe(open(name), name);
+    if (found.shape.size() != 1) throw InputError("{}: {} must have one dimension.", path.string(), name);
+    const int64_t step = found.chunk_elements > 0 ? product(found.chunk_elements, {&kChunksInARead, 1}) : INT64_MAX;
+    entry = streamed.emplace(name, Stream{own(H5Dopen2(file.get(), name.c_str(), access.get()), name), step}).first;
   }
-  const hid_t dataset = entry->second.get();
+  const hid_t dataset = entry->second.dataset.get();
   const Id stored = own(H5Dget_space(dataset), name);
   const int64_t elements = check(H5Sget_simple_extent_npoints(stored.get()), name);
   if (range.begin < 0 || range.end > elements) {
     throw InputError("{}: {} has {} elements, but {} are needed.", path.string(), name, elements, range.end);
   }
-  if (range.empty()) return;
-  const hsize_t first = range.begin;
-  const hsize_t count = range.size();
-  const Id wanted = own(H5Screate_simple(1, &count, nullptr), name);
-  check(H5Sselect_hyperslab(stored.get(), H5S_SELECT_SET, &first, nullptr, &count, nullptr), name);
-  check(H5Dread(dataset, type, wanted.get(), stored.get(), H5P_DEFAULT, values), name);
-  activity::tick();
+  for (int64_t done = 0; done < range.size();) {
+    const hsize_t first = range.begin + done;
+    const hsize_t count = std::min(range.size() - done, entry->second.elements_in_a_read);
+    const Id wanted = own(H5Screate_simple(1, &count, nullptr), name);
+    check(H5Sselect_hyperslab(stored.get(), H5S_SELECT_SET, &first, nullptr, &count, nullptr), name);
+    std::byte* const to = static_cast<std::byte*>(values) + done * H5Tget_size(type);
+    check(H5Dread(dataset, type, wanted.get(), stored.get(), H5P_DEFAULT, to), name);
+    done += static_cast<int64_t>(count);
+    activity::tick();
+  }
 }
 
 int64_t Archive::create_dataset(const std::string& name, Type type, const std::vector<int64_t>& shape) {

@@ -56,8 +56,14 @@ class Archive::State {
   bool writing;
   int64_t file_bytes = INT64_MAX;  // known only when reading
   Id file;
-  Id access;                           // follows no link out of the file
-  std::map<std::string, Id> streamed;  // datasets read in slices stay open, to keep their cache of chunks
+  Id access;  // follows no link out of the file
+
+  // Datasets read in slices stay open, to keep their cache of chunks.
+  struct Stream {
+    Id dataset;
+    int64_t elements_in_a_read;
+  };
+  std::map<std::string, Stream> streamed;
 
  private:
   [[noreturn]] void explain_failure_to_open() const;

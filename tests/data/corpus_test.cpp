@@ -4,7 +4,9 @@
 
 #include <map>
 #include <numeric>
+#include <random>
 
+#include "data/hdf5.hpp"
 #include "data/token_file.hpp"
 #include "support/files.hpp"
 
@@ -23,6 +25,7 @@ struct ForeignFile {
   hid_t type = H5T_STD_U16LE;
   bool compressed = false;
   const char* name = "tokens";
+  hsize_t chunk = 1000;
 };
 
 class TokenFiles : public testing::Test {
@@ -32,10 +35,9 @@ class TokenFiles : public testing::Test {
     const hid_t file = H5Fcreate((dir_ / (split + ".h5")).c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT);
     const auto add = [&](const char* name, hid_t type, const std::vector<int64_t>& values) {
       const hsize_t size = values.size();
-      const hsize_t chunk = 1000;
       const hid_t creation = H5Pcreate(H5P_DATASET_CREATE);
       if (contents.compressed) {
-        H5Pset_chunk(creation, 1, &chunk);
+        H5Pset_chunk(creation, 1, &contents.chunk);
         H5Pset_deflate(creation, 1);
       }
       const hid_t space = H5Screate_simple(1, &size, nullptr);
@@ -61,6 +63,16 @@ class TokenFiles : public testing::Test {
   test::TempDir dir_;
   int files_ = 0;
 };
+
+TEST_F(TokenFiles, OneReadMaySpanThousandsOfChunks) {
+  ForeignFile contents{.tokens = std::vector<int64_t>(7001), .compressed = true, .chunk = 3};
+  std::mt19937 random(1);
+  std::ranges::generate(contents.tokens, [&] { return random() % 10; });
+  open(contents);
+  std::vector<int64_t> values(contents.tokens.size() - 5);
+  hdf5::Archive::open(dir_ / "train1.h5").read("/tokens", 5, std::span(values));
+  EXPECT_TRUE(std::ranges::equal(values, std::span(contents.tokens).subspan(5)));
+}
 
 TEST_F(TokenFiles, NeedOnlyTokensAndAVocabularySize) {
   const auto corpus = open({});

@@ -25,6 +25,14 @@ int watcher() {
   return descriptor;
 }
 
+// The library's own count wraps around.
+hssize_t elements_of(const Id& space) {
+  std::vector<hsize_t> extents(std::max(H5Sget_simple_extent_ndims(space.get()), 0));
+  H5Sget_simple_extent_dims(space.get(), extents.data(), nullptr);
+  const bool is_huge = std::ranges::any_of(extents, [](hsize_t extent) { return extent > kMostWritten; });
+  return is_huge ? kMostWritten + 1 : H5Sget_simple_extent_npoints(space.get());
+}
+
 // An edit that the library refuses is left out.
 class Editor {
  public:
@@ -106,7 +114,7 @@ class Editor {
     const int kind = byte() % 5;
     if (kind < 2) {
       const Id shape = space(0);
-      const hssize_t count = H5Sget_simple_extent_npoints(shape.get());
+      const hssize_t count = elements_of(shape);
       if (count < 0 || count > kMostWritten) return;
       const Id attribute = create(number_type(), shape);
       H5Awrite(attribute.get(), H5T_NATIVE_INT64, values(count).data());
@@ -123,7 +131,7 @@ class Editor {
   // Only where the dataset is small, and has its place in the file.
   void change_element(const char* object) {
     const Id dataset(H5Dopen2(file_.get(), object, H5P_DEFAULT));
-    const hssize_t count = H5Sget_simple_extent_npoints(Id(H5Dget_space(dataset.get())).get());
+    const hssize_t count = elements_of(Id(H5Dget_space(dataset.get())));
     if (count < 1 || count > kMostWritten || H5Dget_offset(dataset.get()) == HADDR_UNDEF) return;
     std::vector<int64_t> all(count);
     H5Dread(dataset.get(), H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, all.data());
@@ -157,7 +165,7 @@ class Editor {
     if (layout == 5) H5Pset_external(creation.get(), kOutside, 0, H5F_UNLIMITED);
     if (layout == 6) H5Pset_virtual(creation.get(), shape.get(), kOutside, object, shape.get());
     const Id dataset(H5Dcreate2(file_.get(), object, type, shape.get(), H5P_DEFAULT, creation.get(), H5P_DEFAULT));
-    const hssize_t count = H5Sget_simple_extent_npoints(shape.get());
+    const hssize_t count = elements_of(shape);
     if (layout > 4 || count < 1 || count > kMostWritten) return;
     H5Dwrite(dataset.get(), H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, values(count).data());
   }
