@@ -46,14 +46,7 @@ std::string_view plain_value(std::string_view text, const std::string& place) {
 
 // With \n at the ends of lines, whichever systems wrote them.
 std::string deck_text(const Path& path) {
-  const auto check_size = [&](uintmax_t size) {
-    if (size > limits::kDeckBytes)
-      throw InputError("{} is too large to be an input deck. Check --input.", path.string());
-  };
-  std::error_code not_regular;
-  if (const auto size = std::filesystem::file_size(path, not_regular); !not_regular) check_size(size);
-  const std::string saved = read_text_file(path);
-  check_size(saved.size());  // of a pipe
+  const std::string saved = read_text_file(path, limits::kDeckBytes);
   if (saved.find('\0') != std::string::npos)
     throw InputError("{} is not an input deck: it is binary, or UTF-16. Save it as UTF-8 text.", path.string());
   std::string text;

@@ -3,6 +3,7 @@
 #include "app/common_flags.hpp"
 #include "app/loaded_model.hpp"
 #include "core/activity.hpp"
+#include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "infer/scoring.hpp"
@@ -69,6 +70,12 @@ class EvalCommand final : public Command {
         const auto value = stored->options.find(name);
         if (!flags.given(name) && value != stored->options.end())
           recorded.parse({fmt::format("--{}={}", name, value->second)});
+      }
+      const int64_t most = std::max(limits::kUnaskedContextTokens, loaded.config().max_positions);
+      if (!flags.given("tokens-per-sample") && batches.tokens_per_sample > most) {
+        log::warn("samples have {} tokens, not the {} of training. For more, give --tokens-per-sample.",
+                  format_count(most), format_count(batches.tokens_per_sample));
+        batches.tokens_per_sample = most;
       }
     }
     batches.shuffle = false;

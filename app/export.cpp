@@ -42,7 +42,7 @@ class ExportCommand final : public Command {
     std::error_code absent;
     paths_.clear();
     for (const std::string& path : std::filesystem::exists(text, absent) ? std::vector{text} : split(text, ':')) {
-      if (!path.empty()) paths_.push_back(path);
+      if (!path.empty()) paths_.push_back(parse_path(path));
     }
     if (paths_.empty()) throw InputError("names no file.");
   }

@@ -26,6 +26,12 @@ bool parse_switch(std::string text) {
   throw InputError("is neither true nor false.");
 }
 
+Path parse_path(const std::string& text) {
+  if (!text.starts_with('~') && !text.starts_with('$')) return text;
+  throw InputError("begins with {0}, which only a shell expands. Write the path in full, or begin it with ./{0}.",
+                   text[0]);
+}
+
 double parse_real(const std::string& text, Bounds bounds) {
   std::string digits(trim(text));
   std::erase(digits, '_');
@@ -36,7 +42,7 @@ double parse_real(const std::string& text, Bounds bounds) {
     throw InputError("is not a number. Write it like 4000, 0.25 or 3e-4.");
   }
   if (value < bounds.least) throw InputError("is too small. The least is {:g}.", bounds.least);
-  if (value > bounds.most) throw InputError("is too large. The most is {:.7g}.", bounds.most);
+  if (value > bounds.most) throw InputError("is too large. The most is {}.", bounds.most);
   return value;
 }
 
@@ -123,14 +129,17 @@ void Flags::add(const std::string& names, std::string& target, const std::string
 }
 
 void Flags::add(const std::string& names, Path& target, const std::string& help) {
+  add_custom(
+      names, [&target](const std::string& text) { target = parse_path(text); }, [&target] { return target.string(); },
+      help);
+}
+
+void Flags::add_paths(const std::string& names, std::string& target, const std::string& help) {
   const auto set = [&target](const std::string& text) {
-    if (text == "~" || text.starts_with("~/") || text.starts_with('$')) {
-      throw InputError("begins with {0}, which only a shell expands. Write the path in full, or begin it with ./{0}.",
-                       text[0]);
-    }
+    for (const std::string& path : split(text, ',')) parse_path(path);
     target = text;
   };
-  add_custom(names, set, [&target] { return target.string(); }, help);
+  add_custom(names, set, [&target] { return target; }, help);
 }
 
 void Flags::add(const std::string& names, std::optional<std::string>& target, const std::string& help) {

@@ -27,6 +27,7 @@ double parse_real(const std::string& text, Bounds bounds);
 std::vector<double> parse_reals(const std::string& text, Bounds bounds);  // "0.9,0.98" or "(0.9, 0.98)"
 std::string show_reals(const std::vector<double>& values);
 bool parse_switch(std::string text);
+Path parse_path(const std::string& text);
 
 // A command's flags, each bound to a typed variable whose present value is its default. A flag's names are given
 // between commas, the main one first.
@@ -51,6 +52,7 @@ class Flags {
   void add(const std::string& names, double& target, const std::string& help, Bounds bounds = {});
   void add(const std::string& names, std::optional<int64_t>& target, const std::string& help, Bounds bounds = {});
   void add(const std::string& names, std::optional<double>& target, const std::string& help, Bounds bounds = {});
+  void add_paths(const std::string& names, std::string& target, const std::string& help);  // between commas
   void add_one_of(const std::string& names, std::string& target, const std::vector<std::string>& choices,
                   const std::string& help);
 

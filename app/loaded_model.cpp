@@ -32,7 +32,7 @@ void ModelFlags::declare(Flags& flags) {
   flags.section("Ranks and precision", Flags::Scope::job);
   declare_placement(flags, backend, shard_size);
   declare_precision(flags, backend.dtype);
-  flags.section("For a .safetensors file", Flags::Scope::job);
+  flags.section("For a .safetensors file; the two --max-*-positions for any model", Flags::Scope::job);
   declare_task(flags, task);
   declare_arch(flags, arch);
 }

@@ -11,9 +11,10 @@ class PrepCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     flags.section("Files", Flags::Scope::job);
-    flags.add("trainpref", options_.trainpref, "The training text. Each of these three may be a list between commas.");
-    flags.add("validpref", options_.validpref, "The validation text.");
-    flags.add("testpref", options_.testpref, "The test text.");
+    flags.add_paths("trainpref", options_.trainpref,
+                    "The training text. Each of these three may be a list between commas.");
+    flags.add_paths("validpref", options_.validpref, "The validation text.");
+    flags.add_paths("testpref", options_.testpref, "The test text.");
     flags.add("from", options_.from, "Convert a fairseq data-bin, or token files of Megatron, llm.c or nanoGPT.");
     flags.add("destdir", options_.destdir, "Where the token files go. Nothing there is overwritten.");
     flags.add("source-lang,s", options_.source_lang, "Read PREF.X rather than PREF.");

@@ -24,7 +24,7 @@ ModelDescription describe(const CheckpointHeader& header, const Tokenizers& toke
 // Those of a model, with what --bpe says put on top of them.
 Tokenizers attach_tokenizers(const Tokenizers& stored, const ModelConfig& model, const TokenizerOptions& options);
 
-// As the metadata of a .safetensors file, which docs/models.md describes.
+// As the metadata of a .safetensors file, which docs/formats.md describes.
 Safetensors::Metadata to_metadata(const ModelDescription& description);
 
 // Nothing if Weft's keys are absent. Throws InputError, which names `file`.

@@ -5,7 +5,7 @@
 #include "checkpoint/header.hpp"
 #include "core/hash.hpp"
 
-// The names inside a checkpoint, which docs/checkpoints.md describes.
+// The names inside a checkpoint, which docs/formats.md describes.
 namespace weft::checkpoint_format {
 
 inline constexpr const char* kFormat = "weft checkpoint";

@@ -25,7 +25,8 @@ CheckpointReader::CheckpointReader(const Path& path)
   try {
     header_ = header_from_json(json);
   } catch (const InputError& error) {
-    throw InputError("{} has a header that Weft cannot use: {}", path.string(), error.what());
+    const std::string_view why = error.what();
+    throw InputError("{} has a header that Weft cannot use: {}{}", path.string(), why, why.ends_with('.') ? "" : ".");
   }
 }
 

@@ -7,7 +7,7 @@
 #include "checkpoint/finder.hpp"
 #include "checkpoint/flat_runs.hpp"
 
-// The group /replica_state of a checkpoint, which docs/checkpoints.md describes: what the modes for slow links keep
+// The group /replica_state of a checkpoint, which docs/formats.md describes: what the modes for slow links keep
 // beside the model. It holds for one layout only. Each group's part goes into the copy of the checkpoint that is in the
 // folder it sees, so as a rule none of it crosses the network.
 namespace weft {

@@ -7,6 +7,7 @@
 #include <fstream>
 #include <thread>
 
+#include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/resources.hpp"
 
@@ -70,7 +71,13 @@ int default_threads(const World& world) {
   std::vector<int64_t> users = mine;
   world.node().all_reduce(std::span(users), Communicator::Op::sum);
   const CoreUse cores = core_use(world);
-  if (std::getenv("OMP_NUM_THREADS") != nullptr) return omp_get_max_threads();
+  const bool is_given = std::getenv("OMP_NUM_THREADS") != nullptr;
+  world.together([&] {
+    if (!is_given || omp_get_max_threads() <= limits::kThreads) return;
+    throw InputError("OMP_NUM_THREADS is {}, but a rank has at most {} threads. Lower it, or unset it.",
+                     omp_get_max_threads(), limits::kThreads);
+  });
+  if (is_given) return omp_get_max_threads();
 
   double share = 0;
   for (size_t core = 0; core < mine.size(); ++core)

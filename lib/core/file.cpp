@@ -8,7 +8,6 @@
 
 #include "core/activity.hpp"
 #include "core/error.hpp"
-#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -63,12 +62,12 @@ void File::sync() const {
   activity::tick();
 }
 
-std::string read_file(const Path& path) {
+std::string read_file(const Path& path, std::int64_t most_bytes) {
   const File file(path, File::Mode::read);
   const auto check_size = [&](std::int64_t size) {
-    if (size <= limits::kWholeFileBytes) return;
-    throw InputError("{} has more than {}, the limit for a file that is read whole. Check that it is the right file.",
-                     path.string(), format_bytes(limits::kWholeFileBytes));
+    if (size <= most_bytes) return;
+    throw InputError("{} has more than {}, which is too large for its purpose. Check that it is the right file.",
+                     path.string(), format_bytes(most_bytes));
   };
   check_size(file.size());
   std::string bytes;
@@ -82,8 +81,8 @@ std::string read_file(const Path& path) {
   }
 }
 
-std::string read_text_file(const Path& path) {
-  std::string text = read_file(path);
+std::string read_text_file(const Path& path, std::int64_t most_bytes) {
+  std::string text = read_file(path, most_bytes);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
   return text;

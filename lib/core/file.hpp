@@ -9,6 +9,7 @@
 #include <string>
 
 #include "core/handle.hpp"
+#include "core/limits.hpp"
 
 namespace weft {
 
@@ -37,10 +38,10 @@ class File {
   Handle<int, ::close> descriptor_;
 };
 
-std::string read_file(const Path& path);
+std::string read_file(const Path& path, std::int64_t most_bytes = limits::kWholeFileBytes);
 
 // The same for text, which is refused if it begins with the mark of UTF-16.
-std::string read_text_file(const Path& path);
+std::string read_text_file(const Path& path, std::int64_t most_bytes = limits::kWholeFileBytes);
 
 // Renames `from` over `to` and syncs the folder, so that after a crash `to` is the old file or the new one.
 void rename_durably(const Path& from, const Path& to);

@@ -9,7 +9,7 @@
 #include "core/hash.hpp"
 #include "data/parallel_corpus.hpp"
 
-// The token file, whose format docs/data.md defines.
+// The token file, whose format docs/formats.md defines.
 namespace weft::token_file {
 
 static_assert(std::endian::native == std::endian::little, "arrays move between file and memory unconverted");

@@ -95,6 +95,9 @@ TEST_F(BadInput, Flags) {
   expect_refused("--after-save 'cp -t /backup'", {"--after-save", "no shell"});
   expect_refused("more-data", {"more-data"});
   expect_refused("--metrics-file=~/metrics", {"--metrics-file", "only a shell expands"});
+  expect_refused("--metrics-file=~someone/metrics", {"--metrics-file", "only a shell expands"});
+  expect_refusal(run("prep --trainpref train.txt,~/more.txt"), {"--trainpref", "only a shell expands"});
+  expect_refusal(run("export --path ~/model.h5 --out out"), {"--path", "only a shell expands"});
   expect_refusal(run("prep --trainpref train.txt --destdir $SCRATCH/data"), {"--destdir", "only a shell expands"});
   write_file(dir_ / "wide.json", std::string("\xFF\xFE{\0", 4));
   expect_refusal(run("prep --trainpref train.txt --bpe hf --tokenizer-json wide.json"), {"wide.json is in UTF-16"});

@@ -7,7 +7,6 @@
 #include "checkpoint/lease.hpp"
 #include "core/limits.hpp"
 #include "data/dictionary.hpp"
-#include "data/hf_tokenizer.hpp"
 #include "data/parallel_corpus.hpp"
 #include "data/stored_tokenizer.hpp"
 #include "infer/translator.hpp"
@@ -139,13 +138,6 @@ TEST_F(CraftedFiles, ADictionaryWithFewerIdsThanItsModel) {
   for (const char* kind : {"none", "bytes"}) {
     EXPECT_EQ(make_tokenizer({kind, {{kDictionaryRole, "97 1\n"}}})->decode(std::array{5}), "<unk>");
   }
-}
-
-TEST_F(CraftedFiles, AnAddedTokenThatIsTooLong) {
-  const std::string json = R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {}, "merges": []},)"
-                           R"("added_tokens": [{"id": 0, "content": ")" +
-                           std::string(1025, 'a') + "\"}]}";
-  EXPECT_THAT(input_error_of([&] { make_hf_tokenizer(json, "a", "file"); }), HasSubstr("at most 1024 bytes"));
 }
 
 TEST_F(CraftedFiles, NumbersInACheckpointsHeader) {

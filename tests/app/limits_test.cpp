@@ -2,9 +2,12 @@
 
 #include "core/limits.hpp"
 
+#include <hdf5.h>
+
 #include "checkpoint/format.hpp"
 #include "checkpoint/header.hpp"
 #include "checkpoint/safetensors.hpp"
+#include "core/text.hpp"
 #include "data/stored_tokenizer.hpp"
 #include "program.hpp"
 #include "support/sanitizers.hpp"
@@ -21,7 +24,7 @@ class Limits : public ProgramTest {
   Outcome run_capped(const std::string& arguments, const std::string& input = "") const {
     Words command = weft_command(arguments);
     if (!is_sanitized()) command.insert(command.begin(), {"prlimit", "--data=700000000", "--cpu=20"});
-    return Process(command, {dir_.path(), {"OMP_NUM_THREADS=1"}, input}).finish();
+    return Process(command, {dir_.path(), {fmt::format("OMP_NUM_THREADS={}", threads_)}, input}).finish();
   }
 
   void expect_refused(const std::string& arguments, const Words& phrases, const std::string& input = "") const {
@@ -53,6 +56,35 @@ class Limits : public ProgramTest {
     archive.close();
   }
 
+  // A token file that has these many files of a tokenizer.
+  void write_tokens(int64_t vocabulary, int64_t tokens = 100, int files = 0) const {
+    fs::create_directory(dir_ / "data");
+    hdf5::Archive archive = hdf5::Archive::create(dir_ / "data/train.h5");
+    archive.set_int("/", "vocab_size", vocabulary);
+    archive.create_dataset("/tokens", hdf5::Type::u32, {tokens});
+    for (int file = 0; file < files; ++file) archive.write_blob(fmt::format("/tokenizer/{}", file), "text");
+    if (files > 0) archive.set_string("/tokenizer", "kind", "none");
+    archive.close();
+  }
+
+  // Adds a compressed dictionary, of which only the first chunk is stored.
+  void claim_dictionary(hsize_t bytes, hsize_t chunk) const {
+    const Handle<hid_t, H5Fclose> file(H5Fopen((dir_ / "data/train.h5").c_str(), H5F_ACC_RDWR, H5P_DEFAULT));
+    const hsize_t most = H5S_UNLIMITED;
+    const Handle<hid_t, H5Sclose> space(H5Screate_simple(1, &bytes, &most));
+    const Handle<hid_t, H5Pclose> creation(H5Pcreate(H5P_DATASET_CREATE));
+    H5Pset_chunk(creation.get(), 1, &chunk);
+    H5Pset_deflate(creation.get(), 1);
+    const Handle<hid_t, H5Dclose> dataset(H5Dcreate2(file.get(), "/tokenizer/dict.txt", H5T_STD_U8LE, space.get(),
+                                                     H5P_DEFAULT, creation.get(), H5P_DEFAULT));
+    const hsize_t first = 0;
+    H5Sselect_elements(space.get(), H5S_SELECT_SET, 1, &first);
+    const Handle<hid_t, H5Sclose> one(H5Screate(H5S_SCALAR));
+    ASSERT_GE(H5Dwrite(dataset.get(), H5T_NATIVE_UINT8, one.get(), space.get(), H5P_DEFAULT, "a"), 0);
+  }
+
+  int64_t threads_ = 1;
+  const std::string train_ = training("run", "--disable-validation --max-update 1 ");
   const std::string prep_ = "prep --workers 1 --destdir out --trainpref ";
   const std::string nested_ = R"({"model_type":)" + std::string(300'000, '[') + std::string(300'000, ']') + "}";
 };
@@ -70,6 +102,7 @@ TEST_F(Limits, OfFilesThatAreReadWhole) {
   expect_refused(prep_ + "text --srcdict huge", {"huge", "256 MiB"});
   expect_refused(prep_ + "text --bpe hf --tokenizer-json /dev/zero", {"/dev/zero", "256 MiB"});
   expect_refused("train --input huge", {"huge", "too large"});
+  expect_refused("train --input /dev/zero", {"/dev/zero", "1.00 MiB"});
   write_safetensors("m.safetensors", "{", Safetensors::kMaxHeaderBytes + 1);
   expect_refused("export --path m.safetensors --out out", {"m.safetensors", "length of a header"});
 }
@@ -127,22 +160,55 @@ TEST_F(Limits, OfPackedText) {
   expect_refused(prep_ + "size.gz", {"size.gz", "length"});
 }
 
-TEST_F(Limits, OfVocabulariesAndSequences) {
-  fs::create_directory(dir_ / "data");
-  const auto write_tokens = [&](int64_t vocabulary) {
-    hdf5::Archive archive = hdf5::Archive::create(dir_ / "data/train.h5");
-    archive.set_int("/", "vocab_size", vocabulary);
-    archive.create_dataset("/tokens", hdf5::Type::u32, {100});
-    archive.close();
-  };
-  const std::string train = training("run", "--disable-validation --max-update 1 ");
+TEST_F(Limits, OfCompressedDatasets) {
+  write_tokens(10, 100, 1);
+  claim_dictionary(limits::kWholeFileBytes, 1000);
+  expect_refused(train_, {"train.h5", "claims 256 MiB"});
+  write_tokens(10, 100, 1);
+  claim_dictionary(100, limits::kCompressedChunkBytes + 1);
+  expect_refused(train_, {"train.h5", "chunks of more than 32.0 MiB"});
+}
+
+// HDF5 takes kilobytes for each chunk of a read.
+TEST_F(Limits, OfTinyChunks) {
+  constexpr int64_t kChunks = 500'000;
+  write_tokens(10, 100, 1);
+  claim_dictionary(kChunks, 1);
+  expect_refused(train_, {"train.h5", "more chunks than a file"});
+  write_tokens(10, kChunks / 4, 1);
+  claim_dictionary(kChunks, 1);
+  const Outcome outcome = run_capped(train_);
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+}
+
+TEST_F(Limits, OfTokenizers) {
+  write_tokens(10, 100, limits::kTokenizerFiles + 1);
+  expect_refused(train_, {"train.h5", "64 files"});
+  write_file(dir_ / "text", "a b\n");
+  write_file(dir_ / "tokenizer.json",
+             R"({"pre_tokenizer": {"type": "ByteLevel"}, "model": {"vocab": {}, "merges": []},)"
+             R"("added_tokens": [{"id": 0, "content": ")" +
+                 std::string(limits::kAddedTokenBytes + 1, 'a') + "\"}]}");
+  expect_refused(prep_ + "text --bpe hf --tokenizer-json tokenizer.json --eos-token a",
+                 {"tokenizer.json", "at most 1024 bytes"});
+}
+
+TEST_F(Limits, OfModelsAndThreads) {
   write_tokens(limits::kVocabulary + 1);
-  expect_refused(train, {"train.h5", "vocab_size", "2147483647"});
+  expect_refused(train_, {"train.h5", "vocab_size", "2147483647"});
   write_tokens(limits::kVocabulary);
-  expect_refused(train + "--decoder-embed-dim 512", {"TiB"});
+  expect_refused(train_ + "--decoder-embed-dim 512", {"TiB"});
   write_tokens(10);
-  expect_refused(train + fmt::format("--tokens-per-sample {}", limits::kSequenceTokens + 1), {"--tokens-per-sample"});
-  expect_refused(train + fmt::format("--decoder-layers {}", limits::kLayers + 1), {"--decoder-layers", "4096"});
+  for (const auto& [flag, most] : {std::pair{"--tokens-per-sample", limits::kSequenceTokens},
+                                   {"--decoder-layers", limits::kLayers},
+                                   {"--decoder-embed-dim", limits::kWidth},
+                                   {"--decoder-ffn-embed-dim", limits::kInnerWidth},
+                                   {"--threads", limits::kThreads}}) {
+    expect_refused(fmt::format("{}{} {}", train_, flag, most + 2), {flag, std::to_string(most)});
+  }
+  expect_refused(train_ + "--decoder-embed-dim 514", {"head", "256"});
+  threads_ = limits::kThreads + 1;
+  expect_refused(train_, {"OMP_NUM_THREADS", "4096"});
 }
 
 // No weights stand behind sinusoids, so a small file can allow any length.
@@ -154,6 +220,16 @@ TEST_F(Limits, RoomForALongContextIsMadeOnlyWhenAskedFor) {
   const Outcome outcome = run_capped(generate, "w1\n");
   EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
   expect_refused(generate + fmt::format("--max-target-positions {}", limits::kSequenceTokens + 1), {"16777216"});
+}
+
+TEST_F(Limits, ScoringTakesTheSampleLengthOfTrainingOnlySoFar) {
+  write_file(dir_ / "train.txt", "a a\n");
+  write_file(dir_ / "valid.txt", join(Words(limits::kUnaskedContextTokens, "a"), " "));
+  succeed("prep --trainpref train.txt --validpref valid.txt --destdir data");
+  succeed(fmt::format("{}--sample-break-mode eos --tokens-per-sample {}", train_, limits::kSequenceTokens));
+  const Outcome outcome = run_capped("eval data --cpu --path run/checkpoint_last.h5 --gen-subset valid");
+  EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
+  EXPECT_THAT(outcome.all(), HasSubstr("samples have 65,536 tokens, not the 16,777,216 of training"));
 }
 
 // The model would fit this machine, but not the cap.

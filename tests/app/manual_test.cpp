@@ -2,6 +2,8 @@
 
 #include <zstd.h>
 
+#include <cstring>
+
 #include "program.hpp"
 
 namespace weft::test {
@@ -81,6 +83,18 @@ TEST_F(Manual, TheDeckTrains) {
   shell("weft train --input run.deck",
         "--decoder-layers 1 --decoder-embed-dim 48 --tokens-per-sample 32 --batch-size 2 --lr 0.01 --max-update 2");
   EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 2);
+}
+
+TEST_F(Manual, ARunGoesBackToAKeptCheckpoint) {
+  prepare_data();
+  succeed(training("checkpoints", "--max-update 2 --save-interval-updates 1 --disable-validation"));
+  fs::rename(dir_ / "checkpoints/checkpoint_1_1.h5", dir_ / "checkpoints/checkpoint_1_4000.h5");
+  std::string commands = block_after("docs/failures.md", "go back to a kept checkpoint");
+  for (size_t at = 0; (at = commands.find("train ...")) != std::string::npos;) {
+    commands.replace(at, std::strlen("train ..."), training("checkpoints", "--max-update 3 --disable-validation"));
+  }
+  shell(commands);
+  EXPECT_THAT(column(metrics("checkpoints", "update"), "num_updates"), testing::ElementsAre(1, 2, 2, 3, 2, 3));
 }
 
 TEST_F(Manual, ThePlanEndsAsShown) {
