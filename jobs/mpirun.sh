@@ -129,12 +129,13 @@ done
 ((${#hosts[@]})) || programs=(: "${shared[@]}" "$weft" "$@")
 [[ -z $crowded ]] || flags+=(--mca mpi_yield_when_idle 1) # a waiting rank must not spin on another's core
 
-# Passes on mpirun's errors, and notes when they say that the job has failed.
+# Passes on mpirun's errors, and notes when they say that the job has failed. Open MPI 4 sometimes loses its notice of
+# an abort, so the watchdog's counts too.
 relay() {
   trap '' USR1 TERM INT HUP
   while IFS= read -r line || [[ -n $line ]]; do
     printf '%s\n' "$line" >&2
-    [[ $line != *'MPI_ABORT was invoked'* ]] || : >"$scratch/failed"
+    [[ $line != *'MPI_ABORT was invoked'* && $line != *'link is down, so '*' ends the job.' ]] || : >"$scratch/failed"
   done
 }
 mkfifo "$scratch/errors"
@@ -150,7 +151,7 @@ set +m
 trap 'kill -USR1 "$job" 2>/dev/null || :' USR1 TERM HUP
 trap 'kill -USR1 "$job" 2>/dev/null || :; trap "kill -TERM $job || :" INT' INT
 
-# When a host is cut off, mpirun waits for it for ever. It gets 5 s from an abort, and 60 s from its last rank here.
+# When a host is cut off, mpirun waits for it for ever. It gets 8 s from a failure, and 60 s from its last rank here.
 # Ranks are remembered by id, since a wrapper's name changes when it execs.
 program=${weft##*/} healthy_at=$SECONDS ranks_seen_at='' ranks_here=()
 while kill -0 "$job" 2>/dev/null; do
@@ -159,7 +160,7 @@ while kill -0 "$job" 2>/dev/null; do
   for id in "${!ranks_here[@]}"; do
     if kill -0 "$id" 2>/dev/null; then ranks_seen_at=$SECONDS; fi
   done
-  if ((SECONDS - healthy_at > 5 || SECONDS - ${ranks_seen_at:-$SECONDS} > 60)); then
+  if ((SECONDS - healthy_at > 8 || SECONDS - ${ranks_seen_at:-$SECONDS} > 60)); then
     disown "$job" && kill -KILL -- "-$job"
     echo "${0##*/}: the job is over but mpirun hung, so it was ended. A host may be down or cut off." >&2
     exit 1

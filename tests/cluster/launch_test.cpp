@@ -58,6 +58,15 @@ TEST_F(Launching, TheLauncherFindsTheProgramBesideItAndSavesOnTerm) {
   EXPECT_EQ(metrics("run", "start").at(0)["ranks"], 2);
 }
 
+TEST_F(Launching, TheScriptEndsAnMpirunThatHangsAndHasLostItsNoticeOfTheAbort) {
+  write_script(dir_ / "mpirun", R"(echo "      It has stopped, or its link is down, so rank 0 (a) ends the job." >&2
+exec sleep 600)");
+  environment_ = {fmt::format("PATH={}:{}", dir_.path().string(), environment("PATH"))};
+  const Outcome outcome = Process(script() + words("--host localhost:2 deck"), launch()).finish(40);
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.errors, HasSubstr("mpirun hung"));
+}
+
 TEST_F(Launching, AJobSmallerThanItsLauncherMeantIsRefused) {
   environment_ = {"WORLD_SIZE=8"};
   EXPECT_THAT(check_on_two_ranks().messages(), ElementsAre(HasSubstr("mpirun -np 8")));
