@@ -61,6 +61,7 @@ struct Invocation {
   Flags flags;
   FairseqFlags fairseq;
   double heartbeat_timeout = 300;
+  double io_retry_seconds = kDefaultIoRetrySeconds;
   Path log_file;
   std::string answer;  // to --help or --version, which need no job
 
@@ -90,6 +91,7 @@ struct Invocation {
     flags.parse(words);
     fairseq.adapt(flags);
     heartbeat_timeout = std::max(heartbeat_timeout, 0.0);
+    set_io_retry_seconds(io_retry_seconds);
     command->check(flags);
   }
 
@@ -97,6 +99,7 @@ struct Invocation {
     flags.section("The job", Flags::Scope::job);
     flags.add("heartbeat-timeout", heartbeat_timeout,
               "End the job if a rank is stuck for this many seconds; 0 is never.", {-1});
+    flags.add("io-retry-seconds", io_retry_seconds, "How long to try again when the file system fails.");
     flags.section("The job", Flags::Scope::host);
     flags.add("log-file", log_file, "Append the log to this file too.");
   }

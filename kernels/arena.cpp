@@ -7,8 +7,8 @@
 namespace weft {
 
 const char* name_of(Use use) {
-  constexpr std::array<const char*, kUseCount> names{"weights",        "gradients",   "optimizer",
-                                                     "gathered units", "activations", "scratch"};
+  constexpr std::array<const char*, kUseCount> names{"weights",     "gradients", "optimizer",      "gathered units",
+                                                     "activations", "scratch",   "copy for saving"};
   return names.at(static_cast<size_t>(use));
 }
 

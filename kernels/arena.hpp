@@ -7,8 +7,8 @@
 
 namespace weft {
 
-enum class Use { weights, gradients, optimizer, gathered, activations, scratch };
-inline constexpr int kUseCount = static_cast<int>(Use::scratch) + 1;
+enum class Use { weights, gradients, optimizer, gathered, activations, scratch, save_copy };
+inline constexpr int kUseCount = static_cast<int>(Use::save_copy) + 1;
 
 const char* name_of(Use use);
 

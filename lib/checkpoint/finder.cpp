@@ -2,6 +2,7 @@
 
 #include "checkpoint/retention.hpp"
 #include "core/activity.hpp"
+#include "core/folder.hpp"
 #include "core/log.hpp"
 
 namespace weft {

@@ -5,6 +5,7 @@
 #include "checkpoint/reader.hpp"
 #include "checkpoint/retention.hpp"
 #include "core/activity.hpp"
+#include "core/folder.hpp"
 #include "core/log.hpp"
 
 namespace weft {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/error.hpp"
+#include "core/folder.hpp"
 
 namespace weft {
 namespace {

@@ -56,7 +56,9 @@ void check_mpi(int status, const char* call) {
 }
 
 void pause_after(double seconds) {
-  if (seconds < 0.05) {
+  if (activity::in_background()) {
+    std::this_thread::sleep_for(std::chrono::microseconds(seconds < 0.05 ? 50 : 1000));
+  } else if (seconds < 0.05) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(std::chrono::microseconds(50));

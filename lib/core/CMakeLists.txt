@@ -1,3 +1,3 @@
-weft_add_layer(core activity.cpp file.cpp hash.cpp limits.cpp log.cpp resources.cpp text.cpp
+weft_add_layer(core activity.cpp file.cpp folder.cpp hash.cpp io_error.cpp limits.cpp log.cpp resources.cpp text.cpp
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE PkgConfig::xxhash)

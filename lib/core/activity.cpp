@@ -20,11 +20,15 @@ struct State {
   std::atomic<std::uint64_t> progress = 0;
   std::mutex mutex;  // guards `now` against snapshot()
   Snapshot now;
+  std::atomic<bool> background_waits = false;
+  std::atomic<bool> waits_for_background = false;
   std::array<double, kPhaseCount> seconds{};
   double seconds_waiting = 0;
   Stopwatch since_change;
   PhaseHook hook = nullptr;
 };
+
+thread_local bool is_background = false;
 
 State& state() {
   static State instance;
@@ -40,6 +44,7 @@ Phase switch_to(Phase phase) {
 }
 
 bool set_waiting(bool waiting) {
+  if (is_background) return state().background_waits.exchange(waiting);
   const std::lock_guard lock(state().mutex);
   tick();
   return std::exchange(state().now.waiting, waiting);
@@ -55,6 +60,7 @@ Snapshot snapshot() {
   const std::lock_guard lock(state().mutex);
   Snapshot copy = state().now;
   copy.progress = state().progress.load(std::memory_order_relaxed);
+  copy.waiting |= state().waits_for_background && state().background_waits;
   return copy;
 }
 
@@ -92,11 +98,28 @@ InPhase::~InPhase() {
   switch_to(outer_);
 }
 
+void enter_background() {
+  is_background = true;
+}
+
+bool in_background() {
+  return is_background;
+}
+
+WaitingForBackground::WaitingForBackground() {
+  state().waits_for_background = true;
+}
+
+WaitingForBackground::~WaitingForBackground() {
+  state().waits_for_background = false;
+  tick();
+}
+
 Waiting::Waiting() : nested_(set_waiting(true)) {}
 
 Waiting::~Waiting() {
   set_waiting(nested_);
-  if (!nested_) state().seconds_waiting += watch_.seconds();
+  if (!nested_ && !is_background) state().seconds_waiting += watch_.seconds();
 }
 
 }  // namespace activity

@@ -78,6 +78,19 @@ class InPhase {
   Phase outer_;
 };
 
+// Makes the calling thread the one that saves beside training. Its waits for other ranks are this rank's only while
+// the main thread is in a WaitingForBackground scope, and they sleep so as to leave the cores to training.
+void enter_background();
+bool in_background();
+
+class WaitingForBackground {
+ public:
+  WaitingForBackground();
+  ~WaitingForBackground();
+  WaitingForBackground(const WaitingForBackground&) = delete;
+  WaitingForBackground& operator=(const WaitingForBackground&) = delete;
+};
+
 // Marks a wait for other ranks, in which making no progress is not this rank's fault.
 class Waiting {
  public:

@@ -9,19 +9,31 @@
 #include <string>
 
 #include "core/handle.hpp"
+#include "core/io_error.hpp"
 #include "core/limits.hpp"
 
 namespace weft {
 
 using Path = std::filesystem::path;
 
-// A file read and written at explicit offsets, without locks. Every error names the file. A file that cannot be
-// opened for reading, or that ends early, is an InputError.
+// A file read and written at explicit offsets, without locks. Every error names the file. A path that leads to nothing
+// readable is a PathError, a file that ends early an InputError, and any other failure an IoError. Opening and reading
+// are retried. Writing is not: after a failed sync, only writing the whole file again can be trusted.
 class File {
  public:
-  enum class Mode { read, update, create };
+  enum class Mode {
+    read,
+    update,
+    create,
+    // For a file of which other hosts write other parts. On a descriptor that can also be read, an NFS client reads a
+    // partly written page and writes all of it back, over their bytes.
+    write,
+  };
 
   File(Path path, Mode mode);
+
+  // Takes over a descriptor that is open on `path`.
+  File(Path path, int descriptor);
 
   const Path& path() const { return path_; }
   int descriptor() const { return descriptor_.get(); }
@@ -33,8 +45,15 @@ class File {
   // Returns once the data is on the disk.
   void sync() const;
 
+  // Drops what this host has cached of the file and has no need to write, so that later reads ask the file system.
+  void drop_cache() const;
+
  private:
+  void examine();
+  [[noreturn]] void fail_to_read() const;
+
   Path path_;
+  std::uint64_t inode_ = 0;
   Handle<int, ::close> descriptor_;
 };
 
@@ -43,8 +62,8 @@ std::string read_file(const Path& path, std::int64_t most_bytes = limits::kWhole
 // The same for text, which is refused if it begins with the mark of UTF-16.
 std::string read_text_file(const Path& path, std::int64_t most_bytes = limits::kWholeFileBytes);
 
-// Renames `from` over `to` and syncs the folder, so that after a crash `to` is the old file or the new one.
-void rename_durably(const Path& from, const Path& to);
+// Throws the IoError "cannot VERB PATH" for the current errno.
+[[noreturn]] void fail_to(const char* verb, const Path& path);
 
 // The text for the current errno.
 std::string system_message();

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <chrono>
 
+#include "core/folder.hpp"
 #include "core/hash.hpp"
 
 namespace weft {

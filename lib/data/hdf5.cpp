@@ -1,9 +1,10 @@
 // Files, groups and errors.
 #include "data/hdf5.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstdlib>
-#include <system_error>
 
 #include "core/limits.hpp"
 #include "data/hdf5_state.hpp"
@@ -22,6 +23,7 @@ std::recursive_mutex& library_mutex() {
 
 struct Failure {
   std::string cause;
+  int code = 0;  // the errno of a system call that failed
   bool truncated = false;
   bool foreign = false;
   bool external_link = false;
@@ -34,11 +36,9 @@ Failure last_failure() {
     const std::string text = entry->desc == nullptr ? "" : entry->desc;
     constexpr std::string_view marker = "errno = ";
     if (const size_t at = text.rfind(marker); at != std::string::npos) {
-      const long code = std::strtol(text.c_str() + at + marker.size(), nullptr, 10);
-      failure.cause = std::generic_category().message(static_cast<int>(code));
-    } else if (depth == 0) {
-      failure.cause = text;
+      failure.code = static_cast<int>(std::strtol(text.c_str() + at + marker.size(), nullptr, 10));
     }
+    if (depth == 0) failure.cause = text;
     failure.truncated |= entry->min_num == H5E_TRUNCATED;
     failure.foreign |= text.find("signature not found") != std::string::npos;
     failure.external_link |= text.find("traversal operator failed") != std::string::npos;
@@ -85,14 +85,22 @@ Archive::State::State(Path file_path, bool for_writing) : path(std::move(file_pa
     file = own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation.get(), options.get()), "/");
     return;
   }
-  file_bytes = File(path, File::Mode::read).size();
+  check(H5Pset_fapl_sec2(options.get()), "/");
   const hid_t opened = H5Fopen(path.c_str(), H5F_ACC_RDONLY, options.get());
   if (opened < 0) explain_failure_to_open();
   file = Id(opened);
+  void* descriptor = nullptr;
+  check(H5Fget_vfd_handle(opened, H5P_DEFAULT, &descriptor), "/");
+  const int copy = ::fcntl(*static_cast<const int*>(descriptor), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) fail_to("read", path);
+  file_bytes = raw.emplace(path, copy).size();
 }
 
-void Archive::State::explain_failure_to_open() const {
+void Archive::State::explain_failure_to_open() {
   const Failure failure = last_failure();
+  if (failure.code != 0 && may_pass(failure.code)) throw IoError("cannot read " + path.string(), failure.code);
+  file_bytes = File(path, File::Mode::read).size();  // which names a lasting cause, if it still holds
+  if (failure.code != 0) throw IoError("cannot read " + path.string(), failure.code, true);
   constexpr int64_t superblock_bytes = 96;
   if (file_bytes == 0) throw InputError("{} is empty. Copy or make it again.", path.string());
   if (failure.foreign) throw InputError("{} is not an HDF5 file. Check the path.", path.string());
@@ -104,6 +112,9 @@ void Archive::State::explain_failure_to_open() const {
 
 void Archive::State::fail(const std::string& object) const {
   const Failure failure = last_failure();
+  // EINVAL is the answer to an offset that no file has, which comes of damage.
+  if (failure.code != 0 && failure.code != EINVAL)
+    throw IoError((writing ? "cannot write " : "cannot read ") + path.string(), failure.code);
   if (writing) throw Error("cannot write {}{}: {}.", path.string(), object == "/" ? "" : ":" + object, failure.cause);
   if (failure.external_link) {
     throw InputError("{}: {} is a link to another file. Store the data in this one.", path.string(), object);
@@ -146,8 +157,7 @@ Archive::~Archive() {
 }
 
 Archive Archive::open(const Path& path) {
-  const Lock lock;
-  return Archive(std::make_unique<State>(path, false));
+  return Archive(reading([&] { return std::make_unique<State>(path, false); }));
 }
 
 Archive Archive::create(const Path& path) {
@@ -165,22 +175,26 @@ const Path& Archive::path() const {
   return state_->path;
 }
 
+const File& Archive::file() const {
+  return state_->raw.value();
+}
+
 bool Archive::exists(const std::string& object) const {
-  const Lock lock;
-  return state_->exists(object);
+  return reading([&] { return state_->exists(object); });
 }
 
 std::vector<std::string> Archive::list(const std::string& group) const {
-  const Lock lock;
-  const Id opened = state_->open(group);
-  std::vector<std::string> names;
-  const auto visit = [](hid_t, const char* name, const H5L_info_t*, void* out) -> herr_t {
-    static_cast<std::vector<std::string>*>(out)->emplace_back(name);
-    return 0;
-  };
-  state_->check(H5Literate(opened.get(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, visit, &names), group);
-  std::sort(names.begin(), names.end());
-  return names;
+  return reading([&] {
+    const Id opened = state_->open(group);
+    std::vector<std::string> names;
+    const auto visit = [](hid_t, const char* name, const H5L_info_t*, void* out) -> herr_t {
+      static_cast<std::vector<std::string>*>(out)->emplace_back(name);
+      return 0;
+    };
+    state_->check(H5Literate(opened.get(), H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, visit, &names), group);
+    std::sort(names.begin(), names.end());
+    return names;
+  });
 }
 
 void Archive::create_group(const std::string& group) {

@@ -33,7 +33,8 @@ struct Dataset {
 // paths such as "/" or "/weights/embed". Equal calls give equal bytes.
 //
 // Whatever is wrong with a file that is being read is an InputError that names it: so are a missing object or
-// attribute, a link to another file, and data stored outside the file. A failure to write is an Error.
+// attribute, a link to another file, and data stored outside the file. A failed system call is an IoError,
+// after retries if it was to read.
 class Archive {
  public:
   static Archive open(const Path& path);    // read-only
@@ -48,6 +49,10 @@ class Archive {
   void close();
 
   const Path& path() const;
+
+  // Of an archive that is being read: the very file that HDF5 has open, whatever has become of its name.
+  const File& file() const;
+
   bool exists(const std::string& object) const;
   std::vector<std::string> list(const std::string& group) const;  // names, sorted
 

@@ -46,10 +46,11 @@ T Archive::State::read_number(const std::string& object, const std::string& name
 }
 
 bool Archive::has_attribute(const std::string& object, const std::string& name) const {
-  const Lock lock;
-  if (!state_->exists(object)) return false;
-  const Id owner = state_->open(object);
-  return state_->check(H5Aexists(owner.get(), name.c_str()), object) > 0;
+  return reading([&] {
+    if (!state_->exists(object)) return false;
+    const Id owner = state_->open(object);
+    return state_->check(H5Aexists(owner.get(), name.c_str()), object) > 0;
+  });
 }
 
 void Archive::set_int(const std::string& object, const std::string& name, int64_t value) {
@@ -72,32 +73,31 @@ void Archive::set_string(const std::string& object, const std::string& name, con
 }
 
 int64_t Archive::get_int(const std::string& object, const std::string& name) const {
-  const Lock lock;
-  return state_->read_number<int64_t>(object, name);
+  return reading([&] { return state_->read_number<int64_t>(object, name); });
 }
 
 uint64_t Archive::get_uint(const std::string& object, const std::string& name) const {
-  const Lock lock;
-  return state_->read_number<uint64_t>(object, name);
+  return reading([&] { return state_->read_number<uint64_t>(object, name); });
 }
 
 std::string Archive::get_string(const std::string& object, const std::string& name) const {
-  const Lock lock;
-  const Id attribute = state_->open_attribute(object, name);
-  const Id type = state_->own(H5Aget_type(attribute.get()), object);
-  if (H5Tget_class(type.get()) != H5T_STRING || std::cmp_greater(H5Tget_size(type.get()), state_->file_bytes)) {
-    throw InputError("{}: attribute {} on {} must be a string.", path().string(), name, object);
-  }
-  if (H5Tis_variable_str(type.get()) > 0) {
-    char* text = nullptr;
-    state_->check(H5Aread(attribute.get(), type.get(), static_cast<void*>(&text)), object);
-    const Handle<void*, H5free_memory> owned(text);
-    return text == nullptr ? "" : text;
-  }
-  std::string text(H5Tget_size(type.get()), '\0');
-  state_->check(H5Aread(attribute.get(), type.get(), text.data()), object);
-  text.resize(std::strlen(text.c_str()));
-  return text;
+  return reading([&]() -> std::string {
+    const Id attribute = state_->open_attribute(object, name);
+    const Id type = state_->own(H5Aget_type(attribute.get()), object);
+    if (H5Tget_class(type.get()) != H5T_STRING || std::cmp_greater(H5Tget_size(type.get()), state_->file_bytes)) {
+      throw InputError("{}: attribute {} on {} must be a string.", path().string(), name, object);
+    }
+    if (H5Tis_variable_str(type.get()) > 0) {
+      char* text = nullptr;
+      state_->check(H5Aread(attribute.get(), type.get(), static_cast<void*>(&text)), object);
+      const Handle<void*, H5free_memory> owned(text);
+      return text == nullptr ? "" : text;
+    }
+    std::string text(H5Tget_size(type.get()), '\0');
+    state_->check(H5Aread(attribute.get(), type.get(), text.data()), object);
+    text.resize(std::strlen(text.c_str()));
+    return text;
+  });
 }
 
 }  // namespace weft::hdf5

@@ -140,8 +140,7 @@ int64_t Archive::create_dataset(const std::string& name, Type type, const std::v
 }
 
 Dataset Archive::describe(const std::string& name) const {
-  const Lock lock;
-  return state_->describe(state_->open(name), name);
+  return reading([&] { return state_->describe(state_->open(name), name); });
 }
 
 void Archive::write_blob(const std::string& name, std::string_view bytes) {
@@ -155,30 +154,28 @@ void Archive::write_blob(const std::string& name, std::string_view bytes) {
 }
 
 std::string Archive::read_blob(const std::string& name) const {
-  const Lock lock;
-  const Dataset blob = describe(name);
-  if (blob.type != Type::u8 || blob.elements > limits::kWholeFileBytes) {
-    throw InputError("{}: {} must be a dataset of bytes, and of at most {}.", path().string(), name,
-                     format_bytes(limits::kWholeFileBytes));
-  }
-  std::string bytes(blob.elements, '\0');
-  state_->read_slice(name, {0, blob.elements}, H5T_NATIVE_UINT8, bytes.data());
-  return bytes;
+  return reading([&] {
+    const Dataset blob = describe(name);
+    if (blob.type != Type::u8 || blob.elements > limits::kWholeFileBytes) {
+      throw InputError("{}: {} must be a dataset of bytes, and of at most {}.", path().string(), name,
+                       format_bytes(limits::kWholeFileBytes));
+    }
+    std::string bytes(blob.elements, '\0');
+    state_->read_slice(name, {0, blob.elements}, H5T_NATIVE_UINT8, bytes.data());
+    return bytes;
+  });
 }
 
 void Archive::read(const std::string& name, int64_t first, std::span<int64_t> values) const {
-  const Lock lock;
-  state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_INT64, values.data());
+  reading([&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_INT64, values.data()); });
 }
 
 void Archive::read(const std::string& name, int64_t first, std::span<uint64_t> values) const {
-  const Lock lock;
-  state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_UINT64, values.data());
+  reading([&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_UINT64, values.data()); });
 }
 
 void Archive::read(const std::string& name, int64_t first, std::span<float> values) const {
-  const Lock lock;
-  state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_FLOAT, values.data());
+  reading([&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_FLOAT, values.data()); });
 }
 
 }  // namespace weft::hdf5

@@ -22,6 +22,15 @@ class Lock {
   std::lock_guard<std::recursive_mutex> guard_;
 };
 
+// Runs a step that only reads, under the Lock, and again after an I/O error.
+template <class Step>
+auto reading(const Step& step) {
+  return retry_io([&] {
+    const Lock lock;
+    return step();
+  });
+}
+
 // Every function needs the Lock.
 class Archive::State {
  public:
@@ -54,7 +63,8 @@ class Archive::State {
 
   Path path;
   bool writing;
-  int64_t file_bytes = INT64_MAX;  // known only when reading
+  std::optional<File> raw;  // these two only when reading
+  int64_t file_bytes = INT64_MAX;
   Id file;
   Id access;  // follows no link out of the file
 
@@ -66,7 +76,7 @@ class Archive::State {
   std::map<std::string, Stream> streamed;
 
  private:
-  [[noreturn]] void explain_failure_to_open() const;
+  [[noreturn]] void explain_failure_to_open();
 };
 
 }  // namespace weft::hdf5

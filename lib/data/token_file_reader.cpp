@@ -13,10 +13,7 @@ namespace {
 class Column {
  public:
   Column(const hdf5::Archive& archive, std::string name)
-      : archive_(archive),
-        file_(archive.path(), File::Mode::read),
-        name_(std::move(name)),
-        dataset_(archive.describe(name_)) {
+      : archive_(archive), name_(std::move(name)), dataset_(archive.describe(name_)) {
     if (!dataset_.is_integer || dataset_.shape.size() != 1) {
       throw InputError("{}: {} must be a one-dimensional array of integers.", archive.path().string(), name_);
     }
@@ -26,12 +23,11 @@ class Column {
 
   void read(int64_t first, std::span<int64_t> values) const {
     if (!dataset_.offset || dataset_.type == hdf5::Type::other) return archive_.read(name_, first, values);
-    IntegerArray{*dataset_.offset, dataset_.type}.read(file_, first, values);
+    IntegerArray{*dataset_.offset, dataset_.type}.read(archive_.file(), first, values);
   }
 
  private:
   const hdf5::Archive& archive_;
-  File file_;
   std::string name_;
   hdf5::Dataset dataset_;
 };

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/file.hpp"
+
+// Names in folders. Unlike std::filesystem's, these functions never take an error for an answer: each is retried as
+// retry_io() does, and then throws IoError.
+namespace weft {
+
+// Changes when the file is replaced or written to.
+struct FileStamp {
+  std::uint64_t inode = 0;
+  std::int64_t bytes = 0;
+  std::int64_t modified = 0;  // nanoseconds since 1970
+
+  friend bool operator==(const FileStamp&, const FileStamp&) = default;
+};
+
+// Nothing only if the file system says that there is no such file.
+std::optional<FileStamp> stamp_of(const Path& path);
+
+// Whether the name is taken, if only by a symbolic link that leads nowhere.
+bool has_entry(const Path& path);
+
+// Sorted. A folder that does not exist has none.
+std::vector<std::string> names_in(const Path& folder);
+
+// Makes this host ask the file server again about each part of the path. NFS caches "no such file" too.
+void refresh_path(const Path& folder);
+
+// With any missing parents.
+void make_folder(const Path& folder);
+
+// A file that is gone already is no error.
+void remove_file(const Path& path);
+
+// Gives the file a second name, which must be free. Returns false if the file system has no hard links.
+bool try_link(const Path& from, const Path& to);
+
+// Renames `from` over `to` and syncs the folder, so that after a crash `to` is the old file or the new one.
+void rename_durably(const Path& from, const Path& to);
+
+// Replaces a small file in the same way.
+void write_durably(const Path& path, const std::string& bytes);
+
+}  // namespace weft
