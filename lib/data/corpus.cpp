@@ -2,6 +2,7 @@
 
 #include "data/data_folders.hpp"
 #include "data/indexed_dataset.hpp"
+#include "data/lookup.hpp"
 #include "data/parallel_corpus.hpp"
 #include "data/token_file_reader.hpp"
 

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "core/folder.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "data/lookup.hpp"
 #include "data/stored_corpus.hpp"
 #include "data/tokenizer_options.hpp"
 
 namespace weft {
 namespace {
-
-namespace fs = std::filesystem;
 
 class Concatenation final : public Corpus {
  public:
@@ -66,11 +66,6 @@ class Concatenation final : public Corpus {
 
 }  // namespace
 
-bool is_present(const Path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 std::vector<Path> folders_of(const Path& data) {
   std::vector<Path> folders;
   for (const std::string& entry : split(data.string(), ':')) {
@@ -80,20 +75,11 @@ std::vector<Path> folders_of(const Path& data) {
   return folders;
 }
 
-std::vector<std::string> names_in(const Path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename().string());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
 std::vector<SplitPart> find_parts(const Path& data, const std::string& split, const InDataBin& in_data_bin) {
   std::vector<SplitPart> parts;
   std::vector<Path> lacking;
   for (const Path& folder : folders_of(data)) {
+    refresh_path(folder);
     SplitPart part{folder, split};
     part.is_token_file = is_present(part.token_file());
     const auto exists = [&] {
@@ -114,10 +100,11 @@ std::vector<SplitPart> find_parts(const Path& data, const std::string& split, co
 
 void check_folders(const Path& data) {
   for (const Path& folder : folders_of(data)) {
-    std::error_code error;
-    if (fs::is_directory(folder, error)) continue;
+    refresh_path(folder);
+    const PathKind kind = kind_of(folder);
+    if (kind == PathKind::folder) continue;
     throw InputError("{}: {}. Give the folder that weft prep or fairseq-preprocess wrote (its --destdir).",
-                     folder.string(), error ? error.message() : "Not a folder");
+                     folder.string(), kind == PathKind::nothing ? "No such file or directory" : "Not a folder");
   }
 }
 

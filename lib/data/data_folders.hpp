@@ -10,14 +10,8 @@
 // Where the parts of a split lie, and how they are joined.
 namespace weft {
 
-// A dangling link counts, so that opening it fails aloud.
-bool is_present(const Path& path);
-
 // The folders of DATA: a folder, or a list of them between colons.
 std::vector<Path> folders_of(const Path& data);
-
-// The names in a folder, sorted; none if it cannot be read.
-std::vector<std::string> names_in(const Path& folder);
 
 // A token file, or the files of a data-bin, under one name such as "train1".
 struct SplitPart {

@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "data/data_folders.hpp"
 #include "data/indexed_dataset.hpp"
+#include "data/lookup.hpp"
 #include "data/stored_corpus.hpp"
 
 namespace weft {
@@ -63,7 +64,7 @@ class FlatFile final : public StoredCorpus {
 };
 
 bool is_data_bin(const Path& folder) {
-  const std::vector<std::string> names = names_in(folder);
+  const std::vector<std::string> names = list_folder(folder);
   const auto any = [&](std::string_view start, std::string_view end) {
     return std::ranges::any_of(names, [&](const std::string& n) { return n.starts_with(start) && n.ends_with(end); });
   };
@@ -74,7 +75,7 @@ bool is_data_bin(const Path& folder) {
 std::set<std::string> splits_of_data_bin(const Path& data) {
   std::set<std::string> splits;
   for (const Path& folder : folders_of(data)) {
-    for (const std::string& name : names_in(folder)) {
+    for (const std::string& name : list_folder(folder)) {
       if (name.ends_with(".idx") && !name.starts_with('.')) splits.insert(name.substr(0, name.find('.')));
     }
     for (int64_t next = 1; splits.contains("train") && splits.erase(fmt::format("train{}", next)) > 0;) ++next;
@@ -136,13 +137,12 @@ IdMeaning meaning_from_flags(const PrepOptions& options) {
 
 // The .bin files of a folder, or the one that this path is the name, the index or the prefix of.
 std::vector<Path> bin_files_at(const Path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_directory(path, ignored)) {
+  if (kind_of(path) != PathKind::folder) {
     if (path.extension() == ".idx") return {Path(path).replace_extension(".bin")};
     return {is_present(path) || !is_present(index_of(path)) ? path : Path(path.string() + ".bin")};
   }
   std::vector<Path> files;
-  for (const std::string& name : names_in(path)) {
+  for (const std::string& name : list_folder(path)) {
     if (name.ends_with(".bin") && !name.starts_with('.')) files.push_back(path / name);
   }
   if (files.empty()) throw InputError("{} has no .bin files. Check the path of --from.", path.string());

@@ -8,6 +8,7 @@
 #include "data/gpt2_split.hpp"
 #include "data/hf_tokenizer.hpp"
 #include "data/llama_split.hpp"
+#include "data/lookup.hpp"
 
 namespace weft {
 namespace {
@@ -181,8 +182,7 @@ HfDescription describe_hf_tokenizer(std::string_view tokenizer_json, const std::
 std::string find_hf_eos_token(const std::string& folder, const HfDescription& tokenizer) {
   for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "config.json"}) {
     const Path path = Path(folder) / file;
-    std::error_code ignored;
-    if (!std::filesystem::exists(path, ignored)) continue;
+    if (kind_of(path) == PathKind::nothing) continue;
     const std::string name = path.string();
     const Json json = parse_object(read_text_file(path), name);
     const Node root(json, name);

@@ -4,10 +4,12 @@
 #include <optional>
 #include <vector>
 
+#include "core/folder.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "data/data_folders.hpp"
 #include "data/indexed_dataset.hpp"
+#include "data/lookup.hpp"
 #include "data/token_file.hpp"
 #include "data/token_file_reader.hpp"
 
@@ -31,7 +33,7 @@ std::string name_of(const Languages& pair) {
 // The pairs of the files SPLIT.SOURCE-TARGET.LANGUAGE.idx. The last part tells which hyphen is the one between them.
 std::vector<Languages> pairs_in(const Path& folder) {
   std::vector<Languages> pairs;
-  for (const std::string& name : names_in(folder)) {
+  for (const std::string& name : list_folder(folder)) {
     const std::vector<std::string> parts = split(name, '.');
     if (parts.size() < 4 || parts.back() != "idx") continue;
     const std::string& both = parts[parts.size() - 3];
@@ -149,6 +151,7 @@ void check_language(const std::string& language, const std::string& origin) {
 
 bool is_parallel(const Path& data) {
   const Path folder = folders_of(data).front();
+  refresh_path(folder);
   for (const std::string split : {"train", "valid", "test"}) {
     if (is_present(folder / (split + ".h5"))) return token_file::sides_of(folder / (split + ".h5")).has_value();
   }

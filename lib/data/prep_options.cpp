@@ -5,7 +5,7 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "data/data_folders.hpp"
+#include "data/lookup.hpp"
 #include "data/text_encoder.hpp"
 
 namespace weft {

@@ -1,17 +1,14 @@
 #include "data/text_source.hpp"
 
-#include <glob.h>
-
 #include <algorithm>
 
 #include "core/text.hpp"
 #include "data/json_lines.hpp"
+#include "data/lookup.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int64_t kLongestCharacter = 4;
 
@@ -80,24 +77,18 @@ std::vector<int64_t> sizes_of(const std::vector<TextFile>& files) {
 
 // What a pattern such as shard-*.jsonl matches, sorted; the path itself if it exists or matches nothing.
 std::vector<Path> matches_of(const Path& path) {
-  glob_t found{};
-  const Handle<glob_t*, ::globfree> owner(&found);
-  if (fs::exists(path) || ::glob(path.c_str(), GLOB_NOSORT, nullptr, &found) != 0) return {path};
-  std::vector<Path> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  std::sort(paths.begin(), paths.end());
-  return paths;
+  if (kind_of(path) != PathKind::nothing) return {path};
+  const std::vector<Path> matches = expand_pattern(path);
+  return matches.empty() ? std::vector{path} : matches;
 }
 
 void collect(const Path& path, std::vector<TextFile>& files) {
-  const fs::file_status status = fs::status(path);
-  if (fs::is_directory(status)) {
-    std::vector<Path> entries;
-    for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-      if (!entry.path().filename().string().starts_with('.')) entries.push_back(entry.path());
+  const PathKind kind = kind_of(path);
+  if (kind == PathKind::folder) {
+    for (const std::string& name : list_folder(path)) {
+      if (!name.starts_with('.')) collect(path / name, files);
     }
-    std::sort(entries.begin(), entries.end());
-    for (const Path& entry : entries) collect(entry, files);
-  } else if (fs::exists(status) && !fs::is_regular_file(status)) {
+  } else if (kind == PathKind::other) {
     throw InputError("{} is a pipe or a device, but text is read in slices. Save it to a file.", path.string());
   } else {
     files.push_back({path, File(path, File::Mode::read).size()});
@@ -123,11 +114,7 @@ void drop_marks_of_joined_files(std::string& text, bool starts_line) {
 
 std::vector<TextFile> find_text_files(const Path& path) {
   std::vector<TextFile> files;
-  try {
-    for (const Path& match : matches_of(path)) collect(match, files);
-  } catch (const fs::filesystem_error& error) {
-    throw InputError("cannot read {}: {}. Check the path.", error.path1().string(), error.code().message());
-  }
+  for (const Path& match : matches_of(path)) collect(match, files);
   if (files.empty()) throw InputError("the folder {} has no files. Check the path.", path.string());
   return files;
 }
