@@ -28,6 +28,7 @@ weft_add_layer(app
   spelling.cpp
   tokenizer_flags.cpp
   standard_streams.cpp
+  status.cpp
   train.cpp
   train_flags.cpp
   translation_flags.cpp

@@ -33,6 +33,7 @@ class Command {
 
 std::unique_ptr<Command> make_prep_command();
 std::unique_ptr<Command> make_train_command();
+std::unique_ptr<Command> make_status_command();
 std::unique_ptr<Command> make_report_command();
 std::unique_ptr<Command> make_eval_command();
 std::unique_ptr<Command> make_generate_command();

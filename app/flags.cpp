@@ -295,6 +295,14 @@ Flags::Values Flags::values(Scope widest) const {
   return values;
 }
 
+std::vector<std::string> Flags::names_in(const std::vector<std::string>& sections) const {
+  std::vector<std::string> names;
+  for (const Flag& flag : flags_) {
+    if (!flag.is_foreign && std::ranges::count(sections, flag.section) > 0) names.push_back(flag.names[0]);
+  }
+  return names;
+}
+
 Flags::Values Flags::shared_values() const {
   Values shared = values(Scope::job);
   for (const Flag& flag : flags_) {

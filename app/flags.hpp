@@ -109,7 +109,10 @@ class Flags {
   // Each flag's value as text, up to and including this scope.
   Values values(Scope widest) const;
 
-  // The same for all scopes, as all ranks must have it.
+  // The main names of the flags in these sections.
+  std::vector<std::string> names_in(const std::vector<std::string>& sections) const;
+
+  // The values for all scopes, as all ranks must have it.
   Values shared_values() const;
 
   // With no topic, an overview. "all" explains every flag, "fairseq" the foreign ones, and any other word those that

@@ -24,6 +24,8 @@ struct CommandEntry {
 constexpr std::array kCommands{
     CommandEntry{"prep", "--trainpref TEXT --destdir DATA", "Turn text into token files.", make_prep_command},
     CommandEntry{"train", "DATA --arch ARCH --batch-size N", "Train a model, or resume its run.", make_train_command},
+    CommandEntry{"status", "SAVE_DIR [--verify] [--json]", "Tell how a run and its checkpoints are.",
+                 make_status_command},
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
     CommandEntry{"generate", "[DATA] --path MODEL", "Translate, or continue text.", make_generate_command},
     CommandEntry{"export", "--path MODEL --out DIR", "Write a model for fairseq or transformers.", make_export_command},
@@ -81,7 +83,7 @@ struct Invocation {
     name = entry.name;
     command = entry.make();
     command->declare(flags);
-    if (name != "report") declare_job_flags();
+    if (name != "report" && name != "status") declare_job_flags();
     fairseq.declare(flags, typed);
     if (const auto help = std::ranges::find_if(words, asks_for_help); help != words.end()) {
       answer = fmt::format("usage: weft {} {} [flags]\n{}\n{}", name, entry.usage, entry.summary,

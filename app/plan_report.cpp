@@ -70,10 +70,16 @@ std::string memory_table(const PlanReport& report) {
                         footprint.fits_device ? "it fits" : "IT DOES NOT FIT");
   }
   const int64_t has = report.cluster.nodes.front().memory_bytes;
-  return text + fmt::format("A node needs {} of host memory{}.\n", format_bytes(footprint.host_bytes),
-                            has == 0 ? ". Give --host-memory to have that checked"
-                                     : fmt::format(", and has room for {}: {}", format_bytes(usable_host_bytes(has)),
-                                                   footprint.fits_host ? "it fits" : "IT DOES NOT FIT"));
+  text += fmt::format("A node needs {} of host memory{}.\n", format_bytes(footprint.host_bytes),
+                      has == 0 ? ". Give --host-memory to have that checked"
+                               : fmt::format(", and has room for {}: {}", format_bytes(usable_host_bytes(has)),
+                                             footprint.fits_host ? "it fits" : "IT DOES NOT FIT"));
+  if (footprint.copy_bytes == 0) return text;
+  const std::string copy = format_bytes(footprint.copy_bytes);
+  return text +
+         (footprint.saves_in_background
+              ? fmt::format("Of that, {} is for saving in the background. With less memory, saves block.\n", copy)
+              : fmt::format("Saves will block, since saving in the background would take {} more.\n", copy));
 }
 
 std::string time_table(const PlanReport& report) {
@@ -146,6 +152,7 @@ Json to_json(const Footprint& footprint) {
           {"unit_size", unit_size_names().of(footprint.unit_size)},
           {"peak_bytes", footprint.rank.peak()},
           {"host_bytes", footprint.host_bytes},
+          {"saves_in_background", footprint.saves_in_background},
           {"replica_bytes", footprint.replica_bytes},
           {"rank_gpu_bytes", by_use(footprint.rank.gpu)},
           {"rank_host_bytes", on_host},

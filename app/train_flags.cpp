@@ -6,6 +6,7 @@
 #include "app/schedule_flags.hpp"
 #include "app/tokenizer_flags.hpp"
 #include "app/translation_flags.hpp"
+#include "core/folder.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -118,6 +119,10 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("no-save", options.save.no_save, "Write none.");
   flags.add("save-interval", keep.save_interval, "In epochs.", kPositive);
   flags.add("save-interval-updates", keep.save_interval_updates, "In updates; 0 is never.");
+  flags.add("save-interval-minutes", options.save.save_interval_minutes,
+            "Also save when this long has passed since the last save; 0 is never.");
+  flags.add("blocking-saves", options.save.blocking_saves,
+            "Let training wait for each save, and spare its copy's memory.");
   flags.add("keep-interval-updates", keep.keep_interval_updates, "How many of those to keep; -1 is all.", {-1});
   flags.add("keep-interval-updates-pattern", keep.keep_interval_updates_pattern,
             "Keep also those at multiples of this.", {-1});
@@ -147,8 +152,8 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
   flags.note_unless(!options.data.batches_per_update && !options.data.tokens_per_update, {"update-freq"},
                     "beside --batches-per-update or --tokens-per-update");
   flags.note_unless(!options.save.no_save,
-                    {"after-save", "keep-interval-updates", "keep-interval-updates-pattern", "keep-last-epochs",
-                     "keep-best-checkpoints"},
+                    {"after-save", "save-interval-minutes", "blocking-saves", "keep-interval-updates",
+                     "keep-interval-updates-pattern", "keep-last-epochs", "keep-best-checkpoints"},
                     "with --no-save");
   flags.note_unless(options.save.retention.save_interval_updates > 0,
                     {"keep-interval-updates", "keep-interval-updates-pattern"}, "without --save-interval-updates");
@@ -165,16 +170,34 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
 
 // A run that has begun can do without the model that it began from. With --arch, only a folder has more to tell.
 std::optional<ModelDescription> describe_start(const TrainOptions& options) {
-  std::error_code absent;
-  Path path = options.finetune_from_model;
-  const Path last = options.save.save_dir / kLastCheckpoint;
-  if (!std::filesystem::exists(path, absent) && header_if_whole(last)) {
-    path = last;
-  } else if (!options.model.arch.empty() && !std::filesystem::is_directory(path, absent)) {
-    return std::nullopt;
+  const Path& path = options.finetune_from_model;
+  if (!stamp_of(path)) {
+    std::vector<std::string> names = names_in(options.save.save_dir);
+    std::erase_if(names, std::not_fn(is_named_like_a_checkpoint));
+    std::ranges::stable_partition(names, [](const std::string& name) { return name == kLastCheckpoint; });
+    for (const std::string& name : names) {
+      try {
+        return *ModelFile(options.save.save_dir / name).description();
+      } catch (const InputError&) {
+        continue;  // resuming says what is wrong with it
+      }
+    }
   }
+  std::error_code absent;
+  if (!options.model.arch.empty() && !std::filesystem::is_directory(path, absent)) return std::nullopt;
   const ModelFile file(path);
   return file.description() != nullptr ? std::optional(*file.description()) : std::nullopt;
+}
+
+// The model's structure is compared by what it comes to, and so is the size of an update.
+std::vector<std::string> training_flags(const Flags& flags) {
+  std::vector<std::string> names =
+      flags.names_in({"Model", "Batches", "Optimizer", "Learning rate", "Precision", "Slow links"});
+  std::vector<std::string> apart = arch_flag_names();
+  apart.insert(apart.end(),
+               {"task", "criterion", "train-subset", "batches-per-update", "tokens-per-update", "reproducible"});
+  std::erase_if(names, [&](const std::string& name) { return std::ranges::count(apart, name) > 0; });
+  return names;
 }
 
 // As if they had been given, so that checkpoints record them.
@@ -243,6 +266,14 @@ void TrainFlags::check(Flags& flags) {
         "--finetune-from-model, a .pt file after converting it with weft-from-fairseq.",
         file.string());
   }
+  if (const RetentionOptions& keep = options.save.retention;
+      keep.maximize_best_checkpoint_metric && keep.best_checkpoint_metric != "bleu") {
+    throw InputError(
+        "--maximize-best-checkpoint-metric would keep the worst model, since a lower {} is better. Leave it out, or "
+        "give --best-checkpoint-metric bleu.",
+        keep.best_checkpoint_metric);
+  }
+  options.training_flags = training_flags(flags);
   if (flags.given("arch")) check_against_arch(flags);
   memory.check(flags);
   check_link(flags, options);

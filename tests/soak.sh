@@ -2,7 +2,7 @@
 # usage: tests/soak.sh kills [SEED] | steady | sanitizers | threads
 #
 # The checks that take too long for tests/run.sh, which must have been run first.
-#   kills        kills a rank at 100 seeded moments, restarting on a random layout each time, and compares the final
+#   kills        kills a rank at 1,000 seeded moments, restarting on a random layout each time, and compares the final
 #                weights with an unbroken run's
 #   steady       trains for 2,000 updates with saves and validation, and fails if a rank's memory or open files grow
 #   sanitizers   builds and runs the tests under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -14,7 +14,7 @@ source tests/clang.sh
 
 case ${1:-} in
   kills)
-    WEFT_SOAK_KILLS=100 WEFT_SOAK_SEED=${2:-1} ctest --preset release --verbose --tests-regex KillsAtAnyMoment
+    WEFT_SOAK_KILLS=1000 WEFT_SOAK_SEED=${2:-1} ctest --preset release --verbose --tests-regex KillsAtAnyMoment
     ;;
   steady)
     WEFT_SOAK_UPDATES=2000 ctest --preset release --verbose --tests-regex 'Soak\.'

@@ -1,7 +1,8 @@
 weft_add_layer(checkpoint
-  after_save.cpp checksum.cpp finder.cpp header.cpp lease.cpp reader.cpp retention.cpp safetensors.cpp save_folder.cpp
-  weights_in.cpp writer.cpp
-  flat_runs.cpp replica_state.cpp
+  checked_files.cpp checksum.cpp flat_runs.cpp header.cpp migration.cpp reader.cpp replica_state.cpp run_state.cpp writer.cpp
+  after_save.cpp catalog.cpp file_names.cpp finder.cpp keeper.cpp lease.cpp retention.cpp save_folder.cpp
+  save_record.cpp verify.cpp
+  safetensors.cpp weights_in.cpp
   description.cpp export_fairseq.cpp export_hf.cpp hf_config.cpp hf_folder.cpp safetensors_writer.cpp staged_folder.cpp
   tensor_files.cpp tensor_place.cpp weights_out.cpp
   USES shard optim data

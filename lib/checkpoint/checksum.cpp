@@ -17,12 +17,27 @@ uint64_t checksum(std::span<const float> values, const Parameter& parameter, int
   return sum;
 }
 
-uint64_t weights_hash(const ShardedModel& model, const Mesh& mesh) {
+// Only an exponent of all ones carries into the sign's place.
+bool all_finite(std::span<const float> values) {
+  uint32_t carries = 0;
+  for (const float value : values) carries |= (std::bit_cast<uint32_t>(value) & 0x7F800000) + 0x00800000;
+  return carries >> 31 == 0;
+}
+
+uint64_t weights_checksum(const ShardedModel& model) {
   uint64_t hash = 0;
   model.host.read(model.weights.master(), [&](std::span<float> values, int64_t parameter, int64_t first) {
     hash += checksum(values, model.parameters()[parameter], first);
   });
-  hash = mesh.shard().reduced(hash, Communicator::Op::sum);
+  return hash;
+}
+
+uint64_t weights_hash(const ShardedModel& model, const Mesh& mesh) {
+  return weights_hash(weights_checksum(model), mesh);
+}
+
+uint64_t weights_hash(uint64_t own_term, const Mesh& mesh) {
+  const uint64_t hash = mesh.shard().reduced(own_term, Communicator::Op::sum);
   uint64_t first_group = hash;
   mesh.world().all().broadcast(std::as_writable_bytes(std::span(&first_group, 1)), 0);
   mesh.world().together([&] {

@@ -11,7 +11,13 @@ namespace weft {
 
 uint64_t checksum(std::span<const float> values, const Parameter& parameter, int64_t first);
 
-// Collective. Throws a SharedError if the replicas' weights differ.
+bool all_finite(std::span<const float> values);
+
+// This rank's term of `weights_hash`.
+uint64_t weights_checksum(const ShardedModel& model);
+
+// Collective. Both throw a SharedError if the replicas' weights differ.
+uint64_t weights_hash(uint64_t own_term, const Mesh& mesh);
 uint64_t weights_hash(const ShardedModel& model, const Mesh& mesh);
 
 }  // namespace weft

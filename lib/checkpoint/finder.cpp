@@ -1,132 +1,108 @@
 #include "checkpoint/finder.hpp"
 
-#include "checkpoint/retention.hpp"
-#include "core/activity.hpp"
-#include "core/folder.hpp"
+#include "checkpoint/file_names.hpp"
 #include "core/log.hpp"
 
 namespace weft {
 namespace {
 
-namespace fs = std::filesystem;
-using Op = Communicator::Op;
-
 // The lowest rank that passes true, or the job's size.
 int first_rank_with(bool flag, const World& world) {
-  return static_cast<int>(world.all().reduced(int64_t{flag ? world.rank() : world.size()}, Op::min));
+  return static_cast<int>(world.all().reduced(int64_t{flag ? world.rank() : world.size()}, Communicator::Op::min));
 }
 
 }  // namespace
 
-void CheckpointFinder::reject_here(const Path& path, const std::string& why) {
-  rejected_.insert(path);
-  reasons_.push_back(why);
-}
-
-// Rejects a file only for its contents. One that cannot be opened, or is from a later release, stops the job.
-std::optional<CheckpointHeader> CheckpointFinder::examine(const Path& file) {
-  if (rejected_.contains(file)) return std::nullopt;
-  const File can_be_opened(file, File::Mode::read);
-  try {
-    return CheckpointReader(file).header();
-  } catch (const NewerFormatError&) {
-    throw;
-  } catch (const InputError& error) {
-    reject_here(file, error.what());
-    return std::nullopt;
-  }
-}
-
-// A whole last checkpoint counts as the newest, since a user may have put it there. Only a later save of its run that
-// left it alone outranks it.
-std::optional<FoundCheckpoint> CheckpointFinder::newest_here() {
-  std::vector<Path> files = checkpoints_in(folder_);
-  const Path last_file = folder_ / kLastCheckpoint;
-  const std::optional<CheckpointHeader> last = std::erase(files, last_file) > 0 ? examine(last_file) : std::nullopt;
-  std::optional<FoundCheckpoint> newest;
-  if (last) newest = {mesh_.group(), last_file, *last};
-  for (const Path& file : files) {
-    activity::tick();
-    const std::optional<CheckpointHeader> header =
-        last && !rejected_.contains(file) ? header_if_whole(file) : examine(file);
-    if (!header || (last && !(header->without_last && header->run_id == last->run_id))) continue;
-    if (newest && header->run_id != newest->header.run_id) {
-      throw InputError("{} and {} belong to different runs. Move one run's checkpoints away.", newest->path.string(),
-                       file.string());
-    }
-    if (!newest || header->saved_at > newest->header.saved_at) newest = {mesh_.group(), file, *header};
-  }
-  return newest;
-}
-
-FoundCheckpoint CheckpointFinder::share(const std::optional<FoundCheckpoint>& mine, int root) const {
-  const Communicator& all = mesh_.world().all();
-  const bool is_root = all.rank() == root;
-  return {static_cast<int>(all.reduced(int64_t{is_root ? mine->group : 0}, Op::sum)),
-          all.broadcast(is_root ? mine->path.string() : "", root),
-          header_from_json(all.broadcast(is_root ? to_json(mine->header) : "", root))};
-}
-
-std::optional<FoundCheckpoint> CheckpointFinder::newest() {
-  const World& world = mesh_.world();
-  std::optional<FoundCheckpoint> mine;
-  world.together([&] {
-    if (searches_) mine = newest_here();
-  });
-  const int64_t latest = world.all().reduced(mine ? mine->header.saved_at : -1, Op::max);
-  const int root = first_rank_with(mine && mine->header.saved_at == latest, world);
-  if (root == world.size()) return std::nullopt;
-  FoundCheckpoint found = share(mine, root);
-  world.together([&] {
-    if (!mine || mine->header.run_id == found.header.run_id) return;
-    throw InputError("{} belongs to another run than {} on {}. Remove the one that you do not want.",
-                     mine->path.string(), found.path.string(), world.host_of(root));
-  });
-  return found;
-}
-
-void CheckpointFinder::refuse_damage() const {
+std::vector<FolderView> CheckpointFinder::survey() const {
+  std::string mine;
   mesh_.world().together([&] {
-    if (reasons_.empty()) return;
-    throw InputError("{} No whole checkpoint is left in {}. Restore one, or empty the folder to start again.",
-                     reasons_.front(), folder_.string());
+    if (catalog_ == nullptr) return;
+    const FolderView folder{catalog_->folder().string(), host_name(), mesh_.group(), catalog_->files()};
+    for (const SavedFile& file : folder.files) {
+      if (file.is_newer_format) throw InputError("{}", file.fault);
+    }
+    mine = to_message(folder);
   });
+  std::vector<FolderView> folders;
+  for (const std::string& message : mesh_.world().all().all_gather(mine)) {
+    if (!message.empty()) folders.push_back(folder_from_message(message));
+    activity::tick();
+  }
+  return folders;
 }
 
-FoundCheckpoint CheckpointFinder::at(const Path& path) const {
+CheckpointFinder::Opened CheckpointFinder::open(int group, const Path& path) const {
   const World& world = mesh_.world();
-  std::error_code ignored;
-  const bool group_sees = !mesh_.shard().any(!fs::exists(path, ignored));
-  const int root = first_rank_with(group_sees && mesh_.shard().rank() == 0, world);
-  std::optional<FoundCheckpoint> mine;
-  // Where no group sees it, some rank fails to open it.
-  world.together([&] {
-    if (root == world.rank() || root == world.size()) mine = {mesh_.group(), path, CheckpointReader(path).header()};
+  FoundCheckpoint found{group, path};
+  std::string fault;
+  const auto open_here = [&] {
+    found.reader.reset();
+    try {
+      found.reader = read_twice(path, [&] { return std::make_shared<const CheckpointReader>(path); });
+      return found.reader->header().lineage.id;
+    } catch (const NewerFormatError&) {
+      throw;
+    } catch (const PathError& error) {
+      // A file that is missing only for some of the group's ranks is not absent.
+      if (mesh_.shard().rank() > 0 || has_entry(path)) throw;
+      fault = error.what();
+    } catch (const InputError& error) {
+      fault = error.what();
+    }
+    return SaveId{};
+  };
+  SaveId held;
+  const bool leads = mesh_.group() == group && mesh_.shard().rank() == 0;
+  for (const bool is_turn : {leads, mesh_.group() == group && !leads}) {
+    world.together([&] {
+      if (!is_turn) return;
+      refresh_path(path.parent_path());
+      held = open_here();
+    });
+    if (world.all().any(!fault.empty())) break;
+  }
+  hold_one_save(path, held, open_here, mesh_);
+  if (const int rank = first_rank_with(!fault.empty(), world); rank < world.size()) {
+    return {std::nullopt, world.all().broadcast(fault, rank)};
+  }
+  const int root = first_rank_with(leads, world);
+  found.header = header_from_json(world.all().broadcast(leads ? to_json(found.reader->header()) : "", root));
+  return {found};
+}
+
+CheckpointFinder::Opened CheckpointFinder::open(const Path& path) const {
+  bool sees = false;
+  mesh_.world().together([&] {
+    refresh_path(path.parent_path());
+    sees = stamp_of(path).has_value();
   });
-  return share(mine, root % world.size());
+  const int groups = mesh_.layout().groups();
+  const bool group_sees = !mesh_.shard().any(!sees);
+  const int64_t first =
+      mesh_.world().all().reduced(int64_t{group_sees ? mesh_.group() : groups}, Communicator::Op::min);
+  return open(static_cast<int>(first % groups), path);  // where no group sees it, the first says why
 }
 
 void CheckpointFinder::load(const FoundCheckpoint& found, std::span<const Tensor> arrays,
                             const ShardedModel& model) const {
-  std::optional<CheckpointReader> reader;
-  mesh_.world().together([&] {
-    if (mesh_.group() == found.group) reader.emplace(found.path);
-  });
-  read_arrays(reader ? &*reader : nullptr, arrays, model, mesh_);
+  read_arrays(found.reader.get(), arrays, model, mesh_);
   for (const Tensor& array : arrays) model.host.broadcast(array, mesh_, found.group);
 }
 
-void CheckpointFinder::reject(const FoundCheckpoint& found, const std::string& why) {
-  if (mesh_.group() == found.group && searches_) reject_here(found.path, why);
+void CheckpointFinder::mark_damaged(int group, const Path& path, const std::string& fault) const {
+  if (catalog_ != nullptr && mesh_.group() == group) catalog_->mark_damaged(path.filename(), fault);
 }
 
-void CheckpointFinder::report_rejected(bool set_aside) const {
+void CheckpointFinder::report_damage(const std::vector<FolderView>& folders, bool set_aside) const {
   mesh_.world().together([&] {
-    for (const std::string& reason : reasons_) log::alert(reason);
-    if (!set_aside) return;
-    for (const Path& path : rejected_) {
+    if (catalog_ == nullptr) return;
+    for (const SavedFile& file : std::ranges::find(folders, mesh_.group(), &FolderView::group)->files) {
+      if (file.save) continue;
+      log::alert(file.fault);
+      if (!set_aside || FileName(file.name).kind == FileName::Kind::users) continue;
+      const Path path = catalog_->folder() / file.name;
       Path aside = path.string() + ".damaged";
-      for (int n = 2; fs::exists(aside); ++n) aside = fmt::format("{}.damaged{}", path.string(), n);
+      for (int n = 2; has_entry(aside); ++n) aside = fmt::format("{}.damaged{}", path.string(), n);
       rename_durably(path, aside);
       log::alert(fmt::format("{} on {} is set aside as {}", path.string(), host_name(), aside.filename().string()));
     }

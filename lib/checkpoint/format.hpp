@@ -11,7 +11,8 @@ namespace weft::checkpoint_format {
 inline constexpr const char* kFormat = "weft checkpoint";
 inline constexpr const char* kHeader = "/header";
 inline constexpr const char* kSourceTokenizer = "/source_tokenizer";
-inline constexpr const char* kChecksums = "/checksums";  // one for each array
+inline constexpr const char* kJsonChecksum = "json_checksum";  // of the header without the tokenizers
+inline constexpr const char* kChecksums = "/checksums";        // one for each array
 
 enum Array { weights, first_moment, second_moment };
 inline constexpr std::array kArrayGroups{"/weights", "/adam/first_moment", "/adam/second_moment"};

@@ -3,6 +3,9 @@
 #include <cstdlib>
 
 #include "checkpoint/json_values.hpp"
+#include "checkpoint/migration.hpp"
+#include "core/file.hpp"
+#include "core/hash.hpp"
 #include "data/parallel_corpus.hpp"
 
 namespace weft {
@@ -66,7 +69,7 @@ void model_fields(Visit&& field, Config& model) {
 template <class Visit, class Header>
 void header_fields(Visit&& field, Header& header) {
   field("run_id", header.run_id);
-  field("saved_at", header.saved_at);
+  field("saved_at", header.lineage.id.saved_at);
   field("program", header.program);
   field("arch", header.model.arch);
   field("source_lang", header.source_lang);
@@ -99,6 +102,26 @@ void progress_fields(Visit&& field, State& progress) {
   field("seconds", progress.seconds);
 }
 
+template <class Visit, class Header>
+void save_fields(Visit&& field, Header& header) {
+  field("launch", header.lineage.id.launch);
+  field("parent", header.lineage.parent);
+  field("earlier_launches", header.lineage.earlier);
+  field("returns", header.returns);
+  field("start_weights", header.start_model.weights);
+  field("start_name", header.start_model.name);
+  field("restored", header.restored.save);
+  field("restored_name", header.restored.name);
+  field("measure", header.measure);
+  field("score", header.score);
+  field("by_clock", header.by_clock);
+  field("updates_before_reset", header.progress.updates_before_reset);
+  field("scoring", header.progress.scoring);
+  field("spike_since", header.progress.spike.since);
+  field("spike_level", header.progress.spike.level);
+  field("lowest_level", header.progress.spike.lowest);
+}
+
 struct Writer {
   Json& object;
 
@@ -119,6 +142,12 @@ struct Writer {
   void operator()(const std::string& key, const Trend& trend) const {
     object[key] = {trend.count, trend.mean, trend.variance};
   }
+  void operator()(const std::string& key, SaveId id) const { object[key] = json_of(id); }
+  void operator()(const std::string& key, const std::vector<SaveId>& ids) const {
+    std::ranges::transform(ids, std::back_inserter(object[key] = Json::array()), json_of);
+  }
+
+  static Json json_of(SaveId id) { return {id.launch, id.saved_at}; }
 };
 
 struct Reader {
@@ -148,6 +177,14 @@ struct Reader {
     const Json& values = object.at(key);
     trend = {integer_of<int64_t>(values.at(0), "its " + key), values.at(1).get<double>(), values.at(2).get<double>()};
   }
+  void operator()(const std::string& key, SaveId& id) const { id = id_of(object.at(key), key); }
+  void operator()(const std::string& key, std::vector<SaveId>& ids) const {
+    for (const Json& value : object.at(key)) ids.push_back(id_of(value, key));
+  }
+
+  static SaveId id_of(const Json& value, const std::string& key) {
+    return {integer_of<uint64_t>(value.at(0), "its " + key), integer_of<int64_t>(value.at(1), "its " + key)};
+  }
 };
 
 // A run goes on counting from these numbers, so they must leave room.
@@ -160,7 +197,9 @@ void check_run(const CheckpointHeader& header) {
   check("position in the data", 1, {at.epoch, at.epoch_batches, at.batches_per_update});
   check("position in the data", 0, {at.updates, at.batch});
   check("position in the data", 0, {at.epoch_batches - at.batch});
-  check("history", 0, {header.saved_at, at.stale_validations, at.loss_trend.count, at.norm_trend.count});
+  check("history", 0,
+        {header.lineage.id.saved_at, header.returns, at.updates_before_reset, at.scoring, at.spike.since,
+         at.stale_validations, at.loss_trend.count, at.norm_trend.count});
   check("loss scale", 0, {scale.clean_steps, scale.attempts, scale.overflows});
   if (scale.scale <= 0) throw InputError("its loss scale is impossible");
   if (header.threads < 1 || header.threads > limits::kThreads) throw InputError("its number of threads is impossible");
@@ -173,11 +212,29 @@ void check_run(const CheckpointHeader& header) {
 
 }  // namespace
 
+Measure measure_of(const OptionValues& options) {
+  Measure measure;
+  const auto take = [&](std::initializer_list<const char*> flags) {
+    for (const char* flag : flags) measure[std::string("--") + flag] = options.contains(flag) ? options.at(flag) : "";
+  };
+  take({"best-checkpoint-metric", "maximize-best-checkpoint-metric", "tokens-per-sample", "sample-break-mode"});
+  if (measure[kMetricFlag] == "loss") take({"label-smoothing", "sentence-avg"});
+  if (measure[kMetricFlag] == "bleu")
+    take({"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu", "bpe"});
+  return measure;
+}
+
+uint64_t name_digest(const std::string& path) {
+  const Path normal = Path(path).lexically_normal();
+  return hash_bytes((normal.has_filename() ? normal : normal.parent_path()).filename().string());
+}
+
 std::string to_json(const CheckpointHeader& header) {
   Json json;
   header_fields(Writer{json}, header);
   model_fields(Writer{json["model"]}, header.model);
   progress_fields(Writer{json["progress"]}, header.progress);
+  save_fields(Writer{json["save"]}, header);
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -188,6 +245,11 @@ CheckpointHeader header_from_json(const std::string& text) {
     header_fields(Reader{json}, header);
     model_fields(Reader{json.at("model")}, header.model);
     progress_fields(Reader{json.at("progress")}, header.progress);
+    if (json.contains("save")) {
+      save_fields(Reader{json.at("save")}, header);
+    } else {
+      add_lineage(header);
+    }
   } catch (const Json::exception& error) {
     throw InputError("{}", error.what());
   }

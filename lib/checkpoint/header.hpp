@@ -5,9 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/lineage.hpp"
 #include "model/config.hpp"
 #include "optim/loss_scale.hpp"
-#include "optim/trend.hpp"
+#include "optim/spike.hpp"
 
 namespace weft {
 
@@ -21,14 +22,18 @@ struct Progress {
   int64_t epoch_batches = 0;
   int64_t batches_per_update = 0;
   LossScale loss_scale;
-  std::optional<double> best_score;        // of any validation
-  std::optional<double> best_saved_score;  // of one that came with a save
-  int64_t stale_validations = 0;           // since the best, for --patience
+  std::optional<double> best_score;        // of any validation, for --patience
+  std::optional<double> best_saved_score;  // of one whose file is there
+  int64_t stale_validations = 0;           // since the best
   bool chores_pending = false;             // the validation and saves that were due after the last update are not done
   Trend loss_trend;
   Trend norm_trend;
   double seconds = 0;
+  int64_t updates_before_reset = 0;
+  int64_t scoring = 0;  // how often the scores have been forgotten. They are compared only while it stays the same.
+  Spike spike;
 
+  int64_t work() const { return updates_before_reset + updates; }
   bool end_of_epoch() const { return batch >= epoch_batches; }
 };
 
@@ -40,11 +45,39 @@ struct Tokenizers {
 
 using OptionValues = std::map<std::string, std::string>;  // by flag, without the dashes
 
+// What a score measures: values by the words with which the log names them.
+using Measure = std::map<std::string, std::string>;
+inline constexpr const char* kMetricFlag = "--best-checkpoint-metric";
+inline constexpr const char* kMaximizeFlag = "--maximize-best-checkpoint-metric";
+inline constexpr const char* kValidationData = "the validation data";
+inline constexpr const char* kTrainingData = "the training data";
+
+// The part of it that flags give.
+Measure measure_of(const OptionValues& options);
+
+// Files are known by their contents. The name without its folders counts only where those are gone or have moved on.
+uint64_t name_digest(const std::string& path);
+
+// What --finetune-from-model gave. Both are 0 for random weights.
+struct StartModel {
+  uint64_t weights = 0;  // their weights_hash; 0 if it is not known
+  uint64_t name = 0;
+};
+
+// What --restore-file gave.
+struct Restored {
+  SaveId save;
+  uint64_t name = 0;
+};
+
+// How the request for it begins, and how what follows its path does.
+inline constexpr const char* kRestoreRequest = "--restore-file ";
+inline constexpr const char* kRestoreSettings = " (at --lr ";
+
 // Everything in a checkpoint but its arrays and its tokenizer. Nothing in it depends on the layout.
 struct CheckpointHeader {
   std::string run_id;
-  int64_t saved_at = 0;  // microseconds since 1970, and later than in any checkpoint that it descends from
-  std::string program;   // the version that wrote it
+  std::string program;  // the version that wrote it
   ModelConfig model;
   std::string source_lang;  // of a translation model
   std::string target_lang;
@@ -55,6 +88,17 @@ struct CheckpointHeader {
   uint64_t data_digest = 0;
   int64_t threads = 1;
   Progress progress;
+
+  Lineage lineage;
+  int64_t returns = 0;  // how often the run has gone back with --restore-file
+  StartModel start_model;
+  Restored restored;
+  Measure measure;
+  std::optional<double> score;  // of these very weights
+  bool by_clock = false;
+
+  // Empty if there was no such flag.
+  std::string option(const std::string& flag) const { return options.contains(flag) ? options.at(flag) : ""; }
 };
 
 std::string to_json(const CheckpointHeader& header);

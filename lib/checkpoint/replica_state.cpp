@@ -1,6 +1,10 @@
 #include "checkpoint/replica_state.hpp"
 
-#include "checkpoint/output.hpp"
+#include <cstring>
+
+#include "checkpoint/checksum.hpp"
+#include "checkpoint/file_names.hpp"
+#include "core/folder.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -48,6 +52,10 @@ std::vector<int64_t> by_group(int64_t value, const Mesh& mesh) {
 
 RunVisit downloading(const Array& array) {
   return [&array](const FlatRun& run, std::span<std::byte> bytes) {
+    if (array.device == nullptr) {
+      std::memcpy(bytes.data(), array.local.flat(run.local).data, bytes.size());
+      return;
+    }
     array.device->download(bytes.data(), array.local.flat(run.local));
     array.device->synchronize();
   };
@@ -83,6 +91,8 @@ ReplicaStateWriter::ReplicaStateWriter(ReplicaState state, std::optional<int> ke
     for_each_flat_run(model.slicing, array.local.dtype, [&](const FlatRun& run, std::span<std::byte> bytes) {
       downloading(array)(run, bytes);
       checksums_[entry(mesh.group(), index)] += flat_checksum(run, bytes);
+      const std::span values(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+      if (array.local.dtype == DType::f32 && !all_finite(values)) not_finite_ = dataset_name(mesh.group(), array);
     });
   }
   mesh.world().all().all_reduce(std::span(checksums_), Op::sum);
@@ -97,7 +107,7 @@ bool ReplicaStateWriter::is_stored(int group, const Array& array) const {
   return !array.common || home_of(group) == group;
 }
 
-void ReplicaStateWriter::lay_out(hdf5::Archive& archive) {
+void ReplicaStateWriter::lay_out(hdf5::Archive& archive, DatasetPlaces& places) {
   if (state_.arrays.empty()) return;
   archive.create_group(kRoot);
   archive.set_string(kRoot, "layout", mesh_.layout().name());
@@ -112,26 +122,22 @@ void ReplicaStateWriter::lay_out(hdf5::Archive& archive) {
       if (!is_stored(group, array)) continue;
       const std::string name = dataset_name(group, array);
       offsets_[entry(group, index)] = archive.create_dataset(name, stored_type(array), {flat_size(model_.slicing)});
+      places.emplace_back(name, offsets_[entry(group, index)]);
       archive.set_uint(name, "checksum", checksums_[entry(group, index)] + (array.common ? 0 : tokens_[group]));
     }
   }
 }
 
-void ReplicaStateWriter::write(const std::vector<Path>& paths) {
+void ReplicaStateWriter::write(CheckedFiles& output) {
   if (state_.arrays.empty()) return;
   const World& world = mesh_.world();
   world.all().all_reduce(std::span(offsets_), Op::sum);
-  std::vector<Output> outputs;
-  world.together([&] {
-    if (keepers_[mesh_.group()] < 0) return;
-    for (const Path& path : paths) outputs.emplace_back(path);
-  });
   for (size_t index = 0; index < state_.arrays.size(); ++index) {
     const Array& array = state_.arrays[index];
     const auto store = [&](int group, int writer) {
       const RunVisit take = [&](const FlatRun& run, std::span<std::byte> bytes) {
         const int64_t offset = offsets_[entry(group, index)] + run.first * size_of(array.local.dtype);
-        for (Output& output : outputs) output.write(offset, bytes);
+        output.write(offset, bytes);
       };
       if (!is_stored(group, array)) return;
       relay({group, downloading(array), writer, take}, model_.slicing, array.local.dtype, mesh_);
@@ -143,9 +149,6 @@ void ReplicaStateWriter::write(const std::vector<Path>& paths) {
       if (keepers_[group] < 0) finish_together(world, [&] { store(group, home_of(group)); });
     }
   }
-  world.together([&] {
-    for (const Output& output : outputs) output.sync();
-  });
 }
 
 ReplicaStateReader::ReplicaStateReader(const FoundCheckpoint& found, const Path& save_dir, const ShardedModel& model,
@@ -156,7 +159,7 @@ ReplicaStateReader::ReplicaStateReader(const FoundCheckpoint& found, const Path&
   const auto source = static_cast<int>(world.all().reduced(int64_t{is_source ? world.rank() : 0}, Op::sum));
   world.together([&] {
     if (!is_source) return;
-    const hdf5::Archive archive = hdf5::Archive::open(found.path);
+    const hdf5::Archive& archive = found.reader->archive();
     if (!archive.exists(kRoot)) return;
     names_ = archive.get_string(kRoot, "arrays");
     layout_ = archive.get_string(kRoot, "layout");
@@ -166,14 +169,23 @@ ReplicaStateReader::ReplicaStateReader(const FoundCheckpoint& found, const Path&
   if (!exists()) return;
   layout_ = world.all().broadcast(layout_, source);
   same_arrangement_ = world.all().any(same_arrangement_);
-  world.together([&] {
-    for (const Path& path : {save_dir / found.path.filename(), found.path}) {
-      const std::optional<CheckpointHeader> header = archive_ ? std::nullopt : header_if_whole(path);
-      if (!header || header->run_id != found.header.run_id || header->saved_at != found.header.saved_at) continue;
-      archive_ = hdf5::Archive::open(path);
-      file_.emplace(path, File::Mode::read);
+  world.together([&] { open_own_copy(found, save_dir); });
+  if (reader_) archive_ = &reader_->archive();
+}
+
+void ReplicaStateReader::open_own_copy(const FoundCheckpoint& found, const Path& save_dir) {
+  reader_ = found.reader;
+  for (const Path& path : {save_dir / found.path.filename(), save_dir / kLastCheckpoint, found.path}) {
+    if (reader_ || !stamp_of(path)) continue;
+    try {
+      reader_ = read_twice(path, [&] { return std::make_shared<const CheckpointReader>(path); });
+    } catch (const PathError&) {
+      throw;
+    } catch (const InputError&) {
+      continue;  // a damaged copy is as good as none
     }
-  });
+    if (reader_->header().lineage.id != found.header.lineage.id) reader_.reset();
+  }
 }
 
 bool ReplicaStateReader::has(const std::string& array) const {
@@ -185,7 +197,8 @@ std::vector<int64_t> ReplicaStateReader::find_readers() const {
   const int groups = mesh_.layout().groups();
   std::vector<int64_t> sees(groups);
   mesh_.world().together([&] {
-    for (int group = 0; archive_ && group < groups; ++group) sees[group] = archive_->exists(group_name(group)) ? 1 : 0;
+    for (int group = 0; archive_ != nullptr && group < groups; ++group)
+      sees[group] = archive_->exists(group_name(group)) ? 1 : 0;
   });
   mesh_.shard().all_reduce(std::span(sees), Op::min);
   const std::vector<int64_t> sees_own = by_group(sees[mesh_.group()], mesh_);
@@ -200,7 +213,7 @@ std::vector<int64_t> ReplicaStateReader::find_readers() const {
 int64_t ReplicaStateReader::offset_of(const Part& part) const {
   const hdf5::Dataset dataset = archive_->describe(part.dataset);
   if (dataset.type != stored_type(*part.array) || dataset.elements != flat_size(model_.slicing) || !dataset.offset) {
-    throw InputError("{} is damaged: {} has the wrong type or size.", file_->path().string(), part.dataset);
+    throw InputError("{} is damaged: {} has the wrong type or size.", archive_->path().string(), part.dataset);
   }
   return *dataset.offset;
 }
@@ -208,7 +221,7 @@ int64_t ReplicaStateReader::offset_of(const Part& part) const {
 RunVisit ReplicaStateReader::reading(const Part& part) const {
   return [this, &part, offset = int64_t{-1}](const FlatRun& run, std::span<std::byte> bytes) mutable {
     if (offset < 0) offset = offset_of(part);
-    file_->read_at(offset + run.first * size_of(part.array->local.dtype), bytes);
+    archive_->file().read_at(offset + run.first * size_of(part.array->local.dtype), bytes);
   };
 }
 
@@ -236,7 +249,7 @@ std::vector<int64_t> ReplicaStateReader::verify(const std::vector<Part>& parts) 
     for (size_t index = 0; index < parts.size(); ++index) {
       const Part& part = parts[index];
       if (part.reader != mesh_.group() || sums[index] == archive_->get_uint(part.dataset, "checksum")) continue;
-      throw InputError("{} is damaged: {} does not match its checksum.", file_->path().string(), part.dataset);
+      throw InputError("{} is damaged: {} does not match its checksum.", archive_->path().string(), part.dataset);
     }
   });
   mesh_.world().all().all_reduce(std::span(tokens), Op::sum);
@@ -258,7 +271,7 @@ std::string ReplicaStateReader::read(ReplicaState& state) const {
         parts.push_back({&array, dataset_name(group, array), group, static_cast<int>(readers[group])});
       }
     }
-    state.tokens = verify(parts)[mesh_.group()];
+    read_twice_together(reader_.get(), [&] { state.tokens = verify(parts)[mesh_.group()]; });
   } catch (const SharedError& error) {
     if (!error.bad_input()) throw;
     return error.what();
@@ -281,6 +294,34 @@ std::string ReplicaStateReader::read(ReplicaState& state) const {
     if (part.reader != part.owner) finish_together(mesh_.world(), [&] { load(part); });
   }
   return "";
+}
+
+void verify_replica_state(const hdf5::Archive& archive) {
+  const auto verify = [&](const std::string& name, uint64_t sum) {
+    constexpr int64_t kRunSize = 4096 * kUnitAlignment;
+    const hdf5::Dataset dataset = archive.describe(name);
+    const bool is_flat = (dataset.type == hdf5::Type::f32 || dataset.type == hdf5::Type::u16) && dataset.offset &&
+                         dataset.elements % kUnitAlignment == 0;
+    std::vector<std::byte> bytes;
+    for (int64_t first = 0; is_flat && first < dataset.elements; first += kRunSize) {
+      const FlatRun run{{first, std::min(first + kRunSize, dataset.elements)}, first};
+      bytes.resize(run.local.size() * size_of(dataset.type));
+      archive.file().read_at(*dataset.offset + first * size_of(dataset.type), bytes);
+      sum += flat_checksum(run, bytes);
+    }
+    if (is_flat && sum == archive.get_uint(name, "checksum")) return;
+    throw InputError("{} is damaged: {} does not match its checksum.", archive.path().string(), name);
+  };
+  if (!archive.exists(kRoot)) return;
+  for (const std::string& member : archive.list(kRoot)) {
+    const std::string name = fmt::format("{}/{}", kRoot, member);
+    if (!archive.has_attribute(name, "tokens")) {
+      verify(name, 0);
+      continue;
+    }
+    for (const std::string& array : archive.list(name))
+      verify(fmt::format("{}/{}", name, array), archive.get_int(name, "tokens"));
+  }
 }
 
 }  // namespace weft

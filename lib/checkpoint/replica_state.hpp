@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/checked_files.hpp"
 #include "checkpoint/finder.hpp"
 #include "checkpoint/flat_runs.hpp"
 
@@ -15,9 +16,9 @@ namespace weft {
 struct ReplicaState {
   struct Array {
     std::string name;
-    Tensor local;  // fp32 or bf16
-    Device* device = nullptr;
-    bool common = false;  // the same in all groups, so each file has it once
+    Tensor local;              // fp32 or bf16
+    Device* device = nullptr;  // null for a copy in host memory
+    bool common = false;       // the same in all groups, so each file has it once
   };
   std::vector<Array> arrays;
   int64_t tokens = 0;  // this group's
@@ -28,11 +29,14 @@ class ReplicaStateWriter {
   // Collective. `keeper` is SaveFolder::writing_group().
   ReplicaStateWriter(ReplicaState state, std::optional<int> keeper, const ShardedModel& model, const Mesh& mesh);
 
-  // For the first rank of a group that writes checkpoints, on each file that it makes.
-  void lay_out(hdf5::Archive& archive);
+  // The name of an array of this rank's that is not finite; empty if there is none.
+  const std::string& not_finite() const { return not_finite_; }
 
-  // Collective. Fills the files, which are at `paths` for every rank that sees them, and syncs them.
-  void write(const std::vector<Path>& paths);
+  // For the first rank of a group that writes checkpoints, on each file that it makes. Adds its datasets to `places`.
+  void lay_out(hdf5::Archive& archive, DatasetPlaces& places);
+
+  // Collective. Fills the files, which every rank that sees them has open.
+  void write(CheckedFiles& output);
 
  private:
   int home_of(int group) const;  // the group whose files take this one's part
@@ -46,6 +50,7 @@ class ReplicaStateWriter {
   std::vector<int64_t> tokens_;
   std::vector<uint64_t> checksums_;  // by entry()
   std::vector<int64_t> offsets_;
+  std::string not_finite_;
 };
 
 // All member functions but exists() and has() are collective.
@@ -70,6 +75,7 @@ class ReplicaStateReader {
     int reader;
   };
 
+  void open_own_copy(const FoundCheckpoint& found, const Path& save_dir);
   std::vector<int64_t> find_readers() const;
   int64_t offset_of(const Part& part) const;
   RunVisit reading(const Part& part) const;
@@ -77,11 +83,14 @@ class ReplicaStateReader {
 
   const ShardedModel& model_;
   const Mesh& mesh_;
-  std::optional<hdf5::Archive> archive_;  // this group's copy
-  std::optional<File> file_;
+  std::shared_ptr<const CheckpointReader> reader_;  // of this group's copy
+  const hdf5::Archive* archive_ = nullptr;
   std::string names_;
   std::string layout_;
   bool same_arrangement_ = false;
 };
+
+// Not collective. Throws InputError unless every array of the group that the file has matches its checksum.
+void verify_replica_state(const hdf5::Archive& archive);
 
 }  // namespace weft

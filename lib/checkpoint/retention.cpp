@@ -1,99 +1,240 @@
 #include "checkpoint/retention.hpp"
 
-#include <charconv>
 #include <functional>
-
-#include "core/text.hpp"
 
 namespace weft {
 namespace {
 
-template <class T>
-std::optional<T> number(std::string_view text) {
-  T value{};
-  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return status == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+using Kind = FileName::Kind;
+
+// One name of the newest save or of an ancestor.
+struct Entry {
+  enum class Fate { stays, removed, replaced, set_aside };
+
+  std::string name;
+  FileName says;
+  const SaveRecord* save;
+  Fate fate = Fate::stays;
+
+  SaveId id() const { return save->lineage.id; }
+};
+using Fate = Entry::Fate;
+
+// A file that is not what its name says was put there by a user.
+bool is_as_named(const FileName& name, const SaveRecord& save) {
+  if (name.kind == Kind::epoch) return name.epoch == save.epoch;
+  return name.kind == Kind::last || name.kind == Kind::best || name.updates == save.updates;
 }
 
-// A file's merit within its family of names, or nothing if it is not of that family.
-using Merit = std::function<std::optional<double>(const std::vector<std::string>& parts)>;
+class Retention {
+ public:
+  Retention(const RetentionOptions& options, const RetentionFacts& facts)
+      : options_(options), facts_(facts), newest_(facts.newest) {}
 
-void add_surplus(std::vector<Path>& surplus, const std::vector<Path>& files, int64_t keep, const std::string& prefix,
-                 const Merit& merit) {
-  if (keep <= 0) return;
-  std::vector<std::pair<double, Path>> family;
-  for (const Path& file : files) {
-    const std::string stem = file.stem().string();
-    if (!stem.starts_with(prefix)) continue;
-    if (const auto value = merit(split(stem.substr(prefix.size()), '_'))) family.emplace_back(*value, file);
+  FolderChanges decide() {
+    sort_out_files();
+    if (!latest([&](const Entry& entry) { return entry.id() == newest_.lineage.id; })) return {};
+    keep_latest(Kind::epoch, options_.keep_last_epochs);
+    keep_latest(Kind::update, options_.keep_interval_updates);
+    keep_the_best_few();
+    name_the_best();
+    keep_what_is_needed();
+    for (const Entry& entry : entries_) {
+      if (entry.fate == Fate::set_aside) changes_.set_aside.push_back(entry.name);
+      if (entry.fate == Fate::removed) changes_.remove.push_back(entry.name);
+    }
+    return changes_;
   }
-  std::ranges::sort(family, std::greater());
-  for (int64_t i = keep; i < std::ssize(family); ++i) surplus.push_back(family[i].second);
-}
 
-std::string best_prefix(const RetentionOptions& options) {
-  return fmt::format("checkpoint.best_{}_", options.best_checkpoint_metric);
-}
+ private:
+  using Filter = std::function<bool(const Entry&)>;
+
+  bool is_new(const std::string& name) const { return std::ranges::count(facts_.new_names, name) > 0; }
+  bool is_taken(const std::string& name) const {
+    return is_new(name) || std::ranges::count(facts_.files, name, &SavedFile::name) > 0;
+  }
+  bool has_score(const SaveRecord& save) const { return save.score && save.is_scored_like(newest_); }
+
+  void sort_out_files() {
+    for (const SavedFile& file : facts_.files) {
+      FileName says(file.name);
+      const bool is_ours =
+          file.save && file.save->run_id == newest_.run_id && newest_.lineage.includes(file.save->lineage.id);
+      if (!is_ours) {
+        if (is_new(file.name) || (file.save && says.kind != Kind::users)) changes_.set_aside.push_back(file.name);
+        continue;
+      }
+      if (!is_as_named(says, *file.save)) says.kind = Kind::users;
+      Entry& entry = entries_.emplace_back(Entry{file.name, says, &*file.save});
+      if (says.kind == Kind::spare) entry.fate = Fate::removed;
+      if (says.kind == Kind::scored && !entry.save->is_scored_like(newest_)) entry.fate = Fate::set_aside;
+      if (is_new(file.name)) entry.fate = is_superseded(entry) ? Fate::replaced : Fate::set_aside;
+    }
+    for (const std::string& name : facts_.new_names) {
+      const FileName says(name);
+      entries_.push_back({name, says, &newest_, says.kind == Kind::spare ? Fate::removed : Fate::stays});
+    }
+  }
+
+  // Whether the newest save makes this file needless under this name. After a reset or a change of data it does not.
+  bool is_superseded(const Entry& entry) const {
+    const SaveRecord& old = *entry.save;
+    if (entry.says.kind == Kind::best) return has_score(old) && !options_.is_better(*old.score, newest_.score);
+    if (entry.says.kind != Kind::last) return entry.says.kind != Kind::users && old.work == newest_.work;
+    return old.work - old.updates == newest_.work - newest_.updates && old.updates <= newest_.updates &&
+           old.data_digest == newest_.data_digest;
+  }
+
+  std::vector<Entry*> staying(const Filter& filter) {
+    std::vector<Entry*> found;
+    for (Entry& entry : entries_) {
+      if (entry.fate == Fate::stays && filter(entry)) found.push_back(&entry);
+    }
+    return found;
+  }
+
+  // Among those that are not set aside.
+  const SaveRecord* latest(const Filter& filter) const {
+    const SaveRecord* found = nullptr;
+    for (const Entry& entry : entries_) {
+      if (entry.fate == Fate::set_aside || !filter(entry)) continue;
+      if (found == nullptr || entry.id().saved_at > found->lineage.id.saved_at) found = entry.save;
+    }
+    return found;
+  }
+
+  // Files that are numbered beyond the newest, which a reset has left, are neither counted nor removed.
+  void keep_latest(Kind kind, int64_t count) {
+    if (count <= 0) return;
+    const int64_t pattern = kind == Kind::update ? options_.keep_interval_updates_pattern : 0;
+    std::vector<Entry*> family = staying([&](const Entry& entry) {
+      return entry.says.kind == kind && entry.save->epoch <= newest_.epoch && entry.save->updates <= newest_.updates &&
+             (pattern <= 0 || entry.save->updates % pattern != 0);
+    });
+    std::ranges::sort(family, std::greater(), [](const Entry* entry) { return entry->id().saved_at; });
+    for (int64_t i = count; i < std::ssize(family); ++i) family[i]->fate = Fate::removed;
+  }
+
+  // One entry for each save with a score, the best first. The later save wins a tie.
+  std::vector<const Entry*> by_score() const {
+    std::vector<const Entry*> ranked;
+    for (const Entry& entry : entries_) {
+      if (has_score(*entry.save) && (entry.fate == Fate::stays || entry.fate == Fate::removed))
+        ranked.push_back(&entry);
+    }
+    const double sign = options_.maximize_best_checkpoint_metric ? -1 : 1;
+    std::ranges::sort(ranked, {}, [&](const Entry* entry) {
+      return std::tuple(sign * *entry->save->score, -entry->id().saved_at, entry->says.kind);
+    });
+    std::set<SaveId> seen;
+    std::erase_if(ranked, [&](const Entry* entry) { return !seen.insert(entry->id()).second; });
+    return ranked;
+  }
+
+  void keep_the_best_few() {
+    if (options_.keep_best_checkpoints <= 0) return;
+    std::vector<const Entry*> best = by_score();
+    best.resize(std::min<size_t>(best.size(), options_.keep_best_checkpoints));
+    std::set<SaveId> named;
+    for (Entry* entry : staying([](const Entry& each) { return each.says.kind == Kind::scored && each.save->score; })) {
+      named.insert(entry->id());
+      if (std::ranges::count(best, entry->id(), &Entry::id) == 0) entry->fate = Fate::removed;
+    }
+    for (const Entry* entry : best) {
+      const std::string name = scored_name(newest_.metric, *entry->save->score, entry->save->updates);
+      if (!named.contains(entry->id()) && !is_taken(name)) changes_.link.push_back({entry->name, name});
+    }
+  }
+
+  void name_the_best() {
+    const std::vector<const Entry*> ranked = by_score();
+    if (ranked.empty() || is_new(kBestCheckpoint)) return;
+    const SaveRecord& best = *ranked.front()->save;
+    const auto holder = std::ranges::find(entries_, kBestCheckpoint, &Entry::name);
+    if (holder != entries_.end()) {
+      if (has_score(*holder->save) && !options_.is_better(*best.score, holder->save->score)) return;
+      holder->fate = Fate::set_aside;
+    } else if (is_taken(kBestCheckpoint) && std::ranges::count(changes_.set_aside, kBestCheckpoint) == 0) {
+      changes_.set_aside.emplace_back(kBestCheckpoint);
+    }
+    changes_.link.push_back({ranked.front()->name, kBestCheckpoint});
+  }
+
+  // Sees to it that the save still has a name, and returns one.
+  std::string keep(const SaveRecord& save) {
+    Entry* best = nullptr;
+    for (Entry& entry : entries_) {
+      if (entry.id() != save.lineage.id || entry.fate == Fate::set_aside) continue;
+      const auto order = [](const Entry& each) { return std::pair(each.fate, each.says.kind); };
+      if (best == nullptr || order(entry) < order(*best)) best = &entry;
+    }
+    if (best->fate == Fate::replaced) {
+      const std::string spare = spare_name(save.updates, save.lineage.id.saved_at);
+      if (is_taken(spare)) {  // by another file
+        best->fate = Fate::set_aside;
+        return "";
+      }
+      changes_.preserve.push_back({best->name, spare});
+      best = &entries_.emplace_back(Entry{spare, FileName(spare), &save});
+    }
+    best->fate = Fate::stays;
+    return best->name;
+  }
+
+  void keep_what_is_needed() {
+    for (size_t i = 0; i < entries_.size(); ++i) {
+      Entry& entry = entries_[i];
+      if (!facts_.pending.contains(entry.name) || entry.save == &newest_) continue;
+      if (entry.fate == Fate::removed) entry.fate = Fate::stays;
+      if (entry.fate == Fate::replaced) keep(*entry.save);
+    }
+    keep(newest_);
+
+    const SaveRecord* before = latest([&](const Entry& entry) { return entry.save->work < newest_.work; });
+    if (before != nullptr && (before->by_clock || newest_.by_clock)) keep(*before);
+
+    const Soundness& soundness = facts_.soundness;
+    const auto is_sound = [&](const Entry& entry) { return entry.save->work <= soundness.until; };
+    const SaveRecord* sound = latest(is_sound);
+    const std::string name = sound != nullptr ? keep(*sound) : "";
+    if (!soundness.has_spiked) return;
+    changes_.from_before_spike = name;
+    // The very last sound save may already hold the cause.
+    sound = latest([&](const Entry& entry) { return is_sound(entry) && entry.says.kind == Kind::update; });
+    if (sound != nullptr) keep(*sound);
+  }
+
+  const RetentionOptions& options_;
+  const RetentionFacts& facts_;
+  const SaveRecord& newest_;
+  std::vector<Entry> entries_;
+  FolderChanges changes_;
+};
 
 }  // namespace
-
-std::string update_name(const Progress& progress) {
-  return fmt::format("checkpoint_{}_{}.h5", progress.epoch, progress.updates);
-}
 
 std::vector<std::string> kept_names(const RetentionOptions& options, const Progress& progress,
                                     std::optional<double> score) {
   std::vector<std::string> names;
   if (progress.end_of_epoch() && !options.no_epoch_checkpoints && progress.epoch % options.save_interval == 0) {
-    names.push_back(fmt::format("checkpoint{}.h5", progress.epoch));
+    names.push_back(epoch_name(progress.epoch));
   } else if (options.save_interval_updates > 0 && progress.updates % options.save_interval_updates == 0) {
-    names.push_back(update_name(progress));
+    names.push_back(update_name(progress.epoch, progress.updates));
   }
-  if (score && score == progress.best_saved_score) names.emplace_back("checkpoint_best.h5");
+  if (score && score == progress.best_saved_score) names.emplace_back(kBestCheckpoint);
   if (score && options.keep_best_checkpoints > 0) {
-    names.push_back(fmt::format("{}{:.3f}_{}.h5", best_prefix(options), *score, progress.updates));
+    names.push_back(scored_name(options.best_checkpoint_metric, *score, progress.updates));
   }
   return names;
 }
 
-std::vector<Path> checkpoints_in(const Path& folder) {
-  std::vector<Path> files;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
-    const Path& file = entry.path();
-    if (file.filename().string().starts_with("checkpoint") && file.extension() == ".h5") files.push_back(file);
-  }
-  std::ranges::sort(files);
-  return files;
+Soundness Soundness::of(const Progress& progress, bool launch_ends) {
+  if (progress.spike.since > 0) return {progress.spike.since - 2, true};
+  return {progress.work() - (launch_ends ? 0 : 1), false};
 }
 
-std::vector<Path> surplus_checkpoints(const RetentionOptions& options, const Progress& progress, const Path& folder) {
-  using Parts = std::vector<std::string>;
-  const std::vector<Path> files = checkpoints_in(folder);
-  const int64_t finished_epochs = progress.epoch - (progress.end_of_epoch() ? 0 : 1);
-  std::vector<Path> surplus;
-  add_surplus(surplus, files, options.keep_last_epochs, "checkpoint", [&](const Parts& parts) -> std::optional<double> {
-    const auto epoch = number<int64_t>(parts[0]);
-    if (parts.size() != 1 || !epoch || *epoch > finished_epochs) return std::nullopt;
-    return *epoch;
-  });
-  add_surplus(surplus, files, options.keep_interval_updates, "checkpoint_",
-              [&](const Parts& parts) -> std::optional<double> {
-                const auto update = number<int64_t>(parts.back());
-                const auto epoch = number<int64_t>(parts[0]);
-                if (parts.size() != 2 || !epoch || !update || *epoch > progress.epoch || *update > progress.updates)
-                  return std::nullopt;
-                const int64_t pattern = options.keep_interval_updates_pattern;
-                if (pattern > 0 && *update % pattern == 0) return std::nullopt;
-                return static_cast<double>(*update) + (epoch == progress.epoch ? 0.5 : 0);  // the newest wins a tie
-              });
-  add_surplus(surplus, files, options.keep_best_checkpoints, best_prefix(options),
-              [&](const Parts& parts) -> std::optional<double> {
-                const auto score = number<double>(parts[0]);
-                if (parts.size() != 2 || !score) return std::nullopt;
-                return options.maximize_best_checkpoint_metric ? *score : -*score;
-              });
-  return surplus;
+FolderChanges decide_retention(const RetentionOptions& options, const RetentionFacts& facts) {
+  return Retention(options, facts).decide();
 }
 
 }  // namespace weft

@@ -1,15 +1,14 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
-#include "checkpoint/header.hpp"
-#include "core/file.hpp"
+#include "checkpoint/file_names.hpp"
+#include "checkpoint/save_record.hpp"
 
-// Which names a checkpoint gets, and which old ones go: fairseq's rules.
+// Which names a save gets, and what becomes of the other files in its folder. Nothing here does I/O.
 namespace weft {
-
-inline constexpr const char* kLastCheckpoint = "checkpoint_last.h5";
 
 // fairseq's flags of the same names. A negative number to keep means all.
 struct RetentionOptions {
@@ -29,18 +28,43 @@ struct RetentionOptions {
   }
 };
 
-// "checkpoint_EPOCH_UPDATE.h5"
-std::string update_name(const Progress& progress);
-
-// The names besides the last checkpoint's. `score` is that of a validation of these very weights.
+// The names that the flags give a save that they asked for, besides the last checkpoint's. `score` is that of a
+// validation of these very weights.
 std::vector<std::string> kept_names(const RetentionOptions& options, const Progress& progress,
                                     std::optional<double> score);
 
-// The files of the folder that the --keep-* flags no longer cover. Those numbered beyond `progress`, which a reset
-// has left, are neither counted nor listed.
-std::vector<Path> surplus_checkpoints(const RetentionOptions& options, const Progress& progress, const Path& folder);
+// How far a run's weights are known to be sound, in its work.
+struct Soundness {
+  // An update's loss speaks for the weights before it. Where the launch ends, the newest must be taken on trust.
+  static Soundness of(const Progress& progress, bool launch_ends);
 
-// Every file of the folder that is named like a checkpoint.
-std::vector<Path> checkpoints_in(const Path& folder);
+  int64_t until = 0;
+  bool has_spiked = false;
+};
+
+struct RetentionFacts {
+  std::vector<SavedFile> files;
+  SaveRecord newest;
+  std::vector<std::string> new_names;  // that it is about to get; none if it is among the files
+  std::set<std::string> pending;       // the files on which --after-save has yet to succeed
+  Soundness soundness;
+};
+
+// In the order in which they are carried out. Before `remove`, no step takes the last name of a save that matters.
+struct FolderChanges {
+  struct Link {
+    std::string from;
+    std::string to;
+  };
+
+  std::vector<Link> preserve;          // of files that the new names will replace
+  std::vector<std::string> set_aside;  // those that a new name replaces before it does, and the others after
+  std::vector<Link> link;              // names that a save should have, and has lost or never got
+  std::vector<std::string> remove;
+  std::string from_before_spike;  // a file that stays for that reason
+};
+
+// Only an ancestor of the newest save is ever removed or replaced. Other runs and branches are set aside.
+FolderChanges decide_retention(const RetentionOptions& options, const RetentionFacts& facts);
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "checkpoint/checksum.hpp"
 #include "checkpoint/hf_folder.hpp"
 #include "core/text.hpp"
 #include "model/initial_weights.hpp"
@@ -39,12 +40,12 @@ bool same_table(const TensorFiles& tensors, const std::string& one, const std::s
 }
 
 // Before any memory is taken for the model that a header describes.
-void check_holds(const Path& checkpoint, const ModelConfig& model) {
-  int64_t room = File(checkpoint, File::Mode::read).size() / size_of(DType::f32);
+void check_holds(const File& checkpoint, const ModelConfig& model) {
+  int64_t room = checkpoint.size() / size_of(DType::f32);
   for (const Parameter& parameter : parameters_of(model)) {
     room -= parameter.elements.size();
     if (room < 0)
-      throw InputError("{} is damaged: it is too small for the model that it describes.", checkpoint.string());
+      throw InputError("{} is damaged: it is too small for the model that it describes.", checkpoint.path().string());
   }
 }
 
@@ -67,14 +68,19 @@ ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& kn
     throw InputError("{} is a PyTorch pickle, which Weft does not read. Convert it with weft-from-fairseq.",
                      path.string());
   } else {
-    checkpoint_.emplace(path);
-    description_ = describe(checkpoint_->header(), checkpoint_->tokenizers());
-    check_holds(path, description_->model);
+    open_checkpoint();
   }
   if (tensors_ && description_) {
     check_tensors(description_->model, parameters_of(description_->model),
                   hf_prefix_ ? "Check that config.json belongs to these weights." : "Export or convert it again.");
   }
+}
+
+SaveId ModelFile::open_checkpoint() {
+  read_twice(path_, [&] { checkpoint_.emplace(path_); });
+  description_ = describe(checkpoint_->header(), checkpoint_->tokenizers());
+  check_holds(checkpoint_->archive().file(), description_->model);
+  return save();
 }
 
 void ModelFile::open_folder(const Path& folder, const std::optional<ModelDescription>& known) {
@@ -127,9 +133,9 @@ void ModelFile::check_tensors(const ModelConfig& config, const std::vector<Param
   }
 }
 
-void ModelFile::check_fits(const Model& model) const {
-  if (!description_) return check_tensors(model.config(), model.layout().parameters(), kCure);
-  const std::vector<std::string> changes = model_changes(description_->model, model.config());
+void ModelFile::check_fits(const ModelConfig& config) const {
+  if (!description_) return check_tensors(config, parameters_of(config), kCure);
+  const std::vector<std::string> changes = model_changes(description_->model, config);
   if (changes.empty()) return;
   throw InputError("{} holds another model: {}. Leave out --arch and the model's other flags.", path_.string(),
                    join(changes, "; "));
@@ -140,17 +146,51 @@ void ModelFile::read(const Parameter& parameter, int64_t first, std::span<float>
   tensors_->read(place_of(parameter), row_size(parameter), first, values);
 }
 
-void ModelFile::load(ShardedModel& model, const Mesh& mesh) const {
+void ModelFile::load(ShardedModel& model, const Mesh& mesh) {
+  const World& world = mesh.world();
   const Tensor master = model.weights.master();
-  mesh.world().together([&] {
-    check_fits(model.model);
-    if (checkpoint_) return;
-    model.host.write(master, [&](std::span<float> values, int64_t parameter, int64_t first) {
-      read(model.parameters()[parameter], first, values);
+  for (;;) {
+    hold_one_save(path_, save(), [&] { return open_checkpoint(); }, mesh);
+    world.together([&] {
+      check_fits(model.model.config());
+      if (checkpoint_) return;
+      model.host.write(master, [&](std::span<float> values, int64_t parameter, int64_t first) {
+        read(model.parameters()[parameter], first, values);
+      });
     });
+    try {
+      read_arrays(checkpoint(), std::span(&master, 1), model, mesh);
+      return model.weights.master_changed();
+    } catch (const SharedError&) {
+      // Over NFS even an open file is lost when another host replaces it.
+      const SaveId before = save();
+      world.together([&] {
+        if (checkpoint_) open_checkpoint();
+      });
+      if (!world.all().any(save() != before)) throw;
+    }
+  }
+}
+
+uint64_t ModelFile::weights_hash(const ModelConfig& config, const World& world) const {
+  constexpr int64_t kRunSize = 1 << 20;
+  uint64_t sum = 0;
+  world.together([&] {
+    check_fits(config);
+    if (checkpoint_ && world.is_root()) sum = checkpoint_->stored_checksum(checkpoint_format::weights);
+    if (checkpoint_) return;
+    std::vector<float> values;
+    int64_t turn = 0;
+    for (const Parameter& parameter : parameters_of(config)) {
+      for (int64_t first = 0; first < parameter.elements.size(); first += kRunSize) {
+        if (turn++ % world.size() != world.rank()) continue;
+        values.resize(std::min(kRunSize, parameter.elements.size() - first));
+        read(parameter, first, values);
+        sum += checksum(values, parameter, first);
+      }
+    }
   });
-  read_arrays(checkpoint(), std::span(&master, 1), model, mesh);
-  model.weights.master_changed();
+  return world.all().reduced(sum, Communicator::Op::sum);
 }
 
 }  // namespace weft

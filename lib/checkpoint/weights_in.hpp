@@ -28,15 +28,21 @@ class ModelFile {
   const CheckpointReader* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
 
   // Throws InputError unless the file holds exactly this model's weights.
-  void check_fits(const Model& model) const;
+  void check_fits(const ModelConfig& config) const;
 
-  // Collective. Each rank reads only its own slice.
-  void load(ShardedModel& model, const Mesh& mesh) const;
+  // Collective. Each rank reads only its own slice. If a run replaces the file meanwhile, all ranks end up with one of
+  // its saves, which description() then describes.
+  void load(ShardedModel& model, const Mesh& mesh);
+
+  // Collective. The `weights_hash` that load() would give. The ranks share the reading.
+  uint64_t weights_hash(const ModelConfig& config, const World& world) const;
 
   // A run of one parameter, with no checksum verified.
   void read(const Parameter& parameter, int64_t first, std::span<float> values) const;
 
  private:
+  SaveId save() const { return checkpoint_ ? checkpoint_->header().lineage.id : SaveId{}; }
+  SaveId open_checkpoint();
   void open_folder(const Path& folder, const std::optional<ModelDescription>& known);
   void open_safetensors(const Path& file, const std::optional<ModelDescription>& known);
   TensorPlace place_of(const Parameter& parameter) const;

@@ -2,9 +2,6 @@
 
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/format.hpp"
-#include "checkpoint/output.hpp"
-#include "checkpoint/replica_state.hpp"
-#include "core/activity.hpp"
 #include "data/stored_tokenizer.hpp"
 
 namespace weft {
@@ -12,74 +9,107 @@ namespace {
 
 namespace format = checkpoint_format;
 
-// Makes the file with all but its arrays. Returns where each dataset lies: array by array, and then the checksums.
-std::vector<int64_t> lay_out(const Path& path, const CheckpointContents& contents) {
+// Makes the file with all but its arrays. Returns where each dataset lies: array by array, then the checksums, and then
+// the replicas' state.
+DatasetPlaces lay_out(const Path& path, const CheckpointContents& contents, ReplicaStateWriter& replicas) {
   hdf5::Archive archive = hdf5::Archive::create(path);
   const std::string json = to_json(contents.header);
   archive.set_string("/", "format", format::kFormat);
   archive.set_int("/", "format_version", kCheckpointVersion);
   archive.set_uint("/", "header_checksum", format::header_checksum(json, contents.tokenizers));
+  archive.set_uint("/", format::kJsonChecksum, hash_bytes(json));
   archive.write_blob(format::kHeader, json);
   write_tokenizer(archive, contents.tokenizers.target);
   write_tokenizer(archive, contents.tokenizers.source, format::kSourceTokenizer);
-  std::vector<int64_t> offsets;
-  for (size_t array = 0; array < contents.arrays.size(); ++array) {
-    for (const Parameter& parameter : contents.model.parameters()) {
-      offsets.push_back(
-          archive.create_dataset(format::dataset_name(array, parameter.name), hdf5::Type::f32, parameter.shape));
-      activity::tick();
+  DatasetPlaces places;
+  const auto add = [&](const std::string& name, hdf5::Type type, const std::vector<int64_t>& shape) {
+    places.emplace_back(name, archive.create_dataset(name, type, shape));
+    activity::tick();
+  };
+  for (size_t array = 0; array < format::kArrayGroups.size(); ++array) {
+    for (const Parameter& parameter : contents.model.parameters())
+      add(format::dataset_name(array, parameter.name), hdf5::Type::f32, parameter.shape);
+  }
+  add(format::kChecksums, hdf5::Type::u64, {std::ssize(format::kArrayGroups)});
+  replicas.lay_out(archive, places);
+  archive.close();
+  return places;
+}
+
+// The header and HDF5's own structures have checksums, which reading them verifies.
+void read_back_layout(const Path& path, const DatasetPlaces& places) {
+  File(path, File::Mode::read).drop_cache();
+  const CheckpointReader reader(path);
+  for (const auto& [name, offset] : places) {
+    activity::tick();
+    if (reader.archive().describe(name).offset.value_or(0) == offset) continue;
+    throw Error("{} of {} came back from the file system other than it was written.", name, path.string());
+  }
+}
+
+void for_each_run(const CheckpointContents& contents, size_t array, const HostAccess::Visit& visit) {
+  constexpr int64_t kRunSize = 1 << 18;
+  const Tensor local = contents.state.arrays.at(array);
+  if (contents.state.device != nullptr) return contents.model.host.read(local, visit);
+  for (const Piece& piece : contents.model.slicing.pieces()) {
+    for (int64_t done = 0; done < piece.local.size(); done += kRunSize) {
+      visit({local.as<float>() + piece.local.begin + done,
+             local.as<float>() + piece.local.begin + std::min(done + kRunSize, piece.local.size())},
+            piece.parameter, piece.first + done);
     }
   }
-  offsets.push_back(archive.create_dataset(format::kChecksums, hdf5::Type::u64, {std::ssize(contents.arrays)}));
-  if (contents.replicas != nullptr) contents.replicas->lay_out(archive);
-  archive.close();
-  return offsets;
 }
 
 }  // namespace
 
-int64_t write_checkpoint(const std::vector<Path>& paths, const CheckpointContents& contents, const Mesh& mesh) {
+Written write_checkpoint(const std::vector<Path>& paths, const CheckpointContents& contents,
+                         std::optional<int> writing_group, const Mesh& mesh) {
   const World& world = mesh.world();
-  const bool leads = mesh.shard().rank() == 0;
+  const bool writes = writing_group == mesh.group();
+  const bool leads = writes && mesh.shard().rank() == 0;
   const std::vector<Parameter>& parameters = contents.model.parameters();
-  std::vector<int64_t> offsets(contents.arrays.size() * parameters.size() + 1);
-  int64_t file_bytes = 0;
+  ReplicaStateWriter replicas(contents.state.replicas, writing_group, contents.model, mesh);
+  Written written{.not_finite = replicas.not_finite()};
+
+  DatasetPlaces places;
+  std::vector<int64_t> offsets(format::kArrayGroups.size() * parameters.size() + 1);
   world.together([&] {
-    for (const Path& path : leads ? paths : std::vector<Path>{}) {
-      offsets = lay_out(path, contents);
-      const Output output(path);
-      file_bytes = output.reserve();
-      output.sync();
-      output.forget({0, file_bytes});
+    if (!leads) return;
+    for (const Path& path : paths) {
+      places = lay_out(path, contents, replicas);
+      written.file_bytes = reserve_and_sync(path);
     }
+    for (size_t i = 0; i < offsets.size(); ++i) offsets[i] = places[i].second;
   });
   mesh.shard().broadcast(std::as_writable_bytes(std::span(offsets)), 0);
 
-  std::vector<Output> outputs;
-  std::array<uint64_t, 3> checksums{};
+  CheckedFiles output;
+  std::array<uint64_t, format::kArrayGroups.size()> checksums{};
   world.together([&] {
-    if (paths.empty()) return;
-    for (const Path& path : paths) outputs.emplace_back(path);
-    for (size_t array = 0; array < contents.arrays.size(); ++array) {
-      contents.model.host.read(contents.arrays.at(array), [&](std::span<float> values, int64_t index, int64_t first) {
-        const int64_t offset = offsets[array * parameters.size() + index] + first * size_of(DType::f32);
-        for (Output& output : outputs) output.write(offset, std::as_bytes(values));
+    if (writes || (writing_group && !contents.state.replicas.arrays.empty())) output = CheckedFiles(paths);
+    for (size_t array = 0; writes && array < checksums.size(); ++array) {
+      for_each_run(contents, array, [&](std::span<float> values, int64_t index, int64_t first) {
+        output.write(offsets[array * parameters.size() + index] + first * size_of(DType::f32), std::as_bytes(values));
         checksums.at(array) += checksum(values, parameters[index], first);
+        if (written.not_finite.empty() && !all_finite(values))
+          written.not_finite = format::dataset_name(array, parameters[index].name);
       });
     }
-    for (const Output& output : outputs) output.sync();
   });
+  written.weights_checksum = checksums[format::weights];
   mesh.shard().all_reduce(std::span<uint64_t>(checksums), Communicator::Op::sum);
+  replicas.write(output);
+  world.together([&] {
+    if (leads) output.write(offsets.back(), std::as_bytes(std::span(checksums)));
+    output.sync();
+  });
 
   world.together([&] {
-    if (!leads) return;
-    for (Output& output : outputs) {
-      output.forget({offsets.back(), offsets.back()});
-      output.write(offsets.back(), std::as_bytes(std::span(checksums)));
-      output.sync();
-    }
+    output.read_back();
+    for (size_t i = 0; leads && i < paths.size(); ++i) read_back_layout(paths[i], places);
   });
-  return world.all().reduced(file_bytes, Communicator::Op::max);
+  written.file_bytes = world.all().reduced(written.file_bytes, Communicator::Op::max);
+  return written;
 }
 
 }  // namespace weft

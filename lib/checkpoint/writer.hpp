@@ -1,27 +1,30 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "checkpoint/header.hpp"
-#include "comm/mesh.hpp"
-#include "core/file.hpp"
-#include "shard/sharded_model.hpp"
+#include "checkpoint/run_state.hpp"
 
 namespace weft {
 
-class ReplicaStateWriter;
-
+// Given a state that is a copy, only the model's layout is used, so training may go on.
 struct CheckpointContents {
   const CheckpointHeader& header;
   const Tokenizers& tokenizers;
   const ShardedModel& model;
-  std::array<Tensor, 3> arrays;            // local arrays, in the order of checkpoint_format::Array
-  ReplicaStateWriter* replicas = nullptr;  // gets room in each file, which the caller then has it fill
+  const RunState& state;
 };
 
-// Collective. Each group whose ranks pass any paths writes a whole checkpoint to every one of them, and syncs it. Its
-// first rank lays the files out, and then all its ranks write their own bytes at once. Returns the size of a file.
-int64_t write_checkpoint(const std::vector<Path>& paths, const CheckpointContents& contents, const Mesh& mesh);
+struct Written {
+  int64_t file_bytes = 0;
+  uint64_t weights_checksum = 0;  // this rank's term, if its group has written them
+  std::string not_finite;         // an array of this rank's that is not; empty if there is none
+};
+
+// Collective. Each group that is its own `writing_group` (see SaveFolder) writes a whole checkpoint to each of the
+// paths. Its first rank lays the files out, and then all its ranks write their own bytes at once. Every byte is then
+// read back from the file system. Throws a SharedError if any step fails.
+Written write_checkpoint(const std::vector<Path>& paths, const CheckpointContents& contents,
+                         std::optional<int> writing_group, const Mesh& mesh);
 
 }  // namespace weft

@@ -43,4 +43,9 @@ Mesh::Mesh(const World& world, std::string_view shard_size)
   std::ranges::sort(segments_, {}, [](const Segment& segment) { return segment.parts.begin; });
 }
 
+Mesh::Mesh(const World& world, const Mesh& other)
+    : world_(world), layout_(other.layout_), seat_(other.seat_), shard_(other.shard_.duplicate()) {
+  for (const Segment& segment : other.segments_) segments_.push_back({segment.parts, segment.replicas.duplicate()});
+}
+
 }  // namespace weft

@@ -19,6 +19,10 @@ class Mesh {
  public:
   Mesh(const World& world, std::string_view shard_size);  // collective
 
+  // Collective. The same as `other` on communicators of its own, for another thread. `world` is a duplicate of its
+  // world.
+  Mesh(const World& world, const Mesh& other);
+
   const World& world() const { return world_; }
   const Layout& layout() const { return layout_; }
   int seat() const { return seat_; }

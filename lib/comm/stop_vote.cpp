@@ -30,7 +30,7 @@ StopVote::StopVote(const World& world, double limit_seconds)
     : world_(world), voters_(world.all().duplicate()), limit_seconds_(limit_seconds) {}
 
 bool StopVote::wanted() const {
-  return received_signal != 0 || (limit_seconds_ > 0 && process_age.seconds() >= limit_seconds_);
+  return requested_ || received_signal != 0 || (limit_seconds_ > 0 && process_age.seconds() >= limit_seconds_);
 }
 
 bool StopVote::agreed() {

@@ -17,6 +17,7 @@ class StopVote {
 
   // Whether this rank wants to stop.
   bool wanted() const;
+  void request() { requested_ = true; }
 
   // Collective. Whether any rank does.
   bool agreed();
@@ -33,6 +34,7 @@ class StopVote {
   const World& world_;
   Communicator voters_;
   double limit_seconds_;
+  bool requested_ = false;
   int64_t votes_ = 0;
   MPI_Request request_ = MPI_REQUEST_NULL;
 };

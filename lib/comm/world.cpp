@@ -76,6 +76,13 @@ World::World() : all_(Communicator::world()), node_(all_.split_by_node()) {
   }
 }
 
+World World::duplicate() const {
+  World copy = *this;
+  copy.all_ = all_.duplicate();
+  copy.node_ = node_.duplicate();
+  return copy;
+}
+
 std::string World::name_of(int rank) const {
   return fmt::format("rank {} ({})", rank, host_of(rank));
 }

@@ -29,6 +29,9 @@ class World {
  public:
   World();  // collective
 
+  // Collective. The same on communicators of its own, for another thread.
+  World duplicate() const;
+
   const Communicator& all() const { return all_; }
   const Communicator& node() const { return node_; }  // the ranks that share this one's memory
   int rank() const { return all_.rank(); }

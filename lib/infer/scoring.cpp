@@ -28,7 +28,7 @@ std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& na
     }
   }
   if (stop != nullptr) stop->withdraw();
-  const Totals totals = tally.reduce(mesh.world(), feed, false);
+  const Totals totals = tally.reduce(mesh.world(), feed);
   model.model.recycle_batches();
   return totals;
 }

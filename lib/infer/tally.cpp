@@ -13,6 +13,7 @@ struct Message {
   int64_t sequences;
   int64_t batches;
   int64_t stop_votes;
+  int64_t save_votes;
   int64_t failed_feeds;
 };
 
@@ -38,10 +39,17 @@ void Tally::count(const MicroBatch& batch) {
   counts_.batches += batch.tokens() > 0 ? 1 : 0;
 }
 
-Totals Tally::reduce(const World& world, const BatchFeed& feed, bool wants_to_stop) const {
+Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) const {
   device_.download(on_host_.data, sums_);
   device_.synchronize();
-  Message mine{{}, 0, counts_.tokens, counts_.sequences, counts_.batches, wants_to_stop ? 1 : 0, feed.failed() ? 1 : 0};
+  Message mine{{},
+               0,
+               counts_.tokens,
+               counts_.sequences,
+               counts_.batches,
+               votes.stop ? 1 : 0,
+               votes.save ? 1 : 0,
+               feed.failed() ? 1 : 0};
   std::memcpy(static_cast<void*>(&mine), on_host_.data, on_host_.bytes());
   for (ExactSum& sum : mine.sums) sum.carry();
   auto words = std::bit_cast<std::array<int64_t, sizeof(Message) / sizeof(int64_t)>>(mine);
@@ -56,6 +64,7 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, bool wants_to_st
           .batches = all.batches,
           .faults = all.faults,
           .stop_votes = all.stop_votes,
+          .save_votes = all.save_votes,
           .by_sentence = by_sentence_};
 }
 

@@ -10,6 +10,12 @@
 
 namespace weft {
 
+// What one rank wants the job to do after an update.
+struct Votes {
+  bool stop = false;
+  bool save = false;
+};
+
 // Sums over all ranks. They are exact, so they do not depend on how the work was divided.
 struct Totals {
   double loss = 0;  // in nats
@@ -20,6 +26,7 @@ struct Totals {
   int64_t batches = 0;
   int64_t faults = 0;  // terms that fixed point could not hold
   int64_t stop_votes = 0;
+  int64_t save_votes = 0;
 
   bool by_sentence = false;    // --sentence-avg
   std::optional<double> bleu;  // of a validation
@@ -47,7 +54,7 @@ class Tally {
   Tensor faults() const { return sums_.matrix(int64_t{3} * ExactSum::kLimbs, 1, 1); }
 
   // Collective. Waits for the device. If any rank's feed has failed, all ranks throw its error.
-  Totals reduce(const World& world, const BatchFeed& feed, bool wants_to_stop) const;
+  Totals reduce(const World& world, const BatchFeed& feed, Votes votes = {}) const;
 
   // Collective for `ranks`, after reduce(). The tokens and the squared norm of those ranks alone.
   Totals within(const Communicator& ranks) const;

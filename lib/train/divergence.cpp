@@ -18,6 +18,7 @@ void DivergenceWatch::skip_or_fail(const StepResult& result) {
   if (options_.backend.dtype != DType::f16) {
     const bool too_large = std::isfinite(result.totals.loss) && result.totals.faults > 0;
     const char* what = !std::isfinite(result.totals.loss) ? "loss" : "gradient";
+    distrust_weights();
     throw SharedError(fmt::format("the {} of update {} is not finite{}, so the weights were not touched. You can {}.",
                                   what, number, too_large ? ", or too large for --reproducible" : "", kGoingBack),
                       false);
@@ -28,6 +29,7 @@ void DivergenceWatch::skip_or_fail(const StepResult& result) {
   const bool at_threshold = progress_.loss_scale.scale <= scaling.threshold;
   overflows_at_threshold_ = at_threshold && progress_.loss_scale.clean_steps == 0 ? overflows_at_threshold_ + 1 : 0;
   if (!progress_.loss_scale.after_overflow(scaling) || overflows_at_threshold_ == kMostOverflowsAtThreshold) {
+    distrust_weights();
     throw SharedError(
         fmt::format("Minimum loss scale reached ({:g}) at update {}: the gradient overflows at any scale. Use "
                     "--bf16, or {}.",
@@ -39,22 +41,30 @@ void DivergenceWatch::skip_or_fail(const StepResult& result) {
 }
 
 void DivergenceWatch::warn_of_spike(const UpdateRecord& record) {
+  const double level = progress_.loss_trend.mean;
   const auto watch = [&](const char* name, Trend& trend, double value, double ratio) {
     if (trend.is_spike(value, ratio)) {
       log::warn("the {} spiked to {:.4g} at update {}, from about {:.4g}. If the run does not recover, {}.", name,
                 value, record.number, trend.mean, kGoingBack);
+      progress_.spike.open(progress_.work(), level);
     }
     trend.add(value);
   };
   watch("loss", progress_.loss_trend, record.totals.loss_bits(), 1.25);
   watch("gradient norm", progress_.norm_trend, record.gradient_norm, 4);
+  progress_.spike.follow(progress_.work(), record.totals.loss_bits(), progress_.loss_trend);
 }
 
-void DivergenceWatch::check_validation(double loss) const {
+void DivergenceWatch::distrust_weights() {
+  progress_.spike.open(progress_.work() + 1, progress_.loss_trend.mean);
+}
+
+void DivergenceWatch::check_validation(double loss) {
   if (std::isfinite(loss)) return;
-  throw SharedError(fmt::format("the validation loss after update {} is not finite, so nothing was saved. You can {}.",
-                                progress_.updates, kGoingBack),
-                    false);
+  distrust_weights();
+  throw SharedError(
+      fmt::format("the validation loss after update {} is not finite. You can {}.", progress_.updates, kGoingBack),
+      false);
 }
 
 }  // namespace weft

@@ -18,9 +18,12 @@ class DivergenceWatch {
   // After any other update.
   void warn_of_spike(const UpdateRecord& record);
 
-  void check_validation(double loss) const;
+  void check_validation(double loss);
 
  private:
+  // Weights that give no finite loss are saved, but the checkpoint before them must stay.
+  void distrust_weights();
+
   const TrainOptions& options_;
   Progress& progress_;
   int overflows_at_threshold_ = 0;  // in a row

@@ -73,6 +73,21 @@ int64_t program_bytes_from_now() {
   return resident_bytes() + kLateProgramBytes;
 }
 
+bool plan_save_copy(const Arena& counted, int64_t copy_bytes, const Device& device, const World& world) {
+  const int64_t rest =
+      world.node().reduced(RankMemory::of(counted, device, program_bytes_from_now()).on_host(), Op::sum);
+  const int64_t copies = world.node().reduced(copy_bytes, Op::sum);
+  // Other programs may hold memory too.
+  const int64_t room = std::min(memory_limit(), available_bytes() + world.node().reduced(resident_bytes(), Op::sum));
+  const bool fits = has_room_for_copy(rest + copies, room);
+  const auto first = static_cast<int>(world.all().reduced(int64_t{fits ? world.size() : world.rank()}, Op::min));
+  if (first == world.size()) return true;
+  const std::string why = fmt::format("{} has no room for a copy of {} beside the {} that the run needs of its {}",
+                                      host_name(), format_bytes(copies), format_bytes(rest), format_bytes(room));
+  log::info("training waits for each save, since {}", world.all().broadcast(why, first));
+  return false;
+}
+
 int64_t plan_memory(const Arena& counted, const Device& device, const World& world,
                     const std::function<std::string()>& cure) {
   const RankMemory rank = RankMemory::of(counted, device, program_bytes_from_now());

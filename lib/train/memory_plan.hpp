@@ -31,6 +31,15 @@ constexpr int64_t usable_host_bytes(int64_t memory_bytes) {
   return memory_bytes - memory_bytes / 32;
 }
 
+// The copy for saving in the background is taken only if the node still has a tenth of its memory free with it.
+constexpr bool has_room_for_copy(int64_t bytes_with_copy, int64_t memory_bytes) {
+  return bytes_with_copy <= memory_bytes - memory_bytes / 10;
+}
+
+// Collective. Given an arena that has counted this rank's other buffers, whether all nodes have room for their ranks'
+// copies. If not, it logs why.
+bool plan_save_copy(const Arena& counted, int64_t copy_bytes, const Device& device, const World& world);
+
 // What this process will hold besides its buffers, if it has none yet.
 int64_t program_bytes_from_now();
 

@@ -78,6 +78,8 @@ struct RestartOptions {
 struct SaveOptions {
   Path save_dir = "checkpoints";
   bool no_save = false;
+  double save_interval_minutes = 30;
+  bool blocking_saves = false;
   std::string after_save;
   RetentionOptions retention;
 };
@@ -113,8 +115,15 @@ struct TrainOptions {
   SaveOptions save;
   LogOptions log;
 
-  std::string program;  // this version of Weft
-  OptionValues values;  // every flag, as text
+  std::string program;                      // this version of Weft
+  OptionValues values;                      // every flag, as text
+  std::vector<std::string> training_flags;  // those of them that change what is learnt
+
+  // Whether a save may have an update after it, for a launch that finds this many done.
+  bool may_save_in_background(int64_t updates_done) const {
+    const bool ends_at_once = schedule.max_update > 0 && schedule.max_update - updates_done <= 1;
+    return !save.no_save && !save.blocking_saves && !ends_at_once;
+  }
 
   bool adopts_model() const { return model.arch.empty() && start_model; }
   const std::string& arch() const { return adopts_model() ? start_model->model.arch : model.arch; }

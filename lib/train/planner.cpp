@@ -146,11 +146,13 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
 
   const int64_t program_bytes = cluster_.program_bytes + (cluster_.gpu ? kGpuLibraryBytes : 0);
   std::map<int, RankMemory> by_group_size;
+  std::map<int, int64_t> copy_by_group_size;
   for (int group = 0; group < layout.groups(); ++group) {
     if (by_group_size.contains(layout.group_sizes()[group])) continue;
     Arena counter;
     SolverBuffers buffers(setup, layout, static_cast<int>(layout.seats(group).begin), backend, counter);
     by_group_size[layout.group_sizes()[group]] = RankMemory::of(counter, *backend.device, program_bytes);
+    copy_by_group_size[layout.group_sizes()[group]] = run.options.may_save_in_background(0) ? buffers.state_bytes() : 0;
     const ShardedModel& sharded = buffers.model();
     footprint.parameters = sharded.model.layout().count();
     footprint.root_elements = sharded.slicing.padded_size(kRootUnit);
@@ -159,16 +161,29 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     footprint.flops_per_token = flops_per_token(sharded.model, run.limits.length);
   }
 
+  // Whether a run fits is decided without the copy, which it can do without.
+  std::vector<std::pair<int64_t, int64_t>> by_node;  // the bytes without it, and its own
   int seat = 0;
+  footprint.saves_in_background = run.options.may_save_in_background(0);
   for (const Cluster::Node& node : cluster_.nodes) {
-    int64_t on_node = 0;
+    auto& [needed, copies] = by_node.emplace_back();
     for (const int end = seat + node.ranks; seat < end; ++seat) {
-      const RankMemory& rank = by_group_size.at(layout.group_sizes()[layout.group_of(seat)]);
-      on_node += rank.on_host();
-      if (rank.peak() > footprint.rank.peak()) footprint.rank = rank;
+      const int group_size = layout.group_sizes()[layout.group_of(seat)];
+      needed += by_group_size.at(group_size).on_host();
+      copies += copy_by_group_size.at(group_size);
     }
-    footprint.host_bytes = std::max(footprint.host_bytes, on_node);
-    if (node.memory_bytes > 0 && on_node > usable_host_bytes(node.memory_bytes)) footprint.fits_host = false;
+    footprint.copy_bytes = std::max(footprint.copy_bytes, copies);
+    if (node.memory_bytes == 0) continue;
+    footprint.fits_host &= needed <= usable_host_bytes(node.memory_bytes);
+    footprint.saves_in_background &= has_room_for_copy(needed + copies, node.memory_bytes);
+  }
+  for (const auto& [needed, copies] : by_node)
+    footprint.host_bytes = std::max(footprint.host_bytes, needed + (footprint.saves_in_background ? copies : 0));
+  for (auto& [group_size, rank] : by_group_size) {
+    if (footprint.saves_in_background)
+      rank.host.at(static_cast<size_t>(Use::save_copy)) = copy_by_group_size[group_size];
+    if (std::pair(rank.peak(), rank.on_host()) > std::pair(footprint.rank.peak(), footprint.rank.on_host()))
+      footprint.rank = rank;
   }
   footprint.fits_device = !cluster_.gpu || footprint.rank.peak() <= cluster_.gpu->usable_bytes();
   return footprint;

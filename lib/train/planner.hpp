@@ -37,6 +37,8 @@ struct Footprint {
   int64_t host_bytes = 0;  // on the fullest node
   bool fits_device = true;
   bool fits_host = true;
+  int64_t copy_bytes = 0;  // on a node, for saving in the background; counted above only if there is room
+  bool saves_in_background = false;
 
   int64_t parameters = 0;
   int64_t root_elements = 0;  // these two with their padding

@@ -85,7 +85,7 @@ Reporter::Fields Reporter::training_fields(const Meter& meter, const Progress& p
 
 void Reporter::update(const UpdateRecord& record, const Progress& progress) {
   latest_ = record;
-  for (Meter* meter : {&interval_, &epoch_, &recent_}) meter->add(record);
+  for (Meter* meter : {&launch_, &interval_, &epoch_, &recent_}) meter->add(record);
   if (progress.updates % options_.log.log_interval == 0) {
     write_interval(progress);
     interval_ = {};
@@ -106,9 +106,12 @@ void Reporter::write_events(const std::string& tag, const Fields& fields, const 
 }
 
 void Reporter::write_interval(const Progress& progress) {
-  const Fields fields = training_fields(interval_, progress);
+  Fields fields = training_fields(interval_, progress);
   write_events("train_inner", fields, progress);
   if (format_ == LogFormat::none) return;
+  if (const double left = pace(progress).seconds_left; left > 0) {
+    fields.emplace_back("time_left", format_ == LogFormat::json ? fmt::format("{:.0f}", left) : format_duration(left));
+  }
   const int64_t done = ceil_div(progress.batch, progress.batches_per_update);
   const int64_t all = ceil_div(progress.epoch_batches, progress.batches_per_update);
   std::string line;
@@ -146,8 +149,9 @@ void Reporter::valid(const std::string& subset, const Totals& totals, double sec
                                {"wpb", number(ratio(totals.tokens, totals.batches), 1)},
                                {"bsz", number(ratio(totals.sequences, totals.batches), 1)},
                                {"num_updates", std::to_string(progress.updates)}});
-  if (progress.best_score) {
-    fields.emplace_back("best_" + options_.save.retention.best_checkpoint_metric, number(*progress.best_score, 3));
+  if (progress.best_saved_score) {
+    fields.emplace_back("best_" + options_.save.retention.best_checkpoint_metric,
+                        number(*progress.best_saved_score, 3));
   }
   write_summary(subset, fields, progress);
 }
@@ -157,21 +161,36 @@ void Reporter::end_epoch(const Progress& progress) {
   epoch_ = {};
 }
 
-// It spans the run if that has an end, or else the epoch.
-void Reporter::draw_bar(const Progress& progress) const {
+// Of the run if that has an end, or else of the epoch.
+int64_t Reporter::updates_left(const Progress& progress) const {
   const int64_t per_epoch = ceil_div(progress.epoch_batches, progress.batches_per_update);
   const int64_t left_in_epoch = ceil_div(progress.epoch_batches - progress.batch, progress.batches_per_update);
   int64_t left = left_in_epoch + std::max<int64_t>(options_.max_epoch - progress.epoch, 0) * per_epoch;
   if (const int64_t last = options_.schedule.max_update; last > 0) {
     left = options_.max_epoch > 0 ? std::min(left, last - progress.updates) : last - progress.updates;
   }
+  return left;
+}
+
+Pace Reporter::pace(const Progress& progress) const {
+  Pace pace{.updates = progress.updates};
+  if (launch_.updates == 0) return pace;
+  const double seconds = wall_.seconds();
+  pace.tokens_per_second = static_cast<double>(launch_.totals.tokens) / seconds;
+  if (options_.max_epoch > 0 || options_.schedule.max_update > 0)
+    pace.seconds_left = ratio(seconds, launch_.updates) * static_cast<double>(updates_left(progress));
+  return pace;
+}
+
+void Reporter::draw_bar(const Progress& progress) const {
+  const int64_t left = updates_left(progress);
   const int64_t end = progress.updates + left;
   constexpr int64_t width = 20;
   const int64_t filled = width * progress.updates / end;
   log::status(fmt::format("[{}{}] {}/{} loss {:.3f} {} tokens/s {} left", std::string(filled, '#'),
                           std::string(width - filled, '.'), progress.updates, end, recent_.totals.loss_bits(),
                           format_count(std::llround(static_cast<double>(recent_.totals.tokens) / recent_.seconds)),
-                          format_duration(ratio(epoch_.seconds, epoch_.updates) * static_cast<double>(left))));
+                          format_duration(ratio(wall_.seconds(), launch_.updates) * static_cast<double>(left))));
 }
 
 }  // namespace weft

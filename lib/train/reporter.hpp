@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/lease.hpp"
 #include "core/activity.hpp"
 #include "train/metrics.hpp"
 #include "train/options.hpp"
@@ -22,6 +23,9 @@ class Reporter {
   void valid(const std::string& subset, const Totals& totals, double seconds, const Progress& progress);
   void end_epoch(const Progress& progress);
 
+  // From the updates of this launch, with their share of validation and saving. A run with no end has no time left.
+  Pace pace(const Progress& progress) const;
+
  private:
   using Fields = std::vector<std::pair<std::string, std::string>>;
 
@@ -36,6 +40,7 @@ class Reporter {
     void add(const UpdateRecord& record);
   };
 
+  int64_t updates_left(const Progress& progress) const;
   Fields loss_fields(const Totals& totals) const;
   Fields training_fields(const Meter& meter, const Progress& progress) const;
   void write_interval(const Progress& progress);
@@ -48,6 +53,7 @@ class Reporter {
   LogFormat format_;
   std::optional<TensorBoard> tensorboard_;
   UpdateRecord latest_;
+  Meter launch_;
   Meter interval_;
   Meter epoch_;
   Meter recent_;  // since the bar was drawn

@@ -1,50 +1,44 @@
 #pragma once
 
 #include "checkpoint/finder.hpp"
-#include "checkpoint/save_folder.hpp"
-#include "train/solver.hpp"
+#include "train/launch.hpp"
+#include "train/saver.hpp"
 #include "train/training_data.hpp"
 
 namespace weft {
 
-// Decides where a run starts from, and puts it there. All member functions are collective.
-//
-// A one-off request (--restore-file, --skip-updates, --reset-*) is recorded in the checkpoints that follow it. The same
-// command then carries on from those, so a requeued job does not go back again.
+// Gathers what decide_launch() needs, and puts the run where that says. All member functions are collective.
 class Resume {
  public:
-  // Only finds the checkpoint, and refuses one that the options do not fit. `folder` is null with --no-save.
-  Resume(const TrainOptions& options, const TrainingData& data, const Mesh& mesh, const SaveFolder* folder);
+  // Only decides, and so refuses a launch before its memory is taken. `saver` is null with --no-save.
+  Resume(const TrainOptions& options, const TrainingData& data, const Mesh& mesh, Saver* saver);
 
-  // What the run keeps from its first start.
-  int64_t batches_per_update() const;
+  // Not collective. start() decides anew if the checkpoint proves damaged.
+  const LaunchDecision& decision() const { return decision_; }
+
   BackendOptions backend_options() const;
 
   // Fills the solver's weights and moments. Returns the header that the run's checkpoints go on from.
   CheckpointHeader start(Solver& solver, int threads);
 
-  // Whether the save folder already holds the state that start() gave.
-  bool is_saved() const { return found_ && new_requests_.empty(); }
-
  private:
-  void choose();
-  void refuse_changes(const FoundCheckpoint& found) const;
+  CheckpointHeader fresh_header() const;
+  void decide();
+  std::optional<FoundCheckpoint> open_newest();
+  void identify_start_model();
   void load(Solver& solver);
-  void start_afresh(Solver& solver) const;
-  void carry_over(CheckpointHeader& header) const;
-  void apply_requests(Progress& progress, Solver& solver) const;
-  bool is_new(const std::string& flag) const;
+  void start_afresh(Solver& solver);
 
   const TrainOptions& options_;
   const TrainingData& data_;
   const Mesh& mesh_;
-  const SaveFolder* folder_;
+  Saver* saver_;
   Path restore_file_;
-  std::vector<std::string> requests_;
-  std::vector<std::string> new_requests_;
+  Catalog unclaimed_;  // for --no-save
   CheckpointFinder finder_;
+  LaunchFacts facts_;
+  LaunchDecision decision_;
   std::optional<FoundCheckpoint> found_;
-  bool starts_new_run_ = true;  // the save folder holds nothing of this run
 };
 
 }  // namespace weft

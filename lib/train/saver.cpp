@@ -3,82 +3,195 @@
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/writer.hpp"
 #include "comm/abort.hpp"
-#include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 
 namespace weft {
+namespace {
+
+// The last checkpoint comes last: once it names an update, that update's other files exist.
+std::vector<NewFile> files_of(const SaveRequest& request, const CheckpointHeader& header) {
+  const Progress& progress = header.progress;
+  std::vector<NewFile> files;
+  if (!request.names.empty()) files.push_back({.names = request.names});
+  if (!header.without_last) files.push_back({.names = {kLastCheckpoint}});
+  if (!files.empty()) return files;
+  return {{.names = {request.by_clock ? spare_name(progress.updates, header.lineage.id.saved_at)
+                                      : update_name(progress.epoch, progress.updates)}}};
+}
+
+}  // namespace
 
 Saver::Saver(const SaveOptions& options, const Mesh& mesh)
-    : options_(options), mesh_(mesh), folder_(options.save_dir, mesh) {
-  mesh.world().together([&] { after_save_.emplace(folder_.is_keeper() ? options.after_save : "", folder_.path()); });
+    : options_(options), world_(mesh.world().duplicate()), mesh_(world_, mesh), folder_(options.save_dir, mesh) {
+  world_.together([&] {
+    if (folder_.is_keeper()) keeper_.emplace(folder_.path(), options.retention, options.after_save, folder_.job_key());
+  });
   if (folder_.copies() > 1) {
     log::info("{} is not shared: each of its {} copies gets whole checkpoints", folder_.path().string(),
               folder_.copies());
   }
 }
 
-void Saver::poll() {
-  if (!after_save_->poll() || !unpruned_ || !folder_.is_keeper()) return;
-  for (const Path& file :
-       surplus_checkpoints(options_.retention, *std::exchange(unpruned_, std::nullopt), folder_.path())) {
-    if (::unlink(file.c_str()) != 0) log::alert(fmt::format("cannot remove {}: {}", file.string(), system_message()));
-    activity::tick();
-  }
+int64_t Saver::copy_bytes(const SolverBuffers& buffers) const {
+  const bool copies_all = folder_.writing_group() == mesh_.group() || buffers.trains_apart();
+  return copies_all ? buffers.state_bytes() : buffers.link_state_bytes();
 }
 
-void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver,
-                 std::vector<std::string> kept) {
-  const activity::InPhase phase(Phase::save);
-  const World& world = mesh_.world();
-  const Progress& progress = header.progress;
-  const bool writes_last = !header.without_last;
-  if (!writes_last && kept.empty()) kept.push_back(update_name(progress));
-  // The last checkpoint comes last: once it names an update, that update's other files exist.
-  std::vector<std::vector<std::string>> files;
-  if (!kept.empty()) files.push_back(kept);
-  if (writes_last) files.push_back({kLastCheckpoint});
-  std::vector<Path> temporaries(files.size());
-  for (size_t i = 0; i < files.size(); ++i) temporaries[i] = folder_.temporary(std::to_string(i));
+// The clock runs from the end of a save, so that slow saves leave time to train. One that never ends must be waited
+// for all the same, or the watchdog would not learn of it.
+bool Saver::is_due() const {
+  constexpr double kLongestSave = 1800;
+  const double interval = 60 * options_.save_interval_minutes;
+  if (interval <= 0) return false;
+  return is_busy() ? since_start_.seconds() >= interval + kLongestSave : since_end_.seconds() >= interval;
+}
 
-  const Stopwatch watch;
-  header.saved_at = world.all().reduced(std::max(header.saved_at + 1, microseconds_now()), Communicator::Op::max);
+void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, SaveRequest request) {
+  const activity::InPhase phase(Phase::save);
+  wait();
+  since_start_ = {};
+  // The disk should not have to hold what is needless beside the new files.
+  if (keeper_) keeper_->after_save().poll();
+  const std::function<void()> prune = pruning(header.progress, false);
+
+  header.lineage.advance(folder_.job_key(), world_.all().reduced(microseconds_now(), Communicator::Op::max));
+  header.without_last = request.without_last || options_.retention.no_last_checkpoints;
+  header.score = request.score;
+  header.by_clock = request.by_clock;
   solver.link().show_model();
-  if (mesh_.layout().groups() > 1) weights_hash(solver.model(), mesh_);  // never save a replica that has drifted
+  const auto job =
+      std::make_shared<Job>(Job{header, tokenizers, solver.model(), solver.state(), files_of(request, header)});
+  const bool writes = folder_.writing_group() == mesh_.group();
+  if (!writes) job->weights_checksum = weights_checksum(solver.model());
+  const auto task = [this, job, prune] {
+    if (prune) prune();
+    carry_out(*job);
+  };
+  if (request.blocks || !copy_) return task();
+  job->state = copy_->take(job->state, writes);
+  job->held_up = since_start_.seconds();
+  in_background(task);
+}
+
+void Saver::carry_out(Job& job) {
+  const Progress& progress = job.header.progress;
+  const SaveRecord record = SaveRecord::of(job.header);
+  unpruned_.reset();
   int64_t bytes = 0;
   try {
-    ReplicaStateWriter replicas(solver.link().state(), folder_.writing_group(), solver.model(), mesh_);
-    bytes = write_checkpoint(folder_.group_writes() ? temporaries : std::vector<Path>{},
-                             {header, tokenizers, solver.model(), solver.state(), &replicas}, mesh_);
-    replicas.write(temporaries);
-    world.together([&] {
-      for (size_t i = 0; folder_.is_keeper() && i < files.size(); ++i) folder_.publish(temporaries[i], files[i]);
+    bytes = write(job);
+    world_.together([&] {
+      if (keeper_) keeper_->publish(job.files, record, Soundness::of(progress, false));
     });
   } catch (const SharedError& error) {
-    folder_.remove_own_temporaries();
-    throw SharedError(fmt::format("update {} could not be saved: {} The earlier checkpoints are whole. Make room in {} "
-                                  "or mend it, then run the same command again.",
+    remove_temporaries(job);
+    throw SharedError(fmt::format("update {} could not be saved: {} The earlier checkpoints in {} are whole. Mend the "
+                                  "cause, then run the same command again.",
                                   progress.updates, error.what(), folder_.path().string()),
                       false);
   }
 
-  if (writes_last) kept.emplace_back(kLastCheckpoint);
-  const double seconds = watch.seconds();
-  log::info("saved {} in {} (update {}, {}, {:.2f} s at {:.0f} MB/s)", join(kept, ", "), folder_.path().string(),
+  std::vector<std::string> names;
+  for (const NewFile& file : job.files) names.insert(names.end(), file.names.begin(), file.names.end());
+  const double seconds = job.age.seconds();
+  log::info("saved {} in {} (update {}, {}, {:.2f} s at {:.0f} MB/s{})", join(names, ", "), folder_.path().string(),
             progress.updates, format_bytes(bytes), seconds,
-            static_cast<double>(bytes * std::ssize(files)) / seconds / 1e6);
-  set_last_words(
-      fmt::format("The last checkpoint is {} (update {}).", (folder_.path() / kept.back()).string(), progress.updates));
-  unpruned_ = progress;
-  after_save_->add(kept.front());
-  poll();
+            static_cast<double>(bytes * std::ssize(job.files)) / seconds / 1e6,
+            job.held_up > 0 ? fmt::format("; training waited {:.2f} s", job.held_up) : "");
+  set_last_words(fmt::format("The last checkpoint is {} (update {}).", (folder_.path() / names.back()).string(),
+                             progress.updates));
+  unpruned_ = {record, names.front()};
+  since_end_ = {};
 }
 
-bool Saver::finish() {
+// Each attempt writes new files. Returns the size of one.
+int64_t Saver::write(Job& job) {
+  Written written;
+  for (Backoff backoff;;) {
+    std::vector<Path> paths;
+    for (NewFile& file : job.files) {
+      file.temporary = temporary_name(folder_.path(), folder_.job_key(), fmt::format("{}-{}", attempts_, paths.size()));
+      paths.push_back(file.temporary);
+    }
+    ++attempts_;
+    try {
+      world_.together([&] {
+        if (keeper_) make_folder(folder_.path());  // a purge may have taken it
+      });
+      refresh_path(folder_.path());
+      written =
+          write_checkpoint(paths, {job.header, job.tokenizers, job.model, job.state}, folder_.writing_group(), mesh_);
+      break;
+    } catch (const SharedError& error) {
+      if (world_.all().any(backoff.is_over())) throw;
+      remove_temporaries(job);
+      backoff.pause(error.what());
+    }
+  }
+  world_.together([&] {
+    if (written.not_finite.empty()) return;
+    throw Error("{} is not finite. Go on with a lower --lr, or with --clip-norm.", written.not_finite);
+  });
+  weights_hash(job.weights_checksum.value_or(written.weights_checksum), mesh_);  // which no drifted replica passes
+  return written.file_bytes;
+}
+
+// What cannot be removed now, the next launch clears away.
+void Saver::remove_temporaries(const Job& job) const {
+  if (!keeper_) return;
+  for (const NewFile& file : job.files) ::unlink(file.temporary.c_str());
+}
+
+// Only a SharedError is kept for wait(). Any other ends the job, as it does on the main thread.
+void Saver::in_background(std::function<void()> task) {
+  thread_ = std::async(std::launch::async, [this, task = std::move(task)]() noexcept {
+    activity::enter_background();
+    try {
+      task();
+    } catch (const SharedError&) {
+      failure_ = std::current_exception();
+    }
+  });
+}
+
+bool Saver::is_busy() const {
+  return thread_.valid() && thread_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+}
+
+void Saver::wait() {
+  if (thread_.valid()) {
+    const activity::InPhase phase(Phase::save);
+    const activity::WaitingForBackground waiting;
+    thread_.get();
+  }
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+// Null unless there is something to do, and --after-save has succeeded on the newest save. Until the launch ends, it
+// also waits for an update after that save, whose loss tells whether its weights are sound.
+std::function<void()> Saver::pruning(const Progress& progress, bool launch_ends) {
+  if (!keeper_ || !unpruned_ || keeper_->after_save().is_behind_on(unpruned_->copied_name)) return nullptr;
+  if (!launch_ends && progress.work() <= unpruned_->save.work) return nullptr;
+  return [this, newest = std::exchange(unpruned_, std::nullopt)->save,
+          soundness = Soundness::of(progress, launch_ends)] { keeper_->prune(newest, soundness); };
+}
+
+bool Saver::poll(const Progress& progress, const Pace& pace) {
+  if (keeper_) keeper_->lease().set_pace(pace);
+  if (is_busy()) return true;
+  if (failure_) return false;
+  if (keeper_) keeper_->after_save().poll();
+  if (std::function<void()> prune = pruning(progress, false)) in_background(std::move(prune));
+  return true;
+}
+
+bool Saver::finish(const Progress& progress) {
   const activity::InPhase phase(Phase::save);
-  const bool copied = after_save_->finish();
-  poll();
-  return !mesh_.world().all().any(!copied);
+  wait();
+  const bool copied = !keeper_ || keeper_->after_save().finish();
+  if (const std::function<void()> prune = pruning(progress, true)) prune();
+  return !world_.all().any(!copied);
 }
 
 }  // namespace weft

@@ -1,35 +1,95 @@
 #pragma once
 
-#include "checkpoint/after_save.hpp"
+#include <future>
+
+#include "checkpoint/keeper.hpp"
 #include "checkpoint/save_folder.hpp"
 #include "train/solver.hpp"
 
 namespace weft {
 
-// Saves a run's checkpoints, so that a kill at any moment leaves the earlier ones whole. All member functions but
-// poll() are collective.
+struct SaveRequest {
+  // Of a second file beside the last checkpoint, so that harm to one leaves the other.
+  std::vector<std::string> names;
+  std::optional<double> score;
+  bool by_clock = false;
+  bool without_last = false;  // the save then gets a name from its update, if it has none
+  bool blocks = false;        // because no update follows
+};
+
+// Saves a run's checkpoints. Where it has room for a copy of the state, a thread writes that while training goes on, on
+// communicators of its own. One save is under way at a time.
 class Saver {
  public:
+  // Collective. Claims the folder.
   Saver(const SaveOptions& options, const Mesh& mesh);
 
-  const SaveFolder& folder() const { return folder_; }
+  // Null but on one rank for each distinct folder.
+  Catalog* catalog() { return keeper_ ? &keeper_->catalog() : nullptr; }
 
-  // Writes a file with the `kept` names and, unless the header is `without_last`, the last checkpoint. They are two
-  // files, so that harm to one leaves the other. If that makes no name, it gets one from its update.
-  void save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, std::vector<std::string> kept);
+  // Says that this folder's newest checkpoint has been read through, and is whole.
+  void has_loaded(const CheckpointHeader& header) { unpruned_ = {SaveRecord::of(header)}; }
 
-  // Keeps --after-save going, and removes old checkpoints once it has succeeded on the newest.
-  void poll();
+  // A group that writes no file copies only what slow links add.
+  int64_t copy_bytes(const SolverBuffers& buffers) const;
+  void work_in_background(int64_t bytes, Arena& arena) { copy_.emplace(bytes, arena); }
 
-  // Waits for --after-save. Returns whether its latest run succeeded on every host.
-  bool finish();
+  // Whether --save-interval-minutes asks for a save, by this rank's clock.
+  bool is_due() const;
+
+  // Collective. Advances the header's lineage. A save that goes on in the background fails in wait().
+  void save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, SaveRequest request);
+
+  // Collective. Throws a SharedError, once, if the save under way fails.
+  void wait();
+
+  // After each update. Keeps --after-save going and removes old checkpoints. Returns false if wait() would throw.
+  bool poll(const Progress& progress, const Pace& pace);
+
+  // Collective. Waits for the save and for --after-save. Returns whether that has succeeded on all, on every host.
+  bool finish(const Progress& progress);
 
  private:
+  // All that the thread needs of a save.
+  struct Job {
+    CheckpointHeader header;
+    const Tokenizers& tokenizers;
+    const ShardedModel& model;
+    RunState state;
+    std::vector<NewFile> files;
+    std::optional<uint64_t> weights_checksum;  // this rank's term, if its group does not write them
+    Stopwatch age;
+    double held_up = 0;  // seconds; 0 if training waits for all of it
+  };
+
+  // A save that has its names, while what it has made needless is still there.
+  struct Unpruned {
+    SaveRecord save;
+    std::string copied_name;  // which --after-save gets
+  };
+
+  void carry_out(Job& job);
+  int64_t write(Job& job);
+  void remove_temporaries(const Job& job) const;
+  void in_background(std::function<void()> task);
+  bool is_busy() const;
+  std::function<void()> pruning(const Progress& progress, bool launch_ends);
+
   const SaveOptions& options_;
-  const Mesh& mesh_;
+  World world_;
+  Mesh mesh_;
   SaveFolder folder_;
-  std::optional<AfterSave> after_save_;
-  std::optional<Progress> unpruned_;  // of a save whose surplus is still there
+  std::optional<Keeper> keeper_;
+  std::optional<StateCopy> copy_;
+  Stopwatch since_start_;
+
+  // These belong to the thread while it runs.
+  int64_t attempts_ = 0;
+  Stopwatch since_end_;
+  std::optional<Unpruned> unpruned_;
+  std::exception_ptr failure_;
+
+  std::future<void> thread_;
 };
 
 }  // namespace weft

@@ -41,7 +41,8 @@ StepResult Solver::step(const Step& step, BatchFeed& feed, StopVote& stop) {
 // the norm that is reported is then the root mean square of theirs.
 StepResult Solver::update_weights(const Step& step, const BatchFeed& feed, const StopVote& stop) {
   const activity::InPhase phase(Phase::update);
-  const Totals totals = tally_.reduce(mesh_.world(), feed, stop.wanted());  // the update's one wait for the device
+  const Votes votes{.stop = stop.wanted(), .save = step.wants_save};
+  const Totals totals = tally_.reduce(mesh_.world(), feed, votes);  // the update's one wait for the device
   sharded_.model.recycle_batches();
   const int gradients = link_.apart() ? mesh_.layout().groups() : 1;
   const double norm = std::sqrt(totals.squared_norm * gradients) * per_token(totals, step);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "checkpoint/run_state.hpp"
 #include "comm/stop_vote.hpp"
 #include "infer/tally.hpp"
 #include "infer/translator.hpp"
@@ -19,6 +20,7 @@ struct Step {
   int64_t number = 1;
   double learning_rate = 0;
   double loss_scale = 1;
+  bool wants_save = false;  // after it, by this rank's clock
 };
 
 struct StepResult {
@@ -51,6 +53,12 @@ class SolverBuffers {
   // Sent between groups in an update, by all ranks. With local updates it is the mean, after their start.
   int64_t replica_bytes() const { return link_buffers_.sum.bytes(gradients_.dtype()) / link_buffers_.period; }
 
+  // Of a copy of all that a checkpoint takes from this rank, and of the part of that which only slow links add.
+  int64_t state_bytes() const { return 3 * moments_.first.bytes() + link_state_bytes(); }
+  int64_t link_state_bytes() const { return link_buffers_.sum.owed().bytes() + 3 * link_buffers_.merged.bytes(); }
+
+  bool trains_apart() const { return !link_buffers_.merged.empty(); }
+
   ShardedModel& model() { return sharded_; }
 
  protected:
@@ -76,8 +84,10 @@ class Solver : public SolverBuffers {
   ReplicaLink& link() { return link_; }
   Translator& translator() { return translator_.value(); }
 
-  // Local arrays, in a checkpoint's order.
-  std::array<Tensor, 3> state() const { return {sharded_.weights.master(), moments_.first, moments_.second}; }
+  // It is complete after link().show_model().
+  RunState state() {
+    return {{sharded_.weights.master(), moments_.first, moments_.second}, &state_device_, link_.state()};
+  }
 
  private:
   FixedPoint fixed_point(const Step& step) const;

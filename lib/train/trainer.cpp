@@ -42,11 +42,13 @@ class Trainer {
 
  private:
   void allocate(const Resume& resume);
-  bool is_finished() const;
+  bool is_finished() const { return weft::is_finished(options_, schedule_, progress_); }
   bool update();
   bool do_chores();
   bool validate(std::optional<double>& score);
-  void save(const std::vector<std::string>& kept);
+  uint64_t compare_replicas();
+  void save(SaveRequest request);
+  void save_after_failure();
   Ending finish(bool stopped);
 
   const TrainOptions& options_;
@@ -60,10 +62,10 @@ class Trainer {
   StopVote stop_;
   StragglerWatch stragglers_;
   NetworkWatch network_{options_, mesh_};
-  std::optional<Saver> saver_;
   Backend backend_;
   Arena arena_;
   std::optional<Solver> solver_;
+  std::optional<Saver> saver_;  // whose thread uses those above
   std::optional<Metrics> metrics_;
   std::optional<Reporter> reporter_;
   CheckpointHeader run_;
@@ -73,6 +75,8 @@ class Trainer {
   int64_t first_update_ = 0;  // the updates that were done before this launch
   bool unsaved_ = true;
   bool stop_voted_ = false;
+  bool save_voted_ = false;
+  bool replicas_agree_ = true;
 };
 
 Ending Trainer::run() {
@@ -83,12 +87,11 @@ Ending Trainer::run() {
     for (;;) {
       if (progress_.chores_pending && !do_chores()) return finish(true);
       if (is_finished()) return finish(false);
+      if (save_voted_ && !stop_voted_) save({.by_clock = true});
       if (stop_voted_ || !update()) return finish(true);
     }
-  } catch (const SharedError& error) {
-    // Bad data has not touched the weights. They are saved under a new name, so that nothing is overwritten.
-    run_.without_last = true;
-    if (error.bad_input() && unsaved_ && progress_.updates > first_update_) save({});
+  } catch (const SharedError&) {
+    save_after_failure();
     throw;
   }
 }
@@ -105,11 +108,11 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       stop_(world, options.stop_time_hours * 3600),
       stragglers_(world) {
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
-  Resume resume(options, data_, mesh_, saver_ ? &saver_->folder() : nullptr);
+  Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
   backend_ = open_backend(mesh_, resume.backend_options());
   allocate(resume);
   run_ = resume.start(*solver_, backend_.threads);
-  unsaved_ = !resume.is_saved();
+  unsaved_ = !resume.decision().is_saved;
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
   log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.info().tokens),
@@ -133,29 +136,28 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
 
 // The solver is built twice: first on an arena that only counts, to see whether it fits.
 void Trainer::allocate(const Resume& resume) {
-  const int64_t batches = std::min(resume.batches_per_update(), data_.train().plan->size());
+  const LaunchDecision& launch = resume.decision();
+  const int64_t batches_per_update = launch.header.progress.batches_per_update;
+  const int64_t batches = std::min(batches_per_update, data_.train().plan->size());
   RunShape run(options_, data_);
   // Advice must start from the size of update that a checkpoint keeps, which the flags do not tell.
   DataOptions& data = run.options.data;
-  const bool differs = resume.batches_per_update() != first_batches_per_update(data, world_.size());
-  if (resume.is_saved() || differs) data.batches_per_update = resume.batches_per_update();
+  const bool differs = batches_per_update != first_batches_per_update(data, world_.size());
+  const bool goes_on = launch.source == LaunchDecision::Source::newest && !launch.has_new_requests;
+  if (goes_on || differs) data.batches_per_update = batches_per_update;
   const SolverSetup setup = run.setup(plan_.unit_size, batches, world_.size());
   Arena counter;
-  log_setup(mesh_, backend_, SolverBuffers(setup, mesh_.layout(), mesh_.seat(), backend_, counter).model().model,
-            options_.backend.dtype);
+  SolverBuffers counted(setup, mesh_.layout(), mesh_.seat(), backend_, counter);
+  log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
+  const int64_t copy_bytes = saver_ ? saver_->copy_bytes(counted) : 0;
+  const bool copies = options_.may_save_in_background(launch.header.progress.updates) &&
+                      plan_save_copy(counter, copy_bytes, *backend_.device, world_);
+  if (copies) counter.take_on_host(Use::save_copy, DType::f32, ceil_div(copy_bytes, size_of(DType::f32)));
   planned_bytes_ = plan_memory(counter, *backend_.device, world_, [&] { return what_would_fit(planner_, run); });
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
   world_.together([&] { solver_->model().model.prepare(); });
-}
-
-bool Trainer::is_finished() const {
-  const int64_t max_update = options_.schedule.max_update;
-  const int64_t patience = options_.validation.patience;
-  return (max_update > 0 && progress_.updates >= max_update) ||
-         (options_.max_epoch > 0 && Update::after(progress_).epoch > options_.max_epoch) ||
-         (patience > 0 && progress_.stale_validations >= patience) ||
-         (progress_.end_of_epoch() && schedule_.rate(progress_.updates, progress_.epoch + 1) <= options_.stop_min_lr);
+  if (copies) world_.together([&] { saver_->work_in_background(copy_bytes, arena_); });
 }
 
 // Returns false if the ranks dropped it, to stop.
@@ -171,16 +173,19 @@ bool Trainer::update() {
                   progress_.batches_per_update,
                   progress_.updates + 1,
                   schedule_.rate(progress_.updates, next.epoch),
-                  progress_.loss_scale.scale};
+                  progress_.loss_scale.scale,
+                  saver_ && saver_->is_due()};
   activity::set_update(step.number);
   const StepResult result = solver_->step(step, feed_, stop_);
   if (result.outcome == StepResult::Outcome::dropped) return false;
 
+  const bool is_finite = result.outcome != StepResult::Outcome::not_finite;
+  if (!is_finite) divergence_.skip_or_fail(result);
   next.mark_done(progress_);
   unsaved_ = true;
   stop_voted_ = result.totals.stop_votes > 0;
-  if (result.outcome == StepResult::Outcome::not_finite) {
-    divergence_.skip_or_fail(result);
+  save_voted_ = result.totals.save_votes > 0;
+  if (!is_finite) {
     progress_.chores_pending = progress_.end_of_epoch();
     return true;
   }
@@ -205,8 +210,8 @@ bool Trainer::update() {
   const double waited = activity::seconds_waiting() - waited_before;
   stragglers_.update(result.local_tokens, record.seconds - waited);
   network_.update(record.seconds, waited, *backend_.collectives, solver_->link().period());
-  if (saver_) saver_->poll();
-  if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) weights_hash(solver_->model(), mesh_);
+  if (saver_ && !saver_->poll(progress_, reporter_->pace(progress_))) stop_.request();
+  if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) compare_replicas();
   return true;
 }
 
@@ -222,13 +227,13 @@ bool Trainer::do_chores() {
   const bool validates = is_finished() ||
                          (epoch_ends ? is_due(progress_.epoch, validation.validate_interval) : saves) ||
                          is_due(progress_.updates, validation.validate_interval_updates);
+  const std::optional<double> best_before = progress_.best_saved_score;
   std::optional<double> score;
   if (validates && warmed_up && !data_.valid().empty() && (stop_voted_ || !validate(score))) return false;
   progress_.chores_pending = false;
-  if (saves || is_finished()) {
-    if (score && retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
+  if (saves || is_finished() || progress_.best_saved_score != best_before) {
     const std::vector<std::string> kept = kept_names(retention, progress_, score);
-    if (!run_.without_last || !kept.empty()) save(kept);
+    if (!retention.no_last_checkpoints || !kept.empty()) save({.names = kept, .score = score});
     stop_voted_ = stop_.agreed();
   }
   if (epoch_ends || is_finished()) reporter_->end_epoch(progress_);
@@ -259,6 +264,7 @@ bool Trainer::validate(std::optional<double>& score) {
   if (retention.best_checkpoint_metric == "bleu") score = first.bleu;
   const bool improved = retention.is_better(*score, progress_.best_score);
   if (improved) progress_.best_score = score;
+  if (retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
   progress_.stale_validations = improved ? 0 : progress_.stale_validations + 1;
   unsaved_ = true;
   for (size_t i = 0; i < results.size(); ++i) {
@@ -271,18 +277,43 @@ bool Trainer::validate(std::optional<double>& score) {
   return true;
 }
 
-void Trainer::save(const std::vector<std::string>& kept) {
-  if (saver_) saver_->save(run_, data_.tokenizers, *solver_, kept);
-  unsaved_ = false;
+uint64_t Trainer::compare_replicas() {
+  replicas_agree_ = false;
+  const uint64_t hash = weights_hash(solver_->model(), mesh_);
+  replicas_agree_ = true;
+  return hash;
+}
+
+void Trainer::save(SaveRequest request) {
+  if (saver_) saver_->wait();
+  unsaved_ = save_voted_ = false;
+  request.blocks |= stop_voted_ || is_finished();
+  if (saver_) saver_->save(run_, data_.tokenizers, *solver_, request);
+}
+
+// No error that all ranks share leaves the weights half updated. They get a new name, so that nothing is replaced.
+void Trainer::save_after_failure() {
+  if (!saver_) return;
+  const auto attempt = [](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const SharedError& error) {
+      log::warn("{}", error.what());
+    }
+  };
+  attempt([&] { saver_->wait(); });
+  if (unsaved_ && replicas_agree_ && progress_.updates > first_update_)
+    attempt([&] { save({.without_last = true, .blocks = true}); });
+  saver_->finish(progress_);
 }
 
 Ending Trainer::finish(bool stopped) {
   const activity::InPhase phase(Phase::finish);
   const std::string reason = stopped ? stop_.reason() : "";
-  if (unsaved_) save({});
-  const bool copied = !saver_ || saver_->finish();
+  if (unsaved_) save({.blocks = true});
+  const bool copied = !saver_ || saver_->finish(progress_);
   solver_->link().show_model();
-  const uint64_t hash = weights_hash(solver_->model(), mesh_);
+  const uint64_t hash = compare_replicas();
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
   log_phase_times(world_);
@@ -296,7 +327,7 @@ Ending Trainer::finish(bool stopped) {
     log::warn("this launch finished no update. If that repeats, give it more time.");
   if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);
   if (!stopped && !copied)
-    throw SharedError("training is finished and saved, but --after-save failed on the last checkpoint.", false);
+    throw SharedError("training is finished and saved, but --after-save has not succeeded on every checkpoint.", false);
   return stopped ? Ending::stopped : Ending::finished;
 }
 

@@ -13,7 +13,10 @@ weft_add_test(limits_test crafted_files_test.cpp limits_test.cpp
 weft_add_test(soak_test soak_test.cpp USES weft_test_program TIMEOUT 900)
 add_library(weft_test_faults MODULE faults.cpp)
 target_link_libraries(weft_test_faults PRIVATE ${CMAKE_DL_LIBS})
+weft_add_test(saving_test background_saves_test.cpp experiments_test.cpp save_folder_test.cpp status_test.cpp
+  USES weft_test_program weft_checkpoint)
 add_dependencies(app_test weft_test_faults)
+add_dependencies(saving_test weft_test_faults)
 set_target_properties(weft_test_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 weft_add_test(fairseq_test context_window_test.cpp fairseq_lines_test.cpp flags_test.cpp pictures_test.cpp
@@ -32,6 +35,12 @@ endif()
 weft_add_test(slow_links_test slow_links_test.cpp USES weft_test_program weft_data)
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(slow_links_gpu_test slow_links_gpu_test.cpp USES weft_test_program LABELS emulated)
+endif()
+
+if(WEFT_CUDA_MODE STREQUAL "EMULATED")
+  add_test(NAME background_saves_on_emulator COMMAND saving_test --gtest_filter=BackgroundOnDevice.*)
+  set_tests_properties(background_saves_on_emulator PROPERTIES
+    TIMEOUT 900 LABELS emulated ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda")
 endif()
 
 weft_add_test(translation_test translation_test.cpp USES weft_test_program TIMEOUT 900)

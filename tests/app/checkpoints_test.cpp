@@ -4,8 +4,7 @@
 
 #include <csignal>
 
-#include "data/hdf5.hpp"
-#include "program.hpp"
+#include "saving.hpp"
 
 namespace weft::test {
 namespace {
@@ -16,46 +15,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-constexpr const char* kRun = "--reproducible --batches-per-update 4 --disable-validation --save-interval-updates 3 ";
-
-class Checkpoints : public ProgramTest {
- protected:
-  void SetUp() override { prepare_data(); }
-
-  static std::string to_update(int last, const std::string& save_dir = "run", const std::string& more = "") {
-    return training(save_dir, fmt::format("{} --max-update {} {}", kRun, last, more));
-  }
-
-  std::string unbroken_hash(int last) const {
-    succeed(to_update(last, "unbroken"));
-    return final_hash("unbroken");
-  }
-
-  void flip_byte_of(const std::string& checkpoint, const std::string& dataset, std::byte bits = std::byte{1}) const {
-    const int64_t offset = hdf5::Archive::open(dir_ / checkpoint).describe(dataset).offset.value() + 40;
-    const File file(dir_ / checkpoint, File::Mode::update);
-    std::byte byte{};
-    file.read_at(offset, std::span(&byte, 1));
-    byte ^= bits;
-    file.write_at(offset, std::span(&byte, 1));
-  }
-
-  void write_script(const std::string& name, const std::string& body) const {
-    write_file(dir_ / name, "#!/bin/sh\n" + body + "\n");
-    fs::permissions(dir_ / name, fs::perms::owner_all);
-  }
-
-  // One rank in each of the folders, which stand for hosts that share nothing.
-  Outcome run_on_hosts(const Words& hosts, const std::string& command) const {
-    std::vector<std::pair<Path, std::string>> ranks;
-    for (const std::string& host : hosts) {
-      fs::create_directories(dir_ / host);
-      fs::copy(dir_ / "data", dir_ / host / "data", fs::copy_options::skip_existing | fs::copy_options::recursive);
-      ranks.emplace_back(dir_ / host, command);
-    }
-    return Process(weft_command(ranks), launch()).finish();
-  }
-};
+using Checkpoints = SavingTest;
 
 TEST_F(Checkpoints, HaveFairseqsNamesAndAreKeptAsAsked) {
   succeed(training("run",
@@ -329,7 +289,7 @@ TEST_F(Checkpoints, AFullDiskLeavesTheEarlierOnesWhole) {
   const auto room = fs::file_size(dir_ / "unbroken" / "checkpoint_last.h5") * 7 / 2;
   const Outcome outcome = in_namespace(
       fmt::format(R"(mount -t tmpfs -o size={} none small; "$@"; code=$?; cp -r small run; exit $code)", room),
-      weft_command(to_update(9, "small"), "1x2"));
+      weft_command(to_update(9, "small", "--io-retry-seconds 0 --blocking-saves"), "1x2"));
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(),
               ElementsAre(AllOf(HasSubstr("update 6 could not be saved"), HasSubstr("No space left"))));

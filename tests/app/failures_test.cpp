@@ -231,7 +231,7 @@ int64_t update_in_last(const std::string& log, const std::string& phrase) {
   return at == std::string::npos ? 0 : std::stoll(log.substr(at + 8));
 }
 
-// tests/soak.sh runs this with WEFT_SOAK_KILLS=100. Every other kill waits until a save is under way.
+// tests/soak.sh runs this with WEFT_SOAK_KILLS=1000. Every other kill waits until a save is under way.
 TEST_F(Failures, KillsAtAnyMomentLoseNothing) {
   const int kills = std::stoi(environment("WEFT_SOAK_KILLS", "8"));
   std::mt19937 random(std::stoi(environment("WEFT_SOAK_SEED", "1")));
@@ -261,6 +261,7 @@ TEST_F(Failures, KillsAtAnyMomentLoseNothing) {
     kill(victim, SIGKILL);
     const Outcome outcome = job.finish(30);
     EXPECT_THAT(outcome.errors, Not(HasSubstr("damaged")));
+    EXPECT_THAT(outcome.output, Not(HasSubstr("training waits for each save")));
     // Any rollback would end with the same hash, so check that none goes behind a finished save.
     if (outcome.output.find("micro-batches an epoch") != std::string::npos) {
       EXPECT_GE(update_in_last(outcome.output, "resuming from"), saved);

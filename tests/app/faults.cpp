@@ -3,9 +3,11 @@
 #include <dlfcn.h>
 #include <sys/types.h>
 
-// Not from the C library's headers, which would declare the two replaced functions in their own way.
+// Not from the C library's headers, which would declare the replaced functions in their own way.
 extern "C" int access(const char* path, int mode);
 extern "C" int pause();
+extern "C" int usleep(unsigned microseconds);
+extern "C" int unlink(const char* path);
 
 namespace {
 
@@ -26,7 +28,17 @@ extern "C" ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
   return original<decltype(pread)>("pread")(file, bytes, count, offset);
 }
 
+// One that is slow to take the arrays of a checkpoint, or loses them and says nothing. They are told by the size of
+// the tests' feed-forward matrices.
+extern "C" ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
+  const bool is_array = count == 960 * sizeof(float);
+  while (is_array && has_begun("stall-writes")) usleep(1000);
+  if (is_array && (has_begun("lose-writes") || unlink("lose-a-write") == 0)) return static_cast<ssize_t>(count);
+  return original<decltype(pwrite)>("pwrite")(file, bytes, count, offset);
+}
+
 // A processor that computes wrongly: Adam's bias correction comes from pow.
 extern "C" double pow(double base, double exponent) {
+  if (has_begun("give-nan")) return __builtin_nan("");
   return original<double(double, double)>("pow")(base, exponent) * (has_begun("miscalculate") ? 0.5 : 1);
 }

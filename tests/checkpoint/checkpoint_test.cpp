@@ -63,16 +63,54 @@ TEST(Slicing, EveryElementHasOneOwnerInEachGroup) {
   }
 }
 
+TEST(Checksum, TellsWhatIsNotFinite) {
+  using Limits = std::numeric_limits<float>;
+  EXPECT_TRUE(all_finite(std::array{0.0F, -Limits::max(), Limits::max(), Limits::denorm_min()}));
+  for (const float bad : {Limits::infinity(), -Limits::infinity(), Limits::quiet_NaN()})
+    EXPECT_FALSE(all_finite(std::array{1.0F, bad, 1.0F}));
+}
+
 TEST(Retention, LeavesOtherFilesAndThoseFromBeforeAReset) {
-  const test::TempDir dir;
-  for (const char* name :
-       {"checkpoint_1_5.h5", "checkpoint_1_10.h5", "checkpoint_1_15.h5", "checkpoint_2_20.h5", "checkpoint_9_90.h5",
-        "checkpoint_3_20.h5", "checkpoint_1_2_mine.h5", "checkpoint_last.h5", "checkpoint_1_3.pt", "checkpoint1.h5"}) {
-    test::write_file(dir / name, "");
-  }
-  EXPECT_THAT(surplus_checkpoints({.keep_interval_updates = 1, .keep_interval_updates_pattern = 15},
-                                  {.updates = 20, .epoch = 2}, dir.path()),
-              ElementsAre(dir / "checkpoint_1_10.h5", dir / "checkpoint_1_5.h5"));
+  RetentionFacts facts{.soundness = {INT64_MAX}};
+  const auto add = [&](const char* name, int64_t epoch, int64_t updates) {
+    facts.newest.lineage.advance(1, 0);
+    facts.newest.epoch = epoch;
+    facts.newest.updates = updates;
+    ++facts.newest.work;
+    facts.files.push_back({name, facts.newest});
+  };
+  add("checkpoint_3_20.h5", 3, 20);
+  add("checkpoint_9_90.h5", 9, 90);
+  add("checkpoint_1_2_mine.h5", 1, 2);
+  add("checkpoint_1_3.h5", 1, 4);
+  for (const int64_t update : {5, 10, 15}) add(update_name(1, update).c_str(), 1, update);
+  add("checkpoint1.h5", 1, 17);
+  add("checkpoint_2_20.h5", 2, 20);
+  const FolderChanges changes =
+      decide_retention({.keep_interval_updates = 1, .keep_interval_updates_pattern = 15}, facts);
+  EXPECT_THAT(changes.remove, ElementsAre("checkpoint_1_5.h5", "checkpoint_1_10.h5"));
+  EXPECT_THAT(changes.set_aside, testing::IsEmpty());
+}
+
+TEST(Spike, StaysOpenUntilTheLossIsBackAndSeesASlowRise) {
+  Trend trend;
+  Spike spike;
+  int64_t update = 0;
+  const auto train = [&](int updates, double loss, double growth = 1) {
+    for (int i = 0; i < updates; ++i, loss *= growth) {
+      trend.add(loss);
+      spike.follow(++update, loss, trend);
+    }
+  };
+  train(50, 2);
+  EXPECT_EQ(spike.since, 0);
+  spike.open(51, 2);
+  train(100, 2.4);
+  EXPECT_EQ(spike.since, 51);
+  train(30, 2);
+  EXPECT_EQ(spike.since, 0);
+  train(200, 2, 1.002);
+  EXPECT_GT(spike.since, 180);
 }
 
 TEST(Lease, OfAnotherHostHoldsWhileItIsRefreshed) {
@@ -87,22 +125,35 @@ TEST(Lease, OfAnotherHostHoldsWhileItIsRefreshed) {
     EXPECT_THAT(test::input_error_of([&] { const Lease lease(dir.path(), 20s); }), HasSubstr("process 77 on node-b"));
   }
   const Stopwatch watch;
-  const Lease lease(dir.path(), 1s);
+  Lease lease(dir.path(), 1s);
   EXPECT_GT(watch.seconds(), 0.3);
-  lease.check_held();
+  lease.renew();
+  EXPECT_EQ(Lease::live_holder(dir.path()).value().pid, getpid());
 }
 
 TEST(Lease, IsRefreshedAndNoticesATakeover) {
   const test::TempDir dir;
   const Path file = dir / "weft.lease";
   {
-    const Lease lease(dir.path(), 150ms);
+    Lease lease(dir.path(), 3s);
     const auto claimed = fs::last_write_time(file);
     for (const Stopwatch watch; fs::last_write_time(file) == claimed;) ASSERT_LT(watch.seconds(), 20);
-    test::write_file(file, "node-b 77 1 elsewhere\n");
-    EXPECT_THROW(lease.check_held(), Error);
+    const test::TempDir other;
+    test::write_file(other / "claim", "node-b 77 1 elsewhere\n");
+    fs::rename(other / "claim", file);
+    const std::jthread rival([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) fs::last_write_time(file, fs::file_time_type::clock::now());
+    });
+    EXPECT_THAT(test::input_error_of([&] { lease.renew(); }), HasSubstr("in use by another job"));
   }
   EXPECT_TRUE(fs::exists(file));
+}
+
+TEST(Lease, FromAnotherHostHoldsOnlyItsOwnFolder) {
+  const test::TempDir dir;
+  test::write_file(dir / "weft.lease", "node-b 77 1 elsewhere 1 abc\n");
+  EXPECT_FALSE(Lease::live_holder(dir.path()));
+  const Lease lease(dir.path(), 1h);
 }
 
 class SafetensorsTest : public testing::Test {

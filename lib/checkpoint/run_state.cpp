@@ -1,0 +1,52 @@
+#include "checkpoint/run_state.hpp"
+
+#include <cstring>
+#include <map>
+
+namespace weft {
+namespace {
+
+// Between two signs of life for the watchdog.
+template <class Step>
+void in_steps(int64_t size, const Step& step) {
+  constexpr int64_t kStep = 1 << 24;
+  for (int64_t first = 0; first < size; first += kStep) {
+    step(Range{first, std::min(first + kStep, size)});
+    activity::tick();
+  }
+}
+
+}  // namespace
+
+StateCopy::StateCopy(int64_t bytes, Arena& arena)
+    : room_(arena.take_on_host(Use::save_copy, DType::f32, ceil_div(bytes, size_of(DType::f32)))) {
+  in_steps(room_.size(), [&](Range range) { std::memset(room_.flat(range).data, 0, room_.flat(range).bytes()); });
+}
+
+RunState StateCopy::take(const RunState& state, bool with_arrays) const {
+  std::map<const void*, Tensor> copies;  // Adam's moments may be among the replica's arrays too
+  int64_t used = 0;
+  const auto copy_of = [&](Tensor from, Device& device) {
+    const auto [entry, is_new] = copies.emplace(from.data, from);
+    Tensor& to = entry->second;
+    if (!is_new) return to;
+    const Range place{used, used + ceil_div(from.bytes(), size_of(DType::f32))};
+    if (place.end > room_.size()) throw Error("the plan has too little room for the copy that is saved");
+    used = place.end;
+    to.data = room_.flat(place).data;
+    in_steps(from.size(), [&](Range range) {
+      if (device.info().is_host) return device.copy(to.flat(range), from.flat(range));  // on all its threads
+      device.download(to.flat(range).data, from.flat(range));
+    });
+    device.synchronize();
+    return to;
+  };
+  RunState copy{.replicas = state.replicas};
+  for (size_t i = 0; with_arrays && i < state.arrays.size(); ++i)
+    copy.arrays.at(i) = copy_of(state.arrays.at(i), *state.device);
+  for (ReplicaState::Array& array : copy.replicas.arrays)
+    array.local = copy_of(array.local, *std::exchange(array.device, nullptr));
+  return copy;
+}
+
+}  // namespace weft

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+
+#include "checkpoint/replica_state.hpp"
+#include "kernels/arena.hpp"
+
+namespace weft {
+
+// The arrays of one rank that a checkpoint takes.
+struct RunState {
+  std::array<Tensor, 3> arrays;  // local, in the order of checkpoint_format::Array
+  Device* device = nullptr;      // that holds them; null for a copy in host memory
+  ReplicaState replicas;
+};
+
+// Host memory for such a copy, which a thread can write while training changes the original.
+class StateCopy {
+ public:
+  // Touches every page, so that the memory is there when it is needed, and the first copy is as quick as the others.
+  StateCopy(int64_t bytes, Arena& arena);
+
+  // Valid until the next call. A rank whose group writes no file leaves out the `arrays`.
+  RunState take(const RunState& state, bool with_arrays) const;
+
+ private:
+  Tensor room_;
+};
+
+}  // namespace weft

@@ -1,0 +1,329 @@
+#include "train/launch.hpp"
+
+#include <cmath>
+
+#include "checkpoint/migration.hpp"
+#include "core/text.hpp"
+#include "train/requests.hpp"
+#include "train/update.hpp"
+
+namespace weft {
+namespace {
+
+using Source = LaunchDecision::Source;
+
+void forget_scores(Progress& progress) {
+  progress.best_score = progress.best_saved_score = std::nullopt;
+  progress.stale_validations = 0;
+  ++progress.scoring;
+}
+
+// A launch that does not validate measures nothing, and so changes nothing.
+std::vector<std::string> measure_changes(const CheckpointHeader& before, const CheckpointHeader& fresh) {
+  Measure now = fresh.measure;
+  if (now.empty()) return {};
+  now["--valid-subset"] = fresh.option("valid-subset");
+  now[kTrainingData] = std::to_string(fresh.data_digest);
+  std::vector<std::string> changes;
+  for (const auto& [what, value] : before.measure) {
+    if (now.contains(what) && now.at(what) != value) changes.push_back(what);
+  }
+  return changes;
+}
+
+class Launch {
+ public:
+  Launch(const TrainOptions& options, const LaunchFacts& facts)
+      : options_(options), facts_(facts), fresh_(facts.fresh), requests_(options, facts.restore, facts.newest) {}
+
+  LaunchDecision decide() {
+    header_ = fresh_;
+    choose_source();
+    if (before_ != nullptr) {
+      refuse_other_model();
+      if (facts_.newest) refuse_other_experiment(*facts_.newest);
+      carry_over();
+      rescale_position();
+      find_best_score();
+    }
+    requests_.record(header_);
+    apply_requests();
+    if (before_ != nullptr && is_finished(options_, Schedule(options_.schedule), progress_)) refuse_idle_changes();
+    decision_.has_new_requests = !requests_.to_do().empty();
+    decision_.is_saved = decision_.source == Source::newest && !decision_.has_new_requests &&
+                         std::ranges::all_of(facts_.folders, [&](const FolderView& each) { return is_current(each); });
+    return decision_;
+  }
+
+ private:
+  template <class... Args>
+  void note(fmt::format_string<Args...> format, Args&&... args) {
+    decision_.log.push_back({fmt::format(format, std::forward<Args>(args)...)});
+  }
+  template <class... Args>
+  void warn(fmt::format_string<Args...> format, Args&&... args) {
+    decision_.log.push_back({fmt::format(format, std::forward<Args>(args)...), true});
+  }
+
+  template <class Visit>
+  void for_each_save(const Visit& visit) const {
+    for (const FolderView& folder : facts_.folders) {
+      for (const SavedFile& file : folder.files) {
+        if (file.save && file.save->run_id == header_.run_id) visit(folder, file);
+      }
+    }
+  }
+
+  void choose_source() {
+    const std::optional<SaveLocation> newest = newest_save(facts_.folders);
+    if (newest) path_ = newest->folder->path + "/" + newest->file->name;
+    if (requests_.is_new(kRestoreRequest)) {
+      const RestoreFile& restore = *facts_.restore;
+      if (!restore.header) throw InputError("{}", restore.fault);
+      if (newest && !options_.save.no_save && facts_.newest->run_id != restore.header->run_id) {
+        throw InputError("--restore-file {} belongs to another run than {}. Choose a new --save-dir.", restore.path,
+                         path_);
+      }
+      decision_.source = Source::restore_file;
+      before_ = &*restore.header;
+      path_ = restore.path;
+    } else if (newest) {
+      decision_.source = Source::newest;
+      before_ = &*facts_.newest;
+    } else {
+      refuse_damage();
+    }
+  }
+
+  void refuse_damage() const {
+    for (const FolderView& folder : facts_.folders) {
+      if (folder.files.empty()) continue;
+      throw InputError("{} No whole checkpoint is left in {} on {}. Restore one, or empty the folder to start again.",
+                       folder.files.front().fault, folder.path, folder.host);
+    }
+  }
+
+  void refuse_other_model() const {
+    const std::vector<std::string> changes = model_changes(before_->model, fresh_.model);
+    if (!changes.empty()) {
+      throw InputError(
+          "cannot resume from {}, because the model would change: {}. Give the former options, or choose "
+          "another --save-dir for a new run.",
+          path_, join(changes, "; "));
+    }
+    if (fresh_.source_lang != fresh_.target_lang && fresh_.source_lang == before_->target_lang &&
+        fresh_.target_lang == before_->source_lang) {
+      throw InputError(
+          "cannot resume from {0}, which translates the other way. Give -s {2} -t {1}, or choose another "
+          "--save-dir for a new run.",
+          path_, fresh_.source_lang, fresh_.target_lang);
+    }
+    const uint64_t before = before_->tokenizer_digest;
+    if (before != fresh_.tokenizer_digest && before != 0 && fresh_.tokenizer_digest != 0) {
+      throw InputError(
+          "cannot resume from {}, because {} was made with another dictionary or tokenizer. Prepare it with "
+          "the same --bpe and --srcdict.",
+          path_, options_.data.data.string());
+    }
+  }
+
+  void refuse_other_experiment(const CheckpointHeader& run) const {
+    if (run.run_id != before_->run_id) return;  // a trial with --no-save
+    const std::string folder = options_.save.save_dir.string();
+    if (run.options.contains("seed") && run.option("seed") != fresh_.option("seed")) {
+      throw InputError(
+          "{} holds a run with --seed {}, not {}. Choose another --save-dir for a new run, with --restore-file if it "
+          "is to branch off this one. To carry this one on, give its seed.",
+          folder, run.option("seed"), fresh_.option("seed"));
+    }
+    const StartModel& before = run.start_model;
+    const StartModel& now = fresh_.start_model;
+    if (now.name == 0) return;
+    // Where the file is gone only its name can be compared, and where its weights were never recorded nothing can.
+    const bool same = now.weights == 0 ? now.name == before.name
+                                       : (before.weights == 0 ? before.name != 0 : now.weights == before.weights);
+    if (same) return;
+    throw InputError(
+        "{} holds a run that started from {}, not from --finetune-from-model {}{}. Choose another --save-dir for a "
+        "new run. To carry this one on, give the model that it started from, or leave the flag out.",
+        folder, before.name == 0 ? "random weights" : "other weights", options_.finetune_from_model.string(),
+        now.weights == 0 ? ", which is not there" : "");
+  }
+
+  // Takes the run's place from the checkpoint, and tells the user all that differs from then.
+  void carry_over() {
+    const CheckpointHeader& before = *before_;
+    progress_ = before.progress;
+    header_.lineage = before.lineage;
+    if (facts_.newest && facts_.newest->run_id == before.run_id) {
+      header_.run_id = before.run_id;
+      header_.returns = facts_.newest->returns + (decision_.source == Source::restore_file ? 1 : 0);
+      const StartModel& start = facts_.newest->start_model;
+      if (header_.start_model.weights == 0) header_.start_model = start;
+    }
+    if (header_.measure.empty()) header_.measure = before.measure;
+
+    note("resuming from {} (update {}, epoch {})", path_, progress_.updates, progress_.epoch);
+    for (const std::string& change : option_changes(before.options, fresh_.options)) note("changed: {}", change);
+    if (!before.option("bpe").empty() && fresh_.option("bpe").empty()) {
+      warn(
+          "without --bpe, the next checkpoints lack the tokenizer that it attached. Give it again here, or to `weft "
+          "generate`.");
+    }
+    if (before.program != fresh_.program) note("changed: Weft was {}, now {}", before.program, fresh_.program);
+    if (before.data_digest != fresh_.data_digest)
+      warn("changed: {} holds other tokens than before", options_.data.data.string());
+    if (fresh_.start_model.name != 0) note("--finetune-from-model is not used, since the run has begun");
+    for (const std::string& request : requests_.done())
+      note("already done, and not done again: {}. To repeat it, change a value, or first save once without it.",
+           request);
+    if (options_.backend.dtype != DType::f16 || before.option("fp16") != "true")
+      progress_.loss_scale = fresh_.progress.loss_scale;
+    if (decision_.source == Source::newest) warn_of_other_branches();
+  }
+
+  void warn_of_other_branches() {
+    for_each_save([&](const FolderView& folder, const SavedFile& file) {
+      const SaveId id = file.save->lineage.id;
+      if (file.name != kLastCheckpoint || id == header_.lineage.id || before_->without_last) return;
+      warn(
+          "{}/{} on {} holds update {}, and is not the run's newest save. To go on from it, give it to --restore-file.",
+          folder.path, file.name, folder.host, file.save->updates);
+    });
+  }
+
+  void rescale_position() {
+    const Progress& now = fresh_.progress;
+    const DataOptions& data = options_.data;
+    if (data.batches_per_update || data.tokens_per_update || requests_.is_new("--reset-optimizer")) {
+      progress_.batches_per_update = now.batches_per_update;
+    } else if (progress_.batches_per_update != now.batches_per_update) {
+      note(
+          "the run keeps its {} micro-batches per update, whatever the ranks and --update-freq. To change that, "
+          "give --batches-per-update.",
+          progress_.batches_per_update);
+    }
+    if (progress_.epoch_batches == now.epoch_batches) return;
+    warn(
+        "an epoch now has {} micro-batches, not {}. Training goes on from the same fraction of it, so some "
+        "samples of this epoch may be repeated or left out.",
+        now.epoch_batches, progress_.epoch_batches);
+    const double done = static_cast<double>(progress_.batch) / static_cast<double>(progress_.epoch_batches);
+    progress_.batch = std::llround(done * static_cast<double>(now.epoch_batches));
+    progress_.epoch_batches = now.epoch_batches;
+  }
+
+  // The best score is that of the best file that any host still has.
+  void find_best_score() {
+    if (const std::vector<std::string> changes = measure_changes(*before_, fresh_); !changes.empty()) {
+      if (progress_.best_score)
+        note("the best score and the patience used are forgotten, since {} has changed", join(changes, " and "));
+      return forget_scores(progress_);
+    }
+    if (options_.save.no_save) return;
+    const SaveRecord own = SaveRecord::of(*before_);
+    const bool maximizes = before_->measure.contains(kMaximizeFlag) && before_->measure.at(kMaximizeFlag) == "true";
+    const RetentionOptions order{.maximize_best_checkpoint_metric = maximizes};
+    std::optional<double> best;
+    for_each_save([&](const FolderView&, const SavedFile& file) {
+      const SaveRecord& save = *file.save;
+      if (!save.score || !save.is_scored_like(own) || !own.lineage.includes(save.lineage.id)) return;
+      if (order.is_better(*save.score, best)) best = save.score;
+    });
+    if (best == progress_.best_saved_score) return;
+    // Without a lineage, a file with another score may have measured something else.
+    if (had_no_lineage(*before_)) {
+      best.reset();
+      ++progress_.scoring;
+    }
+    if (progress_.best_saved_score) {
+      note("the best score was {:.3f}, and that of the checkpoints at hand is {}", *progress_.best_saved_score,
+           best ? fmt::format("{:.3f}", *best) : "none, so the next validation gives the best");
+    }
+    progress_.best_saved_score = best;
+  }
+
+  void apply_requests() {
+    if (requests_.to_do().empty()) return;
+    note("done once, as the run starts: {}", join(requests_.to_do(), " "));
+    progress_.chores_pending = false;
+    if (requests_.is_new("--reset-optimizer")) {
+      decision_.resets_moments = true;
+      progress_.updates_before_reset += std::exchange(progress_.updates, 0);
+      progress_.loss_scale = fresh_.progress.loss_scale;
+    }
+    if (requests_.is_new("--reset-lr-scheduler"))
+      note("--reset-lr-scheduler: the rate always follows from the flags and the update count alone");
+    if (requests_.is_new("--reset-dataloader")) {
+      progress_.epoch = 1;
+      progress_.batch = 0;
+    }
+    if (requests_.is_new("--reset-meters") || requests_.is_new("--reset-optimizer")) {
+      forget_scores(progress_);
+      progress_.loss_trend = progress_.norm_trend = {};
+      progress_.spike.lowest = 0;
+    }
+    const int64_t skipped = requests_.is_new("--skip-updates") ? options_.restart.skip_updates : 0;
+    for (int64_t update = 0; update < skipped; ++update) Update::after(progress_).mark_done(progress_);
+  }
+
+  // Exit code 0 would say that this experiment has been run.
+  void refuse_idle_changes() const {
+    OptionValues training;
+    for (const std::string& flag : options_.training_flags) training[flag] = fresh_.option(flag);
+    std::vector<std::string> changes = option_changes(before_->options, training);
+    if (before_->data_digest != fresh_.data_digest) changes.emplace_back("the training data has changed");
+    if (std::ranges::count(measure_changes(*before_, fresh_), kValidationData) > 0)
+      changes.emplace_back("the validation data has changed");
+    if (before_->progress.batches_per_update != progress_.batches_per_update) {
+      changes.push_back(fmt::format("an update had {} micro-batches, now {}", before_->progress.batches_per_update,
+                                    progress_.batches_per_update));
+    }
+    if (decision_.source == Source::newest && before_->start_model.name != 0 && fresh_.start_model.name == 0)
+      changes.emplace_back("it started from --finetune-from-model");
+    if (changes.empty()) return;
+    throw InputError(
+        "nothing would be trained: {} is at update {}, where this launch ends, but was trained otherwise ({}). "
+        "Choose another --save-dir for a new run, or raise --max-update, --max-epoch or --patience to train on.",
+        path_, progress_.updates, join(changes, "; "));
+  }
+
+  bool is_current(const FolderView& folder) const {
+    const Lineage& lineage = before_->lineage;
+    bool has_newest = false;
+    for (const SavedFile& file : folder.files) {
+      if (!file.save) continue;
+      const bool is_ours = file.save->run_id == header_.run_id && lineage.includes(file.save->lineage.id);
+      if (!is_ours && FileName(file.name).kind != FileName::Kind::users) return false;
+      has_newest |= file.save->lineage.id == lineage.id && (before_->without_last || file.name == kLastCheckpoint);
+    }
+    return has_newest;
+  }
+
+  const TrainOptions& options_;
+  const LaunchFacts& facts_;
+  const CheckpointHeader& fresh_;
+  Requests requests_;
+  const CheckpointHeader* before_ = nullptr;
+  std::string path_;  // of that
+  LaunchDecision decision_;
+  CheckpointHeader& header_ = decision_.header;
+  Progress& progress_ = header_.progress;
+};
+
+}  // namespace
+
+LaunchDecision decide_launch(const TrainOptions& options, const LaunchFacts& facts) {
+  return Launch(options, facts).decide();
+}
+
+bool is_finished(const TrainOptions& options, const Schedule& schedule, const Progress& progress) {
+  const int64_t max_update = options.schedule.max_update;
+  const int64_t patience = options.validation.patience;
+  return (max_update > 0 && progress.updates >= max_update) ||
+         (options.max_epoch > 0 && Update::after(progress).epoch > options.max_epoch) ||
+         (patience > 0 && progress.stale_validations >= patience) ||
+         (progress.end_of_epoch() && schedule.rate(progress.updates, progress.epoch + 1) <= options.stop_min_lr);
+}
+
+}  // namespace weft

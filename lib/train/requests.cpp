@@ -1,0 +1,61 @@
+#include "train/requests.hpp"
+
+namespace weft {
+namespace {
+
+// Going back to the same file with another cure for divergence is another request.
+std::string restore_settings(const TrainOptions& options) {
+  return fmt::format("{}{}, --clip-norm {}, --skip-updates {})", kRestoreSettings, options.schedule.lr.front(),
+                     options.solver.clip_norm, options.restart.skip_updates);
+}
+
+// It is the same save, or the name that led to it then has since lost it in the course of training: the file has been
+// pruned, this run has put a later save there, or the other run that it came from has.
+bool is_restored(const RestoreFile& file, const CheckpointHeader& newest) {
+  const Restored& then = newest.restored;
+  if (file.header && file.header->lineage.id == then.save) return true;
+  if (name_digest(file.path) != then.name) return false;
+  if (!file.header || then.save.empty()) return true;
+  const Lineage& now = file.header->lineage;
+  return now.includes(then.save) && (file.header->run_id != newest.run_id || newest.lineage.includes(now.id));
+}
+
+}  // namespace
+
+Requests::Requests(const TrainOptions& options, const std::optional<RestoreFile>& restore,
+                   const std::optional<CheckpointHeader>& newest) {
+  const auto has_followed = [&](const auto& is_it) { return newest && std::ranges::any_of(newest->requests, is_it); };
+  bool goes_back = false;
+  if (restore) {
+    const std::string settings = restore_settings(options);
+    goes_back = !has_followed([&](const std::string& request) { return request.ends_with(settings); }) ||
+                !is_restored(*restore, *newest);
+    (goes_back ? to_do_ : done_).push_back(kRestoreRequest + restore->path + settings);
+    restored_.name = name_digest(restore->path);
+    if (!goes_back) restored_.save = newest->restored.save;
+    if (goes_back && restore->header) restored_.save = restore->header->lineage.id;
+  }
+  const auto add = [&](bool is_given, const std::string& request) {
+    if (!is_given) return;
+    const bool is_done = !goes_back && has_followed([&](const std::string& other) { return other == request; });
+    (is_done ? done_ : to_do_).push_back(request);
+  };
+  const RestartOptions& restart = options.restart;
+  add(restart.skip_updates > 0, fmt::format("--skip-updates {}", restart.skip_updates));
+  add(restart.reset_optimizer, "--reset-optimizer");
+  add(restart.reset_lr_scheduler, "--reset-lr-scheduler");
+  add(restart.reset_dataloader, "--reset-dataloader");
+  add(restart.reset_meters, "--reset-meters");
+}
+
+bool Requests::is_new(const std::string& flag) const {
+  return std::ranges::any_of(to_do_, [&](const std::string& request) { return request.starts_with(flag); });
+}
+
+void Requests::record(CheckpointHeader& header) const {
+  header.requests = done_;
+  header.requests.insert(header.requests.end(), to_do_.begin(), to_do_.end());
+  header.restored = restored_;
+}
+
+}  // namespace weft

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "train/launch.hpp"
+
+namespace weft {
+
+// A launch's flags that act once, and which of them the run's newest save has already followed.
+class Requests {
+ public:
+  Requests(const TrainOptions& options, const std::optional<RestoreFile>& restore,
+           const std::optional<CheckpointHeader>& newest);
+
+  const std::vector<std::string>& to_do() const { return to_do_; }
+  const std::vector<std::string>& done() const { return done_; }
+  bool is_new(const std::string& flag) const;
+
+  void record(CheckpointHeader& header) const;
+
+ private:
+  std::vector<std::string> to_do_;
+  std::vector<std::string> done_;
+  Restored restored_;
+};
+
+}  // namespace weft
