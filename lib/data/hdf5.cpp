@@ -4,6 +4,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 
 #include "core/limits.hpp"
@@ -38,6 +39,8 @@ Failure last_failure() {
     if (const size_t at = text.rfind(marker); at != std::string::npos) {
       failure.code = static_cast<int>(std::strtol(text.c_str() + at + marker.size(), nullptr, 10));
     }
+    // HDF5 examines the name of a file that it has opened, and does not tell the errno if that fails.
+    if (failure.code == 0 && text.find("unable to build actual name") != std::string::npos) failure.code = EIO;
     if (depth == 0) failure.cause = text;
     failure.truncated |= entry->min_num == H5E_TRUNCATED;
     failure.foreign |= text.find("signature not found") != std::string::npos;
