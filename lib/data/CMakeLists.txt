@@ -3,7 +3,8 @@ weft_add_layer(data
   byte_pairs.cpp dictionary.cpp gpt2_tokenizer.cpp hf_description.cpp hf_tokenizer.cpp sentencepiece.cpp
   stored_tokenizer.cpp string_table.cpp tokenizer.cpp tokenizer_options.cpp unicode.cpp
   corpus.cpp data_folders.cpp indexed_dataset.cpp lookup.cpp parallel_corpus.cpp stored_corpus.cpp
-  token_file.cpp token_file_reader.cpp
+  token_column.cpp token_file.cpp token_file_reader.cpp
+  block_writer.cpp token_file_writer.cpp
   chunk_list.cpp chunk_pool.cpp destination.cpp foreign_splits.cpp json_lines.cpp prep.cpp prep_from.cpp
   prep_options.cpp prep_texts.cpp text_encoder.cpp text_source.cpp unpack.cpp word_count.cpp
   context_plan.cpp

@@ -2,37 +2,34 @@
 
 #include <unistd.h>
 
-#include <cerrno>
 #include <chrono>
+#include <system_error>
 
 #include "core/folder.hpp"
 #include "core/hash.hpp"
+#include "data/lookup.hpp"
 
 namespace weft {
 
-namespace fs = std::filesystem;
+void fail_to_read_back(const Path& path) {
+  throw Error(
+      "{} does not read back as it was written, so no output is kept. Run weft prep again. If this recurs, run it on "
+      "one host, or choose a --destdir on another file system.",
+      path.string());
+}
 
 Destination::Destination(const World& world, Path folder, std::vector<std::string> names)
     : world_(world), folder_(std::move(folder)), names_(std::move(names)) {
   const uint64_t tag = keyed_random(::getpid(), std::chrono::system_clock::now().time_since_epoch().count());
   tag_ = world_.all().broadcast(fmt::format("{:08x}", tag >> 32), 0);
-  const Path probe = temporary(names_.front());
+  const Path probe = scratch();
   try {
     world_.on_root([&] {
       refuse_existing();
-      std::error_code error;
-      made_folder_ = fs::create_directories(folder_, error);
-      if (!error && ::access(folder_.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
-      if (error)
-        throw InputError("cannot write to {}: {}. Choose another --destdir.", folder_.string(), error.message());
-      const File created(probe, File::Mode::create);
+      create_probe(probe);
     });
-    world_.together([&] {
-      if (::access(probe.c_str(), W_OK) == 0) return;
-      throw InputError(
-          "{} is not the folder that rank 0 sees. Choose a shared --destdir, or run weft prep on one host.",
-          folder_.string());
-    });
+    world_.together([&] { check_probe(probe); });
+    world_.on_root([&] { remove_file(probe); });
   } catch (...) {
     clean_up();
     throw;
@@ -52,6 +49,8 @@ void Destination::write(const std::string& name, std::string_view contents) cons
     const File file(temporary(name), File::Mode::create);
     file.write_at(0, std::as_bytes(std::span(contents)));
     file.sync();
+    file.drop_cache();
+    if (read_file(file.path(), INT64_MAX) != contents) fail_to_read_back(file.path());
   });
 }
 
@@ -66,10 +65,33 @@ void Destination::commit() const {
   });
 }
 
+void Destination::create_probe(const Path& probe) {
+  try {
+    made_folder_ = !is_present(folder_);
+    make_folder(folder_);
+    const File created(probe, File::Mode::create);
+  } catch (const IoError& error) {
+    if (may_pass(error.code())) throw;
+    throw InputError("cannot write to {}: {}. Choose another --destdir.", folder_.string(),
+                     std::generic_category().message(error.code()));
+  }
+}
+
+void Destination::check_probe(const Path& probe) const {
+  refresh_path(folder_);  // this host may remember that the folder was missing
+  try {
+    const File opened(probe, File::Mode::write);
+  } catch (const IoError& error) {
+    if (may_pass(error.code())) throw;
+    throw InputError("{} is not the folder that rank 0 sees. Choose a shared --destdir, or run weft prep on one host.",
+                     folder_.string());
+  }
+}
+
 void Destination::refuse_existing() const {
+  refresh_path(folder_);
   for (const std::string& name : names_) {
-    std::error_code ignored;
-    if (!fs::exists(fs::symlink_status(folder_ / name, ignored))) continue;
+    if (!is_present(folder_ / name)) continue;
     throw InputError("{} already exists. Remove it, or choose another --destdir.", (folder_ / name).string());
   }
 }

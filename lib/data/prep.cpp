@@ -165,7 +165,7 @@ class TextPrep {
     }
   }
 
-  void encode(const Destination& destination) const {
+  void encode(Destination& destination) const {
     std::deque<TextEncoder> encoders;
     for (const Side& side : sides_) {
       const TextEncoder& encoder = encoders.emplace_back(pool_, side.spec, side.spec.files.contains(kDictionaryRole));
@@ -178,7 +178,7 @@ class TextPrep {
       const Path path = destination.temporary(name + ".h5");
       std::vector<CorpusInfo> streams;
       for (size_t side = 0; side < sides_.size(); ++side) {
-        const TextEncoder::Result result = encoders[side].spool(sides_[side].texts[split], path, name);
+        const TextEncoder::Result result = encoders[side].spool(sides_[side].texts[split], destination.scratch(), name);
         const token_file::Summary& summary = result.summary;
         if (summary.tokens == summary.documents) refuse_empty(sides_[side].listed[split].origin);
         report(sides_[side], split, result);
@@ -189,10 +189,10 @@ class TextPrep {
                            .tokenizer = sides_[side].spec,
                            .digest = summary.digest.value()});
       }
-      const auto placements = token_file::create(world_, path, streams, is_parallel() ? &languages : nullptr);
-      for (size_t side = 0; side < sides_.size(); ++side) {
-        encoders[side].write(sides_[side].texts[split], path, placements[side], name);
-      }
+      token_file::Writer file(pool_, path, std::move(streams), is_parallel() ? &languages : nullptr);
+      for (size_t side = 0; side < sides_.size(); ++side)
+        encoders[side].write(sides_[side].texts[split], file, side, name);
+      file.finish(name);
     }
   }
 

@@ -3,14 +3,13 @@
 #include <sys/resource.h>
 
 #include <map>
-#include <optional>
 
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/destination.hpp"
 #include "data/foreign_splits.hpp"
 #include "data/prep_options.hpp"
-#include "data/token_file.hpp"
+#include "data/token_file_writer.hpp"
 
 namespace weft {
 namespace {
@@ -55,14 +54,12 @@ std::map<std::string, std::string> dictionaries_to_write(const World& world, con
 }
 
 // Collective.
-void copy_stream(const ChunkPool& pool, const Corpus& corpus, const Path& path, token_file::Placement placement,
+void copy_stream(const ChunkPool& pool, const Corpus& corpus, token_file::Writer& file, size_t stream,
                  const std::string& label) {
   const CorpusInfo& info = corpus.info();
   const int64_t width = token_file::id_bytes(info.vocabulary);
   constexpr int64_t end_bytes = sizeof(int64_t);
   const ChunkList arrays({info.tokens * width, info.documents * end_bytes}, kChunkBytes);
-  std::optional<File> file;
-  pool.world().together([&] { file.emplace(path, File::Mode::update); });
   pool.run(arrays, "converting " + label, [&](int /*worker*/, int64_t chunk) {
     const size_t array = arrays.file_of(chunk);
     const int64_t offset = (chunk - arrays.chunks_of(array).begin) * kChunkBytes;
@@ -71,14 +68,13 @@ void copy_stream(const ChunkPool& pool, const Corpus& corpus, const Path& path, 
       std::vector<std::byte> stored;
       corpus.read_tokens(offset / width, ids);
       token_file::narrow(info.vocabulary, ids, stored);
-      file->write_at(placement.tokens + offset, stored);
+      file.write_ids(stream, offset / width, stored);
     } else {
       std::vector<int64_t> ends(std::min(kChunkBytes / end_bytes, info.documents - offset / end_bytes));
       corpus.read_offsets(1 + offset / end_bytes, ends);
-      file->write_at(placement.document_ends + offset, std::as_bytes(std::span(ends)));
+      file.write_ends(stream, offset / end_bytes, ends);
     }
   });
-  pool.world().together([&] { file->sync(); });
 }
 
 }  // namespace
@@ -103,12 +99,13 @@ std::vector<std::string> convert_token_files(const ChunkPool& pool, const PrepOp
       streams.emplace_back(split.sides[side]->info()).tokenizer = split.tokenizers[side];
     }
     const Path path = destination.temporary(split.name + ".h5");
-    const auto placements = token_file::create(world, path, streams, split.languages ? &*split.languages : nullptr);
+    token_file::Writer file(pool, path, streams, split.languages ? &*split.languages : nullptr);
     for (size_t side = 0; side < streams.size(); ++side) {
-      copy_stream(pool, *split.sides[side], path, placements[side], split.name);
+      copy_stream(pool, *split.sides[side], file, side, split.name);
       log::info("{}: {} tokens in {}", split.name, format_count(streams[side].tokens),
                 count_of(streams[side].documents, "document"));
     }
+    file.finish(split.name);
   }
   destination.commit();
   return outputs;

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <functional>
 
+#include "core/folder.hpp"
+#include "data/destination.hpp"
 #include "data/gpt2_split.hpp"
 #include "data/hf_tokenizer.hpp"
 #include "data/unicode.hpp"
@@ -15,6 +17,10 @@ constexpr int64_t kEndBytes = sizeof(int64_t);
 
 bool can_cut_words(char32_t before, char32_t after) {
   return unicode::is_space(before) || unicode::is_space(after);
+}
+
+uint64_t hash_of(std::span<const std::byte> bytes, uint64_t seed) {
+  return hash_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, seed);
 }
 
 void append(TextEncoder::Result& total, const TextEncoder::Result& next) {
@@ -41,12 +47,15 @@ struct alignas(64) TextEncoder::Worker {
   std::vector<int32_t> ids;
   std::vector<std::byte> stored_ids;
   std::vector<int64_t> ends;  // of documents, from the chunk's first token
+
+  uint64_t checksum() const { return hash_of(std::as_bytes(std::span(ends)), hash_of(stored_ids, 0)); }
 };
 
 // A chunk in the spool: its ids, then its ends.
 struct TextEncoder::Encoded {
   Result result;
   int64_t spool_offset = 0;
+  uint64_t checksum = 0;
   int64_t first_token = 0;
   int64_t first_document = 0;
 };
@@ -129,7 +138,7 @@ TextEncoder::Result TextEncoder::spool(const TextSource& source, const Path& pat
   const Range share = pool_.share(source);
   world.together([&] {
     spool_.emplace(fmt::format("{}.{}", path.string(), world.rank()), File::Mode::create);
-    std::filesystem::remove(spool_->path());
+    remove_file(spool_->path());
   });
 
   spooled_.assign(share.size(), {});
@@ -139,6 +148,7 @@ TextEncoder::Result TextEncoder::spool(const TextSource& source, const Path& pat
     Encoded& chunk = spooled_[index - share.begin];
     chunk.result = encode(worker, source, index);
     token_file::narrow(vocabulary_, worker.ids, worker.stored_ids);
+    chunk.checksum = worker.checksum();
     chunk.spool_offset = spool_bytes.fetch_add(std::ssize(worker.stored_ids) + std::ssize(worker.ends) * kEndBytes);
     spool_->write_at(chunk.spool_offset, worker.stored_ids);
     spool_->write_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_bytes(std::span(worker.ends)));
@@ -161,13 +171,10 @@ TextEncoder::Result TextEncoder::spool(const TextSource& source, const Path& pat
   return total;
 }
 
-void TextEncoder::write(const TextSource& source, const Path& path, token_file::Placement placement,
-                        const std::string& label) {
+void TextEncoder::write(const TextSource& source, token_file::Writer& file, size_t stream, const std::string& label) {
   if (!spool_) throw Error("{} was to be written before it was encoded", label);
   const File spool = std::move(*spool_);
   spool_.reset();
-  std::optional<File> file;
-  pool_.world().together([&] { file.emplace(path, File::Mode::update); });
   const int64_t first_chunk = pool_.share(source).begin;
   const int64_t width = token_file::id_bytes(vocabulary_);
   pool_.run(source, "writing " + label, [&](int number, int64_t index) {
@@ -175,13 +182,15 @@ void TextEncoder::write(const TextSource& source, const Path& path, token_file::
     const Encoded& chunk = spooled_[index - first_chunk];
     worker.stored_ids.resize(chunk.result.summary.tokens * width);
     worker.ends.resize(chunk.result.summary.documents);
+    const int64_t spooled_bytes = std::ssize(worker.stored_ids) + std::ssize(worker.ends) * kEndBytes;
+    if (spool.size() < chunk.spool_offset + spooled_bytes) fail_to_read_back(spool.path());
     spool.read_at(chunk.spool_offset, worker.stored_ids);
     spool.read_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_writable_bytes(std::span(worker.ends)));
+    if (worker.checksum() != chunk.checksum) fail_to_read_back(spool.path());
     for (int64_t& end : worker.ends) end += chunk.first_token;
-    file->write_at(placement.tokens + chunk.first_token * width, worker.stored_ids);
-    file->write_at(placement.document_ends + chunk.first_document * kEndBytes, std::as_bytes(std::span(worker.ends)));
+    file.write_ids(stream, chunk.first_token, worker.stored_ids);
+    file.write_ends(stream, chunk.first_document, worker.ends);
   });
-  pool_.world().together([&] { file->sync(); });
 }
 
 }  // namespace weft

@@ -6,7 +6,7 @@
 #include "data/chunk_pool.hpp"
 #include "data/dictionary.hpp"
 #include "data/text_source.hpp"
-#include "data/token_file.hpp"
+#include "data/token_file_writer.hpp"
 #include "data/tokenizer.hpp"
 
 namespace weft {
@@ -34,11 +34,11 @@ class TextEncoder {
   // How often the text has each of the tokenizer's symbols, those that it never has included. Only rank 0 gets them.
   WordCounts count_symbols(const TextSource& source);
 
-  // The spool lies beside `path`.
+  // The name of the spool is `path` and the rank. It must not have been used before.
   Result spool(const TextSource& source, const Path& path, const std::string& label);
 
-  // Copies what was spooled to its place in the file, which all ranks must share, and syncs that.
-  void write(const TextSource& source, const Path& path, token_file::Placement placement, const std::string& label);
+  // Copies what was spooled to its place in one stream of the file.
+  void write(const TextSource& source, token_file::Writer& file, size_t stream, const std::string& label);
 
  private:
   struct Worker;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "data/block_checksums.hpp"
 #include "data/hdf5.hpp"
 #include "data/stored_tokenizer.hpp"
 
@@ -24,6 +25,16 @@ void narrow_to(std::span<const int32_t> ids, std::vector<std::byte>& bytes) {
   }
 }
 
+ArrayPlace add_array(hdf5::Archive& archive, const std::string& group, const std::string& array, hdf5::Type type,
+                     int64_t elements) {
+  ArrayPlace place{.bytes = elements * hdf5::size_of(type)};
+  const std::string checksums = checksums_of(group, array);
+  place.checksums = archive.create_dataset(checksums, hdf5::Type::u64, {ceil_div(place.bytes, kBlockBytes)});
+  archive.set_int(checksums, kElementBytes, hdf5::size_of(type));
+  place.elements = archive.create_dataset(group + array, type, {elements});
+  return place;
+}
+
 Placement add_stream(hdf5::Archive& archive, const std::string& group, const CorpusInfo& stream) {
   const std::string object = group.empty() ? "/" : group;
   if (!group.empty()) archive.create_group(group);
@@ -32,10 +43,12 @@ Placement add_stream(hdf5::Archive& archive, const std::string& group, const Cor
   archive.set_int(object, "eos_id", stream.vocabulary.eos_id);
   if (stream.vocabulary.pad_id >= 0) archive.set_int(object, "pad_id", stream.vocabulary.pad_id);
   archive.set_uint(object, "digest", stream.digest);
-  write_tokenizer(archive, stream.tokenizer, group + "/tokenizer");
-  const int64_t offsets = archive.create_dataset(group + "/offsets", hdf5::Type::u64, {stream.documents + 1});
-  const int64_t tokens = archive.create_dataset(group + "/tokens", id_type(stream.vocabulary), {stream.tokens});
-  return {.tokens = tokens, .document_ends = offsets + int64_t{sizeof(uint64_t)}};
+  const std::string tokenizer = group + "/tokenizer";
+  write_tokenizer(archive, stream.tokenizer, tokenizer);
+  if (archive.exists(tokenizer)) archive.set_uint(tokenizer, kTokenizerChecksum, tokenizer_checksum(stream.tokenizer));
+  const ArrayPlace offsets = add_array(archive, group, "/offsets", hdf5::Type::u64, stream.documents + 1);
+  const ArrayPlace tokens = add_array(archive, group, "/tokens", id_type(stream.vocabulary), stream.tokens);
+  return {.tokens = tokens, .offsets = offsets};
 }
 
 }  // namespace
@@ -49,29 +62,18 @@ void narrow(const Vocabulary& vocabulary, std::span<const int32_t> ids, std::vec
   (width == 1 ? narrow_to<uint8_t> : (width == 2 ? narrow_to<uint16_t> : narrow_to<uint32_t>))(ids, bytes);
 }
 
-std::vector<Placement> create(const World& world, const Path& path, const std::vector<CorpusInfo>& streams,
-                              const Languages* languages) {
+std::vector<Placement> lay_out(const Path& path, const std::vector<CorpusInfo>& streams, const Languages* languages) {
+  hdf5::Archive archive = hdf5::Archive::create(path);
+  if (languages != nullptr) {
+    archive.set_int("/", "format_version", kFormatVersion);
+    archive.set_string("/", "source_lang", languages->source);
+    archive.set_string("/", "target_lang", languages->target);
+  }
   std::vector<Placement> placements(streams.size());
-  world.on_root([&] {
-    hdf5::Archive archive = hdf5::Archive::create(path);
-    if (languages != nullptr) {
-      archive.set_int("/", "format_version", kFormatVersion);
-      archive.set_string("/", "source_lang", languages->source);
-      archive.set_string("/", "target_lang", languages->target);
-    }
-    for (size_t side = 0; side < streams.size(); ++side) {
-      const char* group = side == 0 ? kSourceGroup : kTargetGroup;
-      placements[side] = add_stream(archive, languages != nullptr ? group : "", streams[side]);
-    }
-    archive.close();
-
-    constexpr uint64_t zero = 0;
-    const File file(path, File::Mode::update);
-    for (const Placement& placement : placements) {
-      file.write_at(placement.document_ends - int64_t{sizeof zero}, std::as_bytes(std::span(&zero, 1)));
-    }
-  });
-  world.all().broadcast(std::as_writable_bytes(std::span(placements)), 0);
+  for (size_t stream = 0; stream < streams.size(); ++stream) {
+    placements[stream] = add_stream(archive, languages != nullptr ? group_of(stream) : "", streams[stream]);
+  }
+  archive.close();
   return placements;
 }
 

@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "comm/world.hpp"
 #include "core/file.hpp"
 #include "core/hash.hpp"
 #include "data/parallel_corpus.hpp"
@@ -17,6 +16,11 @@ static_assert(std::endian::native == std::endian::little, "arrays move between f
 inline constexpr int64_t kFormatVersion = 1;
 inline constexpr const char* kSourceGroup = "/source";
 inline constexpr const char* kTargetGroup = "/target";
+
+// Of a parallel corpus, whose stream 0 is the source.
+inline const char* group_of(size_t stream) {
+  return stream == 0 ? kSourceGroup : kTargetGroup;
+}
 
 // The bytes of the narrowest unsigned type that holds every id: 1, 2 or 4.
 int64_t id_bytes(const Vocabulary& vocabulary);
@@ -61,15 +65,20 @@ struct Summary {
   }
 };
 
-// Byte offsets in the file.
-struct Placement {
-  int64_t tokens = 0;
-  int64_t document_ends = 0;  // /offsets from its second element on
+// Where an array and its checksums begin in the file, and the array's size. All are in bytes.
+struct ArrayPlace {
+  int64_t elements = 0;
+  int64_t checksums = 0;
+  int64_t bytes = 0;
 };
 
-// Collective. Writes all but the ids and the ends of the documents, which any rank may then fill in. With `languages`
-// the streams are the source and any target of a parallel corpus; without, there is one.
-std::vector<Placement> create(const World& world, const Path& path, const std::vector<CorpusInfo>& streams,
-                              const Languages* languages);
+struct Placement {
+  ArrayPlace tokens;
+  ArrayPlace offsets;
+};
+
+// Writes all but the contents of the arrays and their checksums. With `languages` the streams are the source and any
+// target of a parallel corpus; without, there is one.
+std::vector<Placement> lay_out(const Path& path, const std::vector<CorpusInfo>& streams, const Languages* languages);
 
 }  // namespace weft::token_file

@@ -1,36 +1,30 @@
 #include "data/token_file_reader.hpp"
 
 #include "core/limits.hpp"
+#include "core/log.hpp"
+#include "data/block_checksums.hpp"
 #include "data/hdf5.hpp"
 #include "data/stored_corpus.hpp"
 #include "data/stored_tokenizer.hpp"
+#include "data/token_column.hpp"
 #include "data/token_file.hpp"
 
 namespace weft::token_file {
 namespace {
 
-// A 1-D dataset of integers. A contiguous one is read past HDF5 and its lock.
-class Column {
- public:
-  Column(const hdf5::Archive& archive, std::string name)
-      : archive_(archive), name_(std::move(name)), dataset_(archive.describe(name_)) {
-    if (!dataset_.is_integer || dataset_.shape.size() != 1) {
-      throw InputError("{}: {} must be a one-dimensional array of integers.", archive.path().string(), name_);
-    }
+// HDF5's checksums guard the attributes, and one of Weft's the tokenizer. As with a block, a single wrong read of them
+// does not condemn the file.
+template <class Step>
+auto with_second_reading(const Path& path, const Step& step) {
+  try {
+    return step();
+  } catch (const InputError&) {
+    File(path, File::Mode::read).drop_cache();
   }
-
-  int64_t size() const { return dataset_.elements; }
-
-  void read(int64_t first, std::span<int64_t> values) const {
-    if (!dataset_.offset || dataset_.type == hdf5::Type::other) return archive_.read(name_, first, values);
-    IntegerArray{*dataset_.offset, dataset_.type}.read(archive_.file(), first, values);
-  }
-
- private:
-  const hdf5::Archive& archive_;
-  std::string name_;
-  hdf5::Dataset dataset_;
-};
+  auto result = step();
+  log::warn("{} was read wrong once, and then right. Check this host and its file system.", path.string());
+  return result;
+}
 
 hdf5::Archive open_archive(const Path& path) {
   hdf5::Archive archive = hdf5::Archive::open(path);
@@ -66,22 +60,42 @@ Vocabulary read_vocabulary(const hdf5::Archive& archive, const std::string& obje
           .pad_id = archive.has_attribute(object, "pad_id") ? attribute("pad_id", -1, size - 1) : -1};
 }
 
+std::optional<uint64_t> read_digest(const hdf5::Archive& archive, const std::string& object) {
+  if (!archive.has_attribute(object, "digest")) return std::nullopt;
+  return archive.get_uint(object, "digest");
+}
+
+// Whoever edits a file deletes its digest, so the checksums count only while that is there.
 class Reader final : public StoredCorpus {
  public:
   Reader(const Path& path, const std::string& group)
-      : group_(group), archive_(open_stream(path, group)), tokens_(archive_, group + "/tokens") {
-    const std::string object = group.empty() ? "/" : group;
-    if (archive_.exists(group + "/offsets")) offsets_.emplace(archive_, group + "/offsets");
+      : group_(group),
+        archive_(open_stream(path, group)),
+        digest_(read_digest(archive_, object())),
+        tokens_(archive_, group, "/tokens", digest_) {
+    if (archive_.exists(group + "/offsets")) offsets_.emplace(archive_, group, "/offsets", digest_);
     info_ = {.path = path,
              .tokens = tokens_.size(),
              .documents = offsets_ ? offsets_->size() - 1 : 1,
-             .vocabulary = read_vocabulary(archive_, object),
-             .tokenizer = read_tokenizer(archive_, group + "/tokenizer")};
+             .vocabulary = read_vocabulary(archive_, object()),
+             .tokenizer = read_checked_tokenizer()};
     check_ends();
-    info_.digest = archive_.has_attribute(object, "digest") ? archive_.get_uint(object, "digest") : sampled_digest();
+    info_.digest = digest_ ? *digest_ : sampled_digest();
   }
 
  private:
+  std::string object() const { return group_.empty() ? "/" : group_; }
+
+  TokenizerSpec read_checked_tokenizer() const {
+    const std::string name = group_ + "/tokenizer";
+    TokenizerSpec spec = read_tokenizer(archive_, name);
+    if (digest_ && archive_.has_attribute(name, kTokenizerChecksum) &&
+        archive_.get_uint(name, kTokenizerChecksum) != tokenizer_checksum(spec)) {
+      refuse_damaged(archive_.path(), group_, name + " does not match its checksum");
+    }
+    return spec;
+  }
+
   void read_raw_tokens(int64_t first, std::span<int64_t> ids) const override { tokens_.read(first, ids); }
 
   void read_raw_offsets(int64_t first, std::span<int64_t> offsets) const override {
@@ -94,13 +108,12 @@ class Reader final : public StoredCorpus {
 
   std::string group_;
   hdf5::Archive archive_;
-  Column tokens_;
-  std::optional<Column> offsets_;
+  std::optional<uint64_t> digest_;
+  CheckedColumn tokens_;
+  std::optional<CheckedColumn> offsets_;
 };
 
-}  // namespace
-
-std::optional<Sides> sides_of(const Path& path) {
+std::optional<Sides> read_sides(const Path& path) {
   const hdf5::Archive archive = open_archive(path);
   if (!archive.exists(kSourceGroup)) return std::nullopt;
   const auto language = [&](const char* name) {
@@ -112,8 +125,14 @@ std::optional<Sides> sides_of(const Path& path) {
                .has_target = archive.exists(kTargetGroup)};
 }
 
+}  // namespace
+
+std::optional<Sides> sides_of(const Path& path) {
+  return with_second_reading(path, [&] { return read_sides(path); });
+}
+
 std::unique_ptr<Corpus> open(const Path& path, const std::string& group) {
-  return std::make_unique<Reader>(path, group);
+  return with_second_reading(path, [&] { return std::make_unique<Reader>(path, group); });
 }
 
 }  // namespace weft::token_file

@@ -120,7 +120,10 @@ bool is_packed(const Path& path) {
 int64_t unpack(const Path& from, const Path& to) {
   const File packed(from, File::Mode::read);
   const File plain(to, File::Mode::create);
-  return from.extension() == ".gz" ? unpack_with<Gzip>(packed, plain) : unpack_with<Zstandard>(packed, plain);
+  const int64_t bytes =
+      from.extension() == ".gz" ? unpack_with<Gzip>(packed, plain) : unpack_with<Zstandard>(packed, plain);
+  plain.sync();  // other hosts will read it, and NFS reports a failed write only now
+  return bytes;
 }
 
 }  // namespace weft
