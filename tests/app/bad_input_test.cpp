@@ -59,6 +59,20 @@ TEST_F(BadInput, IdsPastTheVocabularyThatAllRanksRead) {
   expect_refused("--disable-validation", {"train.h5", "999"}, "2x2");
 }
 
+// The changed id is still in the vocabulary.
+TEST_F(BadInput, ADamagedTokenFile) {
+  succeed(training("model", "--max-update 1"));
+  for (const char* name : {"train.h5", "valid.h5"}) {
+    const Path path = dir_ / "data" / name;
+    const int64_t place = *hdf5::Archive::open(path).describe("/tokens").offset;
+    const std::byte other{read_file(path)[place] == 5 ? uint8_t{6} : uint8_t{5}};
+    File(path, File::Mode::update).write_at(place, {&other, 1});
+  }
+  expect_refusal(run(training("run", "--max-epoch 1 --disable-validation"), "1+2"), {"train.h5 is damaged", "digest"});
+  expect_refusal(run("eval data --cpu --path model/checkpoint_last.h5 --gen-subset valid", "1x2"),
+                 {"valid.h5 is damaged", "of /tokens"});
+}
+
 TEST_F(BadInput, AnEmptyCorpus) {
   write_file(dir_ / "empty.txt", "");
   expect_refusal(run("prep --trainpref empty.txt --destdir none", "1x2"), {"empty.txt"});
