@@ -21,4 +21,8 @@ if(NOT WEFT_KERNELS_ONLY)
   add_executable(all_reduce_bench all_reduce_bench.cpp)
   set_target_properties(all_reduce_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   target_link_libraries(all_reduce_bench PRIVATE weft_comm)
+
+  add_executable(token_read_bench token_read_bench.cpp)
+  set_target_properties(token_read_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  target_link_libraries(token_read_bench PRIVATE weft_data)
 endif()
