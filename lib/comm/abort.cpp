@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "comm/world.hpp"
+#include "core/output.hpp"
 
 namespace weft {
 namespace {
@@ -77,6 +78,7 @@ void announce_failure(const std::string& message, int exit_code) {
   if (int none = 0; failure_code.compare_exchange_strong(none, exit_code)) {
     std::signal(SIGALRM, [](int) { std::_Exit(failure_code); });
     alarm(5);
+    flush_outputs(1);
   }
   write_whole(STDERR_FILENO, fmt::format("weft: {}{}\n", message, last_words()));
 }

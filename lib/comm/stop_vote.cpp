@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "core/activity.hpp"
+#include "core/output.hpp"
 
 namespace weft {
 namespace {
@@ -17,6 +18,12 @@ void note_signal(int number) {
   if (received_signal.exchange(number) == SIGINT && number == SIGINT) _exit(128 + SIGINT);
 }
 
+const char* signal_name(int number) {
+  if (number == SIGUSR1) return "SIGUSR1";
+  if (number == SIGHUP) return "SIGHUP";
+  return number == SIGTERM ? "SIGTERM" : "SIGINT";
+}
+
 }  // namespace
 
 void catch_stop_signals() {
@@ -24,6 +31,9 @@ void catch_stop_signals() {
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
   for (const int number : {SIGUSR1, SIGTERM, SIGINT}) sigaction(number, &action, nullptr);
+  if (struct sigaction inherited{}; sigaction(SIGHUP, nullptr, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
+  outlive_outputs();
 }
 
 StopVote::StopVote(const World& world, double limit_seconds)
@@ -52,8 +62,7 @@ std::string StopVote::reason() const {
   const auto first =
       static_cast<int>(voters_.reduced(int64_t{number != 0 ? world_.rank() : world_.size()}, Communicator::Op::min));
   if (first == world_.size()) return "--stop-time-hours";
-  const char* name = number == SIGUSR1 ? "SIGUSR1" : (number == SIGTERM ? "SIGTERM" : "SIGINT");
-  return voters_.broadcast(fmt::format("{} on {}", name, world_.name_of(first)), first);
+  return voters_.broadcast(fmt::format("{} on {}", signal_name(number), world_.name_of(first)), first);
 }
 
 }  // namespace weft

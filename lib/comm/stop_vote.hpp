@@ -6,7 +6,8 @@
 
 namespace weft {
 
-// From now on USR1, TERM and INT only ask the job to stop. A second INT ends the process.
+// From now on USR1, TERM, INT and HUP only ask the job to stop, and an output that is closed or blocked does not even
+// do that. A second INT ends the process. A HUP that is ignored, as under nohup, stays so.
 void catch_stop_signals();
 
 // Turns one rank's wish to stop, on a signal or at a time limit, into a decision that all ranks take at the same point.

@@ -1,11 +1,10 @@
 #include "train/metrics.hpp"
 
-#include <fcntl.h>
-
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
+#include "core/sinks.hpp"
 
 namespace weft {
 namespace {
@@ -32,29 +31,22 @@ Json phases_since(std::array<double, kPhaseCount>& written) {
 
 }  // namespace
 
-Metrics::Metrics(const Path& path, const World& world) : path_(path) {
+Metrics::Metrics(const Path& path, const World& world) {
   world.on_root([&] {
     if (path.empty()) return;
-    std::error_code ignored;
-    std::filesystem::create_directories(path.parent_path(), ignored);
-    const int opened = ::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (opened < 0)
-      throw InputError("--metrics-file {}: {}. Choose a path that you can write to.", path.string(), system_message());
-    file_ = Handle<int, ::close>(opened);
-    char last = '\n';
-    mid_line_ = ::pread(opened, &last, 1, ::lseek(opened, 0, SEEK_END) - 1) == 1 && last != '\n';
+    try {
+      file_.emplace(path.string(), file_sink(path)).open();
+    } catch (const IoError& error) {
+      throw InputError("--metrics-file {}: {}. Choose a path that you can write to.", path.string(),
+                       std::generic_category().message(error.code()));
+    }
   });
 }
 
-// A full disk must not cost the run, and a line that it cut short must not spoil the next.
 void Metrics::write(const std::string& line) {
   if (!file_) return;
-  const std::string text = mid_line_ ? "\n" + line : line;
-  const ssize_t written = ::write(file_.get(), text.data(), text.size());
-  if (written > 0) mid_line_ = text[written - 1] != '\n';
-  if (written != std::ssize(text) && !std::exchange(warned_, true)) {
-    log::warn("cannot write {}, so metrics are being lost. Is the disk full?", path_.string());
-  }
+  file_->write(line);
+  if (const std::optional<Output::News> news = file_->take_news()) log::warn("{}", news->text);
 }
 
 void Metrics::start(int64_t updates, const Layout& layout, int64_t parameters, const std::string& device,

@@ -3,6 +3,7 @@
 #include "comm/mesh.hpp"
 #include "core/activity.hpp"
 #include "core/file.hpp"
+#include "core/output.hpp"
 #include "infer/tally.hpp"
 
 namespace weft {
@@ -34,11 +35,8 @@ class Metrics {
  private:
   void write(const std::string& line);
 
-  Path path_;
-  Handle<int, ::close> file_;
+  std::optional<Output> file_;
   std::array<double, kPhaseCount> phases_written_{};  // the seconds that earlier lines account for
-  bool mid_line_ = false;
-  bool warned_ = false;
 };
 
 }  // namespace weft

@@ -1,5 +1,7 @@
 #include "train/tensorboard.hpp"
 
+#include <fcntl.h>
+
 #include <bit>
 #include <boost/crc.hpp>
 #include <utility>
@@ -7,6 +9,7 @@
 #include "comm/world.hpp"
 #include "core/activity.hpp"
 #include "core/log.hpp"
+#include "core/sinks.hpp"
 
 namespace weft {
 namespace {
@@ -71,49 +74,60 @@ std::string text_value(const std::string& tag, const std::string& text) {
           bytes_field(kValueTensor, integer_field(kTensorType, kTypeString) + bytes_field(kTensorString, block)));
 }
 
+class EventFile final : public Sink {
+ public:
+  EventFile(Path path, std::string first_records) : path_(std::move(path)), first_records_(std::move(first_records)) {}
+
+  void open() override {
+    if (!file_) file_ = create_with_folders(path_, O_TRUNC);
+    if (end_ == 0) write(first_records_);
+  }
+
+  // A write that failed is overwritten by the next, since readers stop at a torn record.
+  void write(std::string_view records) override {
+    write_all_at(file_.get(), end_, records, path_);
+    end_ += std::ssize(records);
+  }
+
+ private:
+  Path path_;
+  std::string first_records_;
+  Handle<int, ::close> file_;
+  int64_t end_ = 0;
+};
+
 }  // namespace
 
 TensorBoard::TensorBoard(Path folder, int64_t updates_done, std::string description)
     : folder_(std::move(folder)), updates_done_(updates_done), description_(std::move(description)) {
   try {
-    stream_of("train_inner");
+    stream_of("train_inner").open();
   } catch (const Error& error) {
     throw InputError("--tensorboard-logdir {}: {} Choose a folder that you can write to.", folder_.string(),
                      error.what());
   }
 }
 
-// A write that failed is overwritten by the next, since readers stop at a torn record.
-void TensorBoard::Stream::append(const std::string& records) {
-  file.write_at(end, std::as_bytes(std::span(records)));
-  end += std::ssize(records);
-}
-
-TensorBoard::Stream& TensorBoard::stream_of(const std::string& tag) {
+Output& TensorBoard::stream_of(const std::string& tag) {
   if (const auto open = streams_.find(tag); open != streams_.end()) return open->second;
   const Path folder = folder_ / Path(tag).filename();
-  std::error_code ignored;
-  std::filesystem::create_directories(folder, ignored);
   // Readers take a folder's files in the order of their names.
   const int64_t now = microseconds_now();
-  Stream stream{
-      File(folder / fmt::format("events.out.tfevents.{}.{:06}.{}", now / 1'000'000, now % 1'000'000, host_name()),
-           File::Mode::create)};
-  stream.append(record(0, bytes_field(kEventFileVersion, "brain.Event:2")) +
-                record(updates_done_ + 1, bytes_field(kEventSessionLog, integer_field(kSessionStatus, kStatusStart))) +
-                record(updates_done_, bytes_field(kEventSummary, text_value("sys.argv", description_))));
-  return streams_.emplace(tag, std::move(stream)).first->second;
+  auto file = std::make_unique<EventFile>(
+      folder / fmt::format("events.out.tfevents.{}.{:06}.{}", now / 1'000'000, now % 1'000'000, host_name()),
+      record(0, bytes_field(kEventFileVersion, "brain.Event:2")) +
+          record(updates_done_ + 1, bytes_field(kEventSessionLog, integer_field(kSessionStatus, kStatusStart))) +
+          record(updates_done_, bytes_field(kEventSummary, text_value("sys.argv", description_))));
+  return streams_.try_emplace(tag, folder.string(), std::move(file)).first->second;
 }
 
 void TensorBoard::write(const std::string& tag, int64_t step, const Scalars& scalars) {
   std::string values;
   for (const auto& [name, value] : scalars)
     values += summary_value(name, float_field(kValueSimple, static_cast<float>(value)));
-  try {
-    stream_of(tag).append(record(step, bytes_field(kEventSummary, values)));
-  } catch (const Error& error) {
-    if (!std::exchange(warned_, true)) log::warn("TensorBoard's events are being lost: {}", error.what());
-  }
+  Output& stream = stream_of(tag);
+  stream.write(record(step, bytes_field(kEventSummary, values)));
+  if (const std::optional<Output::News> news = stream.take_news()) log::warn("{}", news->text);
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/file.hpp"
+#include "core/output.hpp"
 
 namespace weft {
 
@@ -17,24 +18,16 @@ class TensorBoard {
   // InputError if the folder cannot be written to.
   TensorBoard(Path folder, int64_t updates_done, std::string description);
 
-  // A full disk draws one warning, and does not end the run.
+  // A full disk or a stalled file server draws a warning, and does not end the run.
   void write(const std::string& tag, int64_t step, const Scalars& scalars);
 
  private:
-  struct Stream {
-    File file;
-    int64_t end = 0;
-
-    void append(const std::string& records);
-  };
-
-  Stream& stream_of(const std::string& tag);
+  Output& stream_of(const std::string& tag);
 
   Path folder_;
   int64_t updates_done_;
   std::string description_;
-  std::map<std::string, Stream> streams_;
-  bool warned_ = false;
+  std::map<std::string, Output> streams_;
 };
 
 }  // namespace weft

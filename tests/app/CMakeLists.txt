@@ -19,6 +19,12 @@ add_dependencies(app_test weft_test_faults)
 add_dependencies(saving_test weft_test_faults)
 set_target_properties(weft_test_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
+weft_add_test(outputs_test outputs_test.cpp USES weft_test_program)
+add_library(weft_test_output_faults MODULE output_faults.cpp)
+target_link_libraries(weft_test_output_faults PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(outputs_test weft_test_output_faults)
+set_target_properties(weft_test_output_faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
 weft_add_test(fairseq_test context_window_test.cpp fairseq_lines_test.cpp flags_test.cpp pictures_test.cpp
   USES weft_test_program weft_app)
 weft_add_test(plan_test plan_test.cpp USES weft_test_program)
