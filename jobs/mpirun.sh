@@ -7,7 +7,7 @@
 #   --hostfile FILE  Lines of `NAME slots=RANKS`, or a NAME for each rank.
 #   --gpus b=0,2     The GPUs to use on that host.
 # The program is $WEFT_PROGRAM, or the weft that is beside this script, on PATH, or built or installed with it.
-# USR1, TERM or Ctrl-C makes it save and exit with 75. A second Ctrl-C ends it at once.
+# USR1, TERM, HUP or Ctrl-C makes it save and exit with 75. A second Ctrl-C ends it at once.
 set -euo pipefail
 
 refuse() {
@@ -72,7 +72,7 @@ weft=$(realpath -s "$weft")
 mpirun=$(type -P mpirun) || refuse "there is no mpirun on PATH. Load or install Open MPI."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-trap 'echo "${0##*/}: this launch finished no update."; exit 75' USR1 # nothing to save yet
+trap 'echo "${0##*/}: this launch finished no update."; exit 75' USR1 HUP # nothing to save yet
 
 # A broken login or a missing file would make mpirun hang or ramble, so all hosts are asked first, and at once.
 # Each answers with its version of Weft, its cores, and the GPUs that CUDA_VISIBLE_DEVICES leaves it there.
@@ -129,27 +129,64 @@ done
 ((${#hosts[@]})) || programs=(: "${shared[@]}" "$weft" "$@")
 [[ -z $crowded ]] || flags+=(--mca mpi_yield_when_idle 1) # a waiting rank must not spin on another's core
 
-# Passes on mpirun's errors, and notes when they say that the job has failed. Open MPI 4 sometimes loses its notice of
-# an abort, so the watchdog's counts too.
-relay() {
-  trap '' USR1 TERM INT HUP
-  while IFS= read -r line || [[ -n $line ]]; do
-    printf '%s\n' "$line" >&2
-    [[ $line != *'MPI_ABORT was invoked'* && $line != *'link is down, so '*' ends the job.' ]] || : >"$scratch/failed"
+# mpirun kills the job when its output is closed, and hangs when that is blocked. So it writes to files with no name,
+# which other processes follow.
+spool() { # WRITER READER...: variables that get a descriptor each
+  local file name descriptor
+  file=$(mktemp)
+  exec {descriptor}>>"$file"
+  printf -v "$1" %s "$descriptor"
+  for name in "${@:2}"; do
+    exec {descriptor}<"$file"
+    printf -v "$name" %s "$descriptor"
   done
+  rm "$file"
 }
-mkfifo "$scratch/errors"
-relay <"$scratch/errors" &
-relay_id=$!
+errors='' errors_to_copy='' errors_to_watch='' output=1 output_to_copy='' log_stream=''
+spool errors errors_to_copy errors_to_watch
+if [[ $1 == train ]]; then # what other commands print is their result
+  if [[ /dev/fd/1 -ef /dev/fd/2 ]]; then output=$errors; else spool output output_to_copy; fi
+  log_stream=/proc/$$/fd/1 # where Weft looks for a terminal, to draw its progress bar
+fi
+
+# Copies its input until mpirun has ended. After a failed write, as on a full disk, it tries again.
+follow() {
+  trap '' USR1 TERM INT HUP
+  while ! tail -c +1 -f -s 0.1 --pid="$job" && kill -0 "$job"; do sleep 1; done
+} 2>/dev/null
+
+# Notes when the job has failed. Open MPI 4 sometimes loses its notice of an abort, so the watchdog's counts too.
+watch_errors() {
+  trap '' USR1 TERM INT HUP
+  grep -qaE 'MPI_ABORT was invoked|link is down, so .* ends the job\.$' < <(follow) && : >"$scratch/failed"
+} >/dev/null 2>&1
 
 # TERM or INT to mpirun would leave the ranks one second to save. So it gets a process group of its own, and USR1.
 [[ ! -t 0 ]] || exec </dev/null
 set -m
-"$mpirun" "${flags[@]}" "${programs[@]:1}" 2>"$scratch/errors" &
+env ${log_stream:+"WEFT_LOG_STREAM=$log_stream"} "$mpirun" "${flags[@]}" "${programs[@]:1}" 1>&"$output" 2>&"$errors" &
 job=$!
 set +m
 trap 'kill -USR1 "$job" 2>/dev/null || :' USR1 TERM HUP
 trap 'kill -USR1 "$job" 2>/dev/null || :; trap "kill -TERM $job || :" INT' INT
+
+watch_errors <&"$errors_to_watch" &
+follow <&"$errors_to_copy" >&2 &
+copiers=($!)
+if [[ -n $output_to_copy ]]; then
+  follow <&"$output_to_copy" &
+  copiers+=($!)
+fi
+exec 2>&"$errors"
+
+# The last lines get five seconds. A reader that is slower still gets them after this script has gone.
+leave() {
+  local copier tries=100
+  for copier in "${copiers[@]}"; do
+    while ((tries-- > 0)) && kill -0 "$copier" 2>/dev/null; do sleep 0.05 || :; done
+  done
+  exit "$1"
+}
 
 # When a host is cut off, mpirun waits for it for ever. It gets 8 s from a failure, and 60 s from its last rank here.
 # Ranks are remembered by id, since a wrapper's name changes when it execs.
@@ -161,13 +198,12 @@ while kill -0 "$job" 2>/dev/null; do
     if kill -0 "$id" 2>/dev/null; then ranks_seen_at=$SECONDS; fi
   done
   if ((SECONDS - healthy_at > 8 || SECONDS - ${ranks_seen_at:-$SECONDS} > 60)); then
+    echo "${0##*/}: the job is over but mpirun hung, so it was ended. A host may be down or cut off." >&2 || :
     disown "$job" && kill -KILL -- "-$job"
-    echo "${0##*/}: the job is over but mpirun hung, so it was ended. A host may be down or cut off." >&2
-    exit 1
+    leave 1
   fi
   sleep 0.5 || :
 done
 status=0
 wait "$job" || status=$?
-timeout 2 tail -s 0.02 --pid="$relay_id" -f /dev/null || : # its last lines
-exit "$status"
+leave "$status"

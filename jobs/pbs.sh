@@ -41,10 +41,15 @@ weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
 # Pro sets this to the cores of the whole chunk, which its ranks must share.
 [[ ${OMP_NUM_THREADS:-} != "${NCPUS:-}" ]] || unset OMP_NUM_THREADS
 
-# The log passes through sed, which keeps the line that tells of a launch that got nowhere.
+# The log passes through tee, which outlives an output that is closed or full. grep keeps the line that tells of a
+# launch that got nowhere.
 idle=$(mktemp) || exit 1
 trap 'rm -f "$idle"' EXIT
-exec 3> >(trap '' USR1 TERM INT HUP && exec sed -u "/this launch finished no update/w $idle")
+trap : PIPE
+exec 3> >(
+  trap '' USR1 TERM INT HUP
+  { tee -p /dev/fd/5 5>&1 >&4 | grep -a 'this launch finished no update' >"$idle"; } 4>&1
+)
 watcher=$!
 
 # PBS gives no warning, so the job keeps its own clock. Torque tells it the limit, and Pro has to be asked.
@@ -57,7 +62,7 @@ WEFT_PROGRAM=$weft timeout --foreground --preserve-status -s USR1 $((limit > 2 *
 launcher=$!
 exec 3>&-
 ended=
-trap 'kill -ALRM "$launcher"' USR1 # from qsig: the clock runs out now
+trap 'kill -ALRM "$launcher"' USR1 HUP # from qsig: the clock runs out now
 trap 'ended=yes; kill -ALRM "$launcher"' TERM # from qdel
 while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
 wait "$launcher"

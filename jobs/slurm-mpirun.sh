@@ -20,10 +20,15 @@ weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
 # One task of an array has the id of the whole array.
 job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_}${SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}
 
-# The log passes through sed, which keeps the line that tells of a launch that got nowhere.
+# The log passes through tee, which outlives an output that is closed or full. grep keeps the line that tells of a
+# launch that got nowhere.
 idle=$(mktemp) || exit 1
 trap 'rm -f "$idle"' EXIT
-exec 3> >(trap '' USR1 TERM INT HUP && exec sed -u "/this launch finished no update/w $idle")
+trap : PIPE
+exec 3> >(
+  trap '' USR1 TERM INT HUP
+  { tee -p /dev/fd/5 5>&1 >&4 | grep -a 'this launch finished no update' >"$idle"; } 4>&1
+)
 watcher=$!
 
 # mpirun takes the hosts and their ranks from Slurm. With no count of tasks it would start a rank for each core.
@@ -32,7 +37,7 @@ WEFT_PROGRAM=$weft "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" >&3 &
 launcher=$!
 exec 3>&-
 ended=
-trap 'kill -USR1 "$launcher"' USR1
+trap 'kill -USR1 "$launcher"' USR1 HUP
 trap 'ended=yes' TERM # scancel or preemption
 while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
 wait "$launcher"

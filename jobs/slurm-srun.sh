@@ -29,16 +29,21 @@ flags=(
 # srun does not inherit --cpus-per-task. Without one, it might bind each rank to a single core.
 flags+=("${SLURM_CPUS_PER_TASK:+--cpus-per-task=}${SLURM_CPUS_PER_TASK:---cpu-bind=none}")
 
-# The log passes through sed, which keeps the line that tells of a launch that got nowhere.
+# The log passes through tee, which outlives an output that is closed or full. grep keeps the line that tells of a
+# launch that got nowhere.
 idle=$(mktemp) || exit 1
 trap 'rm -f "$idle"' EXIT
-exec 3> >(trap '' USR1 TERM INT HUP && exec sed -u "/this launch finished no update/w $idle")
+trap : PIPE
+exec 3> >(
+  trap '' USR1 TERM INT HUP
+  { tee -p /dev/fd/5 5>&1 >&4 | grep -a 'this launch finished no update' >"$idle"; } 4>&1
+)
 watcher=$!
 
 # TERM comes from scancel or preemption. The ranks get it too, and this shell must outlive their save.
 ended=
 trap 'ended=yes' TERM
-trap 'scancel --signal=USR1 "$job"' USR1 # for one sent to this shell alone
+trap 'scancel --signal=USR1 "$job"' USR1 HUP # for one sent to this shell alone
 srun "${flags[@]}" "${WEFT_PROGRAM:-weft}" "$@" >&3 &
 step=$!
 exec 3>&-

@@ -1,5 +1,8 @@
 // Launching, as far as one host can show it.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include <csignal>
 
 #include "cluster.hpp"
@@ -56,6 +59,52 @@ TEST_F(Launching, TheLauncherFindsTheProgramBesideItAndSavesOnTerm) {
   EXPECT_EQ(outcome.exit_code, 75) << outcome.all();
   EXPECT_THAT(outcome.output, HasSubstr("stopped by SIGUSR1"));
   EXPECT_EQ(metrics("run", "start").at(0)["ranks"], 2);
+}
+
+// The script runs two ranks, from a line of bash in which it is "$@".
+class ScriptOutput : public Launching {
+ protected:
+  void SetUp() override { prepare_data(); }
+
+  static Words in_shell(const std::string& line, const std::string& flags) {
+    return Words{"bash", "-o", "pipefail", "-c", line, "bash"} + script() + words("--host localhost:2") +
+           words(training("run", "--log-interval 1 --disable-validation --save-interval 9999 " + flags));
+  }
+  void expect_saved(Process& job, int exit_code) const {
+    EXPECT_EQ(job.finish(50).exit_code, exit_code);
+    EXPECT_TRUE(std::filesystem::exists(dir_ / "run/checkpoint_last.h5"));
+  }
+};
+
+TEST_F(ScriptOutput, ThatIsClosedDoesNotEndTheJob) {
+  Process job(in_shell(R"("$@" 2>&1 | true)", "--max-update 20"), launch());
+  expect_saved(job, 0);
+}
+
+TEST_F(ScriptOutput, ThatIsBlockedDoesNotHoldUpAStopAndIsReadLater) {
+  mkfifo((dir_ / "pipe").c_str(), 0600);
+  const Handle<int, ::close> pipe(::open((dir_ / "pipe").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  ASSERT_GT(fcntl(pipe.get(), F_SETPIPE_SZ, 4096), 0);
+  Process job(in_shell(R"(exec "$@" >pipe)", ""), launch());
+  job.wait_until([&] { return metrics("run", "update").size() > 100; });
+  kill(job.pid(), SIGHUP);
+  expect_saved(job, 75);
+  EXPECT_THAT(Process(words("cat pipe"), launch()).finish(50).output,
+              AllOf(HasSubstr("num_updates=100,"), HasSubstr("stopped by SIGUSR1")));
+}
+
+TEST_F(ScriptOutput, OnATerminalHasAProgressBarAndSavesOnAHangUp) {
+  Handle<int, ::close> terminal(posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  Process job(in_shell(fmt::format(R"(exec setsid --ctty "$@" <>{} >&0 2>&0)", ptsname(terminal.get())), ""), launch());
+  std::string shown;
+  job.wait_until([&] {
+    std::string piece(4096, '\0');
+    shown.append(piece, 0, std::max<ssize_t>(::read(terminal.get(), piece.data(), piece.size()), 0));
+    return shown.find(" left\033[K") != std::string::npos;
+  });
+  terminal = {};
+  expect_saved(job, 75);
 }
 
 TEST_F(Launching, TheScriptEndsAnMpirunThatHangsAndHasLostItsNoticeOfTheAbort) {
@@ -139,6 +188,24 @@ TEST_F(MockScheduler, OnlyTheTaskItselfIsRequeuedAndOnlyAfterAnUpdate) {
     EXPECT_EQ(outcome.exit_code, 75);
     EXPECT_EQ(outcome.output, idle.output);
     EXPECT_THAT(outcome.errors, HasSubstr("finished no update"));
+  }
+}
+
+TEST_F(MockScheduler, AnOutputThatIsClosedOrFullDoesNotReachTheLauncher) {
+  mock("weft", "");
+  mock("scontrol", "touch requeued");
+  mock("qsub", "touch requeued");
+  for (const std::string name : {"slurm-srun.sh", "slurm-mpirun.sh", "pbs.sh"}) {
+    for (const auto& [streams, last_line] :
+         {std::pair("2>&1 | true", "this launch finished no update"), std::pair("&>/dev/full", "stopped")}) {
+      SCOPED_TRACE(name + " " + streams);
+      mock("weft-mpirun", fmt::format("seq 100000 && echo {} && exit 75", last_line));
+      const Outcome outcome = execute(
+          words("env WEFT_PROGRAM=weft SLURM_JOB_ID=7 PBS_NODEFILE=nodes PBS_WALLTIME=999 bash -o pipefail -c") +
+          Words{fmt::format(R"("$0" deck {})", streams), job_script(name)});
+      EXPECT_EQ(outcome.exit_code, 75);
+      EXPECT_EQ(std::filesystem::remove(dir_ / "requeued"), last_line == std::string("stopped"));
+    }
   }
 }
 
