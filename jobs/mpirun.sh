@@ -158,7 +158,10 @@ follow() {
 # Notes when the job has failed. Open MPI 4 sometimes loses its notice of an abort, so the watchdog's counts too.
 watch_errors() {
   trap '' USR1 TERM INT HUP
-  grep -qaE 'MPI_ABORT was invoked|link is down, so .* ends the job\.$' < <(follow) && : >"$scratch/failed"
+  follow | {
+    grep -qaE 'MPI_ABORT was invoked|link is down, so .* ends the job\.$' && touch "$scratch/failed"
+    cat
+  }
 } >/dev/null 2>&1
 
 # TERM or INT to mpirun would leave the ranks one second to save. So it gets a process group of its own, and USR1.
@@ -171,19 +174,20 @@ trap 'kill -USR1 "$job" 2>/dev/null || :' USR1 TERM HUP
 trap 'kill -USR1 "$job" 2>/dev/null || :; trap "kill -TERM $job || :" INT' INT
 
 watch_errors <&"$errors_to_watch" &
+followers=($!)
 follow <&"$errors_to_copy" >&2 &
-copiers=($!)
+followers+=($!)
 if [[ -n $output_to_copy ]]; then
   follow <&"$output_to_copy" &
-  copiers+=($!)
+  followers+=($!)
 fi
 exec 2>&"$errors"
 
 # The last lines get five seconds. A reader that is slower still gets them after this script has gone.
 leave() {
-  local copier tries=100
-  for copier in "${copiers[@]}"; do
-    while ((tries-- > 0)) && kill -0 "$copier" 2>/dev/null; do sleep 0.05 || :; done
+  local follower tries=100
+  for follower in "${followers[@]}"; do
+    while ((tries-- > 0)) && kill -0 "$follower" 2>/dev/null; do sleep 0.05 || :; done
   done
   exit "$1"
 }
