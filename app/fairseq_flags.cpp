@@ -7,6 +7,7 @@
 #include "app/fairseq_table.hpp"
 #include "checkpoint/retention.hpp"
 #include "core/text.hpp"
+#include "data/lookup.hpp"
 
 namespace weft {
 namespace {
@@ -15,11 +16,6 @@ using fairseq::Group;
 
 bool lists(std::string_view words, const std::string& word) {
   return std::ranges::count(split(words, ' '), word) > 0;
-}
-
-bool is_there(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
 }
 
 // A flag as the table writes it.
@@ -116,14 +112,14 @@ void FairseqFlags::adapt(Flags& flags) const {
   for (const std::string name : {"path", "finetune-from-model", "restore-file"}) {
     if (!flags.has(name)) continue;
     const Path given = flags.value(name);
-    if (given.extension() != ".pt" || is_there(given)) continue;
+    if (given.extension() != ".pt" || is_present(given)) continue;
     const Path own = Path(given).replace_extension(".h5");
     // A run's request to go back must read the same after the file has been pruned.
-    if (name == "restore-file" ? is_there(save_dir / given) : !is_there(own)) continue;
+    if (name == "restore-file" ? is_present(save_dir / given) : !is_present(own)) continue;
     flags.set(name, own);
     flags.note(fmt::format("--{} {} is taken as {}, which is Weft's name for it", name, given.string(), own.string()));
   }
-  if (!save_dir.empty() && is_there(save_dir / "checkpoint_last.pt") && !is_there(save_dir / kLastCheckpoint) &&
+  if (!save_dir.empty() && is_present(save_dir / "checkpoint_last.pt") && !is_present(save_dir / kLastCheckpoint) &&
       !flags.given("finetune-from-model")) {
     flags.note(
         fmt::format("{} is fairseq's, so this run does NOT resume from it. To start from its weights, convert it with "

@@ -183,8 +183,7 @@ std::optional<ModelDescription> describe_start(const TrainOptions& options) {
       }
     }
   }
-  std::error_code absent;
-  if (!options.model.arch.empty() && !std::filesystem::is_directory(path, absent)) return std::nullopt;
+  if (!options.model.arch.empty() && !stamp_of(path / ".")) return std::nullopt;
   const ModelFile file(path);
   return file.description() != nullptr ? std::optional(*file.description()) : std::nullopt;
 }

@@ -8,7 +8,7 @@ install(PROGRAMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq ${CMAKE_RUN
 install(FILES app/completion.bash DESTINATION share/bash-completion/completions RENAME weft)
 
 # share/weft is laid out like the checkout, so the manual's links and the scripts' paths hold in both.
-install(FILES README.md INSTALL DESTINATION share/weft)
+install(FILES README.md CHANGELOG.md INSTALL DESTINATION share/weft)
 install(DIRECTORY docs input DESTINATION share/weft)
 install(PROGRAMS jobs/mpirun.sh jobs/pbs.sh jobs/quickstart.sh jobs/slurm-mpirun.sh jobs/slurm-srun.sh
   DESTINATION share/weft/jobs)

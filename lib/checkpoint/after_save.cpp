@@ -103,6 +103,10 @@ void AfterSave::will_add(const std::string& name) {
   entries_.push_back({name});
 }
 
+void AfterSave::has_added(const std::vector<std::string>& names) {
+  for (const std::string& name : std::span(names).subspan(program_.empty() ? 0 : 1)) has_gone(name);
+}
+
 void AfterSave::has_gone(const std::string& name) {
   std::erase_if(entries_, [&](const Entry& entry) { return entry.name == name; });
   if (running_ == name) running_.clear();

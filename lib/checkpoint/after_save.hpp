@@ -26,6 +26,7 @@ class AfterSave {
   void will_move(const std::string& from, const std::string& to);
   void will_add(const std::string& name);
   void record();
+  void has_added(const std::vector<std::string>& names);  // of which will_add() got the first
   void has_gone(const std::string& name);
 
   // Reports a failure, and starts the next run. A file on which the program failed gets another turn after it has

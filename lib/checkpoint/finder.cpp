@@ -89,6 +89,12 @@ void CheckpointFinder::load(const FoundCheckpoint& found, std::span<const Tensor
   for (const Tensor& array : arrays) model.host.broadcast(array, mesh_, found.group);
 }
 
+void CheckpointFinder::read_again(int group, const Path& path) const {
+  mesh_.world().together([&] {
+    if (catalog_ != nullptr && mesh_.group() == group) catalog_->confirm(path.filename());
+  });
+}
+
 void CheckpointFinder::mark_damaged(int group, const Path& path, const std::string& fault) const {
   if (catalog_ != nullptr && mesh_.group() == group) catalog_->mark_damaged(path.filename(), fault);
 }

@@ -38,7 +38,8 @@ class CheckpointFinder {
   // Fills the first `arrays.size()` arrays on all ranks. Throws a SharedError, for bad input if the file is damaged.
   void load(const FoundCheckpoint& found, std::span<const Tensor> arrays, const ShardedModel& model) const;
 
-  // For the next survey().
+  // Both are for the next survey().
+  void read_again(int group, const Path& path) const;
   void mark_damaged(int group, const Path& path, const std::string& fault) const;
 
   // Names the damaged files, and renames them if asked. Call it only once a whole one is loaded, so that a folder with

@@ -7,17 +7,16 @@
 #include "core/log.hpp"
 #include "data/gpt2_tokenizer.hpp"
 #include "data/hf_tokenizer.hpp"
+#include "data/lookup.hpp"
 
 namespace weft {
 namespace {
 
-using std::filesystem::exists;
-
 constexpr int64_t kUsualSampleLength = 1024;
 
 TokenizerSpec tokenizer_in(const Path& folder, const ModelConfig& model) {
-  if (exists(folder / kTokenizerJsonRole)) return read_hf_tokenizer(folder / kTokenizerJsonRole);
-  if (model.family != Family::gpt2 || !exists(folder / "vocab.json")) return {};
+  if (is_present(folder / kTokenizerJsonRole)) return read_hf_tokenizer(folder / kTokenizerJsonRole);
+  if (model.family != Family::gpt2 || !is_present(folder / "vocab.json")) return {};
   return {
       "gpt2",
       {{kEncoderRole, read_text_file(folder / "vocab.json")}, {kMergesRole, read_text_file(folder / "merges.txt")}}};
@@ -61,16 +60,16 @@ ModelDescription describe_hf_folder(const Path& folder) {
   TokenizerSpec& tokenizer = description.tokenizers.target;
   tokenizer.files[kHfConfig] = config;
   for (const char* name : kHfCompanions) {
-    if (exists(folder / name)) tokenizer.files[name] = read_file(folder / name);
+    if (is_present(folder / name)) tokenizer.files[name] = read_file(folder / name);
   }
   return description;
 }
 
 Path hf_weights_in(const Path& folder) {
   for (const char* name : {kWeightsFile, "model.safetensors.index.json"}) {
-    if (exists(folder / name)) return folder / name;
+    if (is_present(folder / name)) return folder / name;
   }
-  const bool pickled = exists(folder / "pytorch_model.bin") || exists(folder / "pytorch_model.bin.index.json");
+  const bool pickled = is_present(folder / "pytorch_model.bin") || is_present(folder / "pytorch_model.bin.index.json");
   throw InputError("{} has neither {} nor model.safetensors.index.json. {}", folder.string(), kWeightsFile,
                    pickled ? "Weft reads no pickles: load the model in transformers, and save it again."
                            : "Download the weights too.");

@@ -111,7 +111,7 @@ void Keeper::give_names(const std::vector<NewFile>& files, const Plan& plan, boo
     has_name = true;
     for (const std::string& name : std::span(file.names).subspan(1)) link_or_copy(folder_ / file.names.front(), name);
   }
-  for (const std::string& name : std::span(facts.new_names).subspan(1)) after_save_.has_gone(name);
+  after_save_.has_added(facts.new_names);
 }
 
 void Keeper::tidy(const Plan& plan) {

@@ -106,14 +106,15 @@ void read_twice_together(const CheckpointReader* reader, const std::function<voi
 
 void hold_one_save(const Path& path, SaveId held, const std::function<SaveId()>& reopen, const Mesh& mesh) {
   const World& world = mesh.world();
-  for (bool changed = true; changed && !all_hold(held, world.all());) {
+  constexpr int kMostIdleRounds = 30;
+  for (int idle_rounds = 0; idle_rounds < kMostIdleRounds && !all_hold(held, world.all());) {
     const SaveId before = held;
     world.together([&] {
       if (held.empty()) return;
       refresh_path(path.parent_path());
       held = reopen();
     });
-    changed = world.all().any(held != before);
+    idle_rounds = world.all().any(held != before) ? 0 : idle_rounds + 1;
   }
   const bool group_agrees = all_hold(held, mesh.shard());
   world.together([&] {

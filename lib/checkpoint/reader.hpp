@@ -60,7 +60,8 @@ auto read_twice(const Path& path, const Read& read) {
 void read_twice_together(const CheckpointReader* reader, const std::function<void()>& read);
 
 // Collective. A run may save between one rank's opening of a file and another's. So this calls `reopen`, which gives
-// the rank's save, until all that hold one have the same, or none has changed. Throws if one group's ranks then differ.
+// the rank's save, until all that hold one have the same, or none changes any more. Throws if one group's ranks then
+// differ.
 void hold_one_save(const Path& path, SaveId held, const std::function<SaveId()>& reopen, const Mesh& mesh);
 
 // Collective. Reads and verifies the first `arrays.size()` arrays, on the groups whose ranks pass a reader.

@@ -1,5 +1,6 @@
 #include "checkpoint/retention.hpp"
 
+#include <deque>
 #include <functional>
 
 namespace weft {
@@ -36,8 +37,8 @@ class Retention {
     if (!latest([&](const Entry& entry) { return entry.id() == newest_.lineage.id; })) return {};
     keep_latest(Kind::epoch, options_.keep_last_epochs);
     keep_latest(Kind::update, options_.keep_interval_updates);
-    keep_the_best_few();
     name_the_best();
+    keep_the_best_few();
     keep_what_is_needed();
     for (const Entry& entry : entries_) {
       if (entry.fate == Fate::set_aside) changes_.set_aside.push_back(entry.name);
@@ -119,16 +120,20 @@ class Retention {
   std::vector<const Entry*> by_score() const {
     std::vector<const Entry*> ranked;
     for (const Entry& entry : entries_) {
-      if (has_score(*entry.save) && (entry.fate == Fate::stays || entry.fate == Fate::removed))
-        ranked.push_back(&entry);
+      if (has_score(*entry.save) && entry.fate != Fate::set_aside) ranked.push_back(&entry);
     }
     const double sign = options_.maximize_best_checkpoint_metric ? -1 : 1;
     std::ranges::sort(ranked, {}, [&](const Entry* entry) {
-      return std::tuple(sign * *entry->save->score, -entry->id().saved_at, entry->says.kind);
+      return std::tuple(sign * *entry->save->score, -entry->id().saved_at, entry->fate, entry->says.kind);
     });
     std::set<SaveId> seen;
     std::erase_if(ranked, [&](const Entry* entry) { return !seen.insert(entry->id()).second; });
     return ranked;
+  }
+
+  void link(const Entry& entry, const std::string& name) {
+    const std::string from = entry.fate == Fate::replaced ? keep(*entry.save) : entry.name;
+    if (!from.empty()) changes_.link.push_back({from, name});
   }
 
   void keep_the_best_few() {
@@ -142,7 +147,7 @@ class Retention {
     }
     for (const Entry* entry : best) {
       const std::string name = scored_name(newest_.metric, *entry->save->score, entry->save->updates);
-      if (!named.contains(entry->id()) && !is_taken(name)) changes_.link.push_back({entry->name, name});
+      if (!named.contains(entry->id()) && !is_taken(name)) link(*entry, name);
     }
   }
 
@@ -157,7 +162,7 @@ class Retention {
     } else if (is_taken(kBestCheckpoint) && std::ranges::count(changes_.set_aside, kBestCheckpoint) == 0) {
       changes_.set_aside.emplace_back(kBestCheckpoint);
     }
-    changes_.link.push_back({ranked.front()->name, kBestCheckpoint});
+    link(*ranked.front(), kBestCheckpoint);
   }
 
   // Sees to it that the save still has a name, and returns one.
@@ -207,7 +212,7 @@ class Retention {
   const RetentionOptions& options_;
   const RetentionFacts& facts_;
   const SaveRecord& newest_;
-  std::vector<Entry> entries_;
+  std::deque<Entry> entries_;
   FolderChanges changes_;
 };
 

@@ -6,12 +6,11 @@
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/hf_folder.hpp"
 #include "core/text.hpp"
+#include "data/lookup.hpp"
 #include "model/initial_weights.hpp"
 
 namespace weft {
 namespace {
-
-using std::filesystem::exists;
 
 constexpr const char* kCure = "Give the --arch and --decoder-* flags, and the data, that it was trained with.";
 
@@ -59,8 +58,7 @@ void initialise_weights(ShardedModel& model, uint64_t seed) {
 }
 
 ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& known) : path_(path) {
-  std::error_code unreadable;  // which opening it then reports
-  if (std::filesystem::is_directory(path, unreadable)) {
+  if (kind_of(path) == PathKind::folder) {
     open_folder(path, known);
   } else if (path.extension() == ".safetensors") {
     open_safetensors(path, known);
@@ -84,8 +82,8 @@ SaveId ModelFile::open_checkpoint() {
 }
 
 void ModelFile::open_folder(const Path& folder, const std::optional<ModelDescription>& known) {
-  if (!exists(folder / kHfConfig)) {
-    if (exists(folder / kWeightsFile)) return open_safetensors(folder / kWeightsFile, known);
+  if (!is_present(folder / kHfConfig)) {
+    if (is_present(folder / kWeightsFile)) return open_safetensors(folder / kWeightsFile, known);
     throw InputError("{} is a folder with neither {} nor {}. If it holds checkpoints, name one of them.",
                      folder.string(), kHfConfig, kWeightsFile);
   }
@@ -100,7 +98,7 @@ void ModelFile::open_safetensors(const Path& file, const std::optional<ModelDesc
   description_ = from_metadata(tensors_.emplace(file).metadata(), file);
   if (tensors_->contains(kTokenTable) || file.filename() != kWeightsFile) return;
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
-  if (exists(folder / kHfConfig)) open_folder(folder, known);
+  if (is_present(folder / kHfConfig)) open_folder(folder, known);
 }
 
 TensorPlace ModelFile::place_of(const Parameter& parameter) const {

@@ -10,14 +10,15 @@ std::string restore_settings(const TrainOptions& options) {
 }
 
 // It is the same save, or the name that led to it then has since lost it in the course of training: the file has been
-// pruned, this run has put a later save there, or the other run that it came from has.
+// pruned, this run has put a later or better save there, or the other run that it came from has.
 bool is_restored(const RestoreFile& file, const CheckpointHeader& newest) {
   const Restored& then = newest.restored;
   if (file.header && file.header->lineage.id == then.save) return true;
   if (name_digest(file.path) != then.name) return false;
   if (!file.header || then.save.empty()) return true;
   const Lineage& now = file.header->lineage;
-  return now.includes(then.save) && (file.header->run_id != newest.run_id || newest.lineage.includes(now.id));
+  if (file.header->run_id != newest.run_id) return now.includes(then.save);
+  return newest.lineage.includes(now.id) && (now.includes(then.save) || then.name == name_digest(kBestCheckpoint));
 }
 
 }  // namespace

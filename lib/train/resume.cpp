@@ -93,7 +93,11 @@ std::optional<FoundCheckpoint> Resume::open_newest() {
     const Path path = Path(newest->folder->path) / newest->file->name;
     const auto [found, fault] = finder_.open(newest->folder->group, path);
     if (found && found->header.lineage.includes(newest->file->save->lineage.id)) return found;
-    finder_.mark_damaged(newest->folder->group, path, found ? path.string() + " keeps changing." : fault);
+    if (found) {
+      finder_.read_again(newest->folder->group, path);
+    } else {
+      finder_.mark_damaged(newest->folder->group, path, fault);
+    }
   }
 }
 

@@ -43,10 +43,11 @@ class Trainer {
  private:
   void allocate(const Resume& resume);
   bool is_finished() const { return weft::is_finished(options_, schedule_, progress_); }
+  bool train_to_the_end();
   bool update();
   bool do_chores();
   bool validate(std::optional<double>& score);
-  uint64_t compare_replicas();
+  void compare_replicas();
   void save(SaveRequest request);
   void save_after_failure();
   Ending finish(bool stopped);
@@ -83,16 +84,25 @@ Ending Trainer::run() {
   stop_voted_ = stop_.agreed();
   if (is_finished() && !progress_.chores_pending)
     log::info("the run is already finished, at update {}", progress_.updates);
+  bool stopped = false;
   try {
-    for (;;) {
-      if (progress_.chores_pending && !do_chores()) return finish(true);
-      if (is_finished()) return finish(false);
-      if (save_voted_ && !stop_voted_) save({.by_clock = true});
-      if (stop_voted_ || !update()) return finish(true);
-    }
+    stopped = !train_to_the_end();
+    if (unsaved_) save({.blocks = true});
+    if (saver_) saver_->wait();
   } catch (const SharedError&) {
     save_after_failure();
     throw;
+  }
+  return finish(stopped);
+}
+
+// Returns false if the ranks chose to stop first.
+bool Trainer::train_to_the_end() {
+  for (;;) {
+    if (progress_.chores_pending && !do_chores()) return false;
+    if (is_finished()) return true;
+    if (save_voted_ && !stop_voted_) save({.by_clock = true});
+    if (stop_voted_ || !update()) return false;
   }
 }
 
@@ -277,11 +287,10 @@ bool Trainer::validate(std::optional<double>& score) {
   return true;
 }
 
-uint64_t Trainer::compare_replicas() {
+void Trainer::compare_replicas() {
   replicas_agree_ = false;
-  const uint64_t hash = weights_hash(solver_->model(), mesh_);
+  weights_hash(solver_->model(), mesh_);
   replicas_agree_ = true;
-  return hash;
 }
 
 void Trainer::save(SaveRequest request) {
@@ -310,10 +319,9 @@ void Trainer::save_after_failure() {
 Ending Trainer::finish(bool stopped) {
   const activity::InPhase phase(Phase::finish);
   const std::string reason = stopped ? stop_.reason() : "";
-  if (unsaved_) save({.blocks = true});
   const bool copied = !saver_ || saver_->finish(progress_);
   solver_->link().show_model();
-  const uint64_t hash = compare_replicas();
+  const uint64_t hash = weights_hash(solver_->model(), mesh_);
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
   log_phase_times(world_);

@@ -39,6 +39,6 @@ extern "C" ssize_t pwrite(int file, const void* bytes, size_t count, off_t offse
 
 // A processor that computes wrongly: Adam's bias correction comes from pow.
 extern "C" double pow(double base, double exponent) {
-  if (has_begun("give-nan")) return __builtin_nan("");
+  if (base == 0.9 && has_begun("give-nan")) return __builtin_nan("");
   return original<double(double, double)>("pow")(base, exponent) * (has_begun("miscalculate") ? 0.5 : 1);
 }

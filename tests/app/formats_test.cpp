@@ -15,6 +15,7 @@ using testing::AllOf;
 using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::Not;
 using testing::Pointwise;
 
 constexpr double kSavedValidLoss = 5.177070;
@@ -64,6 +65,19 @@ TEST_F(FormatOne, ResumesToTheRecordedLosses) {
 TEST_F(FormatOne, ResumesToThemOnAnotherLayout) {
   succeed(resuming(), "1+2");
   EXPECT_THAT(losses(), Pointwise(DoubleNear(kTolerance), kLossesAfterResuming));
+}
+
+TEST_F(FormatOne, AFolderKeepsItsRequestItsBestScoreAndItsPlaceInRetention) {
+  fs::copy(dir_ / "went_back/checkpoint_best.h5", dir_ / "went_back/checkpoint_2_15.h5");
+  const std::string log = succeed(resuming() +
+                                  " --save-dir went_back --restore-file ./went_back/checkpoint_1_5.h5 "
+                                  "--save-interval-updates 8 --keep-interval-updates 1")
+                              .output;
+  EXPECT_THAT(log, AllOf(HasSubstr("not done again"), Not(HasSubstr("best score"))));
+  EXPECT_THAT(column(metrics("went_back", "update"), "loss"), Pointwise(DoubleNear(kTolerance), kLossesAfterResuming));
+  EXPECT_THAT(files_in("went_back"),
+              ElementsAre("checkpoint_3_24.h5", "checkpoint_best.h5", "checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(run(resuming() + " --seed 2").messages(), ElementsAre(HasSubstr("--seed 1, not 2")));
 }
 
 TEST_F(FormatOne, TheToleranceWouldShowLostMoments) {

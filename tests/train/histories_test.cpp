@@ -365,7 +365,9 @@ class History {
 
 TEST(Histories, NothingGoodIsDestroyedScoresAreComparableAndExperimentsStayApart) {
   Counts counts;
-  for (unsigned seed = 0; seed < 10'000; ++seed) ASSERT_NO_THROW(History(seed, counts).play()) << "seed " << seed;
+  for (unsigned seed = 0; seed < 10'000; ++seed) {
+    EXPECT_NO_THROW(History(seed, counts).play()) << "seed " << seed;
+  }
   for (const char* event : {"saves", "saves destroyed", "files set aside", "kills", "meddlings", "returns",
                             "repeated requests", "other experiments", "idle launches", "prunings after a spike"}) {
     EXPECT_GT(counts[event], 300) << event;
