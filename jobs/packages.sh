@@ -9,7 +9,8 @@ build_packages=(g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-d
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev)
 # For the tests labelled `cluster`, which skip without them. Only CI installs these.
 # shellcheck disable=SC2034
-cluster_packages=(iproute2 procps munge slurmctld slurmd slurm-client slurm-wlm-basic-plugins)
+cluster_packages=(iproute2 procps munge slurmctld slurmd slurm-client slurm-wlm-basic-plugins qemu-system-x86
+  cpio)
 
 # install_packages yes|ask PACKAGE...
 install_packages() {

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# usage: tests/soak.sh kills [SEED] | steady | sanitizers | threads
+# usage: tests/soak.sh kills [SEED] | faults [SEED] | steady | sanitizers | threads
 #
 # The checks that take too long for tests/run.sh, which must have been run first.
 #   kills        kills a rank at 1,000 seeded moments, restarting on a random layout each time, and compares the final
 #                weights with an unbroken run's
+#   faults       makes each file-system call of saving and resuming fail in turn, kills the job at the calls, and checks
+#                that no work is lost. The seed chooses each call's faults; with WEFT_SWEEP=every it gets all ten.
 #   steady       trains for 2,000 updates with saves and validation, and fails if a rank's memory or open files grow
 #   sanitizers   builds and runs the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   threads      builds the program under ThreadSanitizer, and runs the tests that reach its threads
@@ -15,6 +17,12 @@ source tests/clang.sh
 case ${1:-} in
   kills)
     WEFT_SOAK_KILLS=1000 WEFT_SOAK_SEED=${2:-1} ctest --preset release --verbose --tests-regex KillsAtAnyMoment
+    ;;
+  faults)
+    WEFT_SWEEP=${WEFT_SWEEP:-covering} WEFT_SWEEP_SEED=${2:-1} \
+      ctest --preset release --verbose --tests-regex 'Sweep\.LosesNoWork' |
+      awk '{ print; fflush() } /^[0-9]+: .* fired$/ { calls += $(NF - 5); fired += $(NF - 1) }
+        END { print "In all: " calls " calls, and " fired " injections that fired." }'
     ;;
   steady)
     WEFT_SOAK_UPDATES=2000 ctest --preset release --verbose --tests-regex 'Soak\.'
@@ -29,7 +37,7 @@ case ${1:-} in
     OMP_TOOL_LIBRARIES=$("$clang_cxx" -print-file-name=libarcher.so) ctest --preset threads
     ;;
   *)
-    sed -n '2,9s/^# \{0,1\}//p' "$0" >&2
+    sed -n '2,11s/^# \{0,1\}//p' "$0" >&2
     exit 2
     ;;
 esac

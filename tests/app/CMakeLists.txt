@@ -2,6 +2,8 @@ add_library(weft_test_program STATIC program.cpp reference.cpp)
 target_include_directories(weft_test_program PUBLIC .)
 target_link_libraries(weft_test_program PUBLIC weft_test_support nlohmann_json::nlohmann_json)
 add_dependencies(weft_test_program weft)
+add_library(weft_test_saved_files STATIC saved_files.cpp)
+target_link_libraries(weft_test_saved_files PUBLIC weft_test_program PRIVATE weft_checkpoint)
 
 weft_add_test(app_test
   bad_input_test.cpp checkpoints_test.cpp failures_test.cpp layouts_test.cpp reference_test.cpp usage_test.cpp
