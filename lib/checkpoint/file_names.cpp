@@ -56,8 +56,9 @@ FileName::FileName(const std::string& name) {
     kind = Kind::update;
   } else if (count >= 4 && parts[0] == ".best" && parse(parts[count - 2], score) && parse(parts.back(), updates)) {
     kind = Kind::scored;
-  } else if (count == 3 && parts[0] == ".spare" && parse(parts[1], updates) && parse(parts[2], stamp, 16)) {
-    kind = Kind::spare;
+  } else if (count == 3 && parse(parts[1], updates) && parse(parts[2], stamp, 16)) {
+    if (parts[0] == ".spare") kind = Kind::spare;
+    if (parts[0] == ".rescued") kind = Kind::rescued;
   }
 }
 

@@ -17,7 +17,7 @@ std::string scored_name(const std::string& metric, double score, int64_t updates
 // For a save that must stay a while, and has no other name.
 std::string spare_name(int64_t updates, int64_t saved_at);
 
-// For one that could not be given its names. No other save has it, and Weft leaves it to the user.
+// For one that could not be given its names. No other save has it.
 std::string rescued_name(int64_t updates, int64_t saved_at);
 
 // Whether a run looks at the file at all.
@@ -25,9 +25,11 @@ bool is_named_like_a_checkpoint(const std::string& name);
 
 // What a name says.
 struct FileName {
-  enum class Kind { last, best, epoch, update, scored, spare, users };
+  enum class Kind { last, best, epoch, update, scored, spare, rescued, users };
 
   explicit FileName(const std::string& name);
+
+  bool is_numbered() const { return kind == Kind::epoch || kind == Kind::update; }
 
   Kind kind = Kind::users;
   int64_t epoch = 0;

@@ -115,6 +115,7 @@ void save_fields(Visit&& field, Header& header) {
   field("measure", header.measure);
   field("score", header.score);
   field("by_clock", header.by_clock);
+  field("numbered_name", header.numbered_name);
   field("updates_before_reset", header.progress.updates_before_reset);
   field("scoring", header.progress.scoring);
   field("spike_since", header.progress.spike.since);

@@ -96,6 +96,7 @@ struct CheckpointHeader {
   Measure measure;
   std::optional<double> score;  // of these very weights
   bool by_clock = false;
+  std::string numbered_name;  // that the flags give this save; empty if none
 
   // Empty if there was no such flag.
   std::string option(const std::string& flag) const { return options.contains(flag) ? options.at(flag) : ""; }

@@ -49,6 +49,7 @@ Keeper::Keeper(const Path& folder, RetentionOptions options, const std::string& 
       after_save_(after_save, folder) {
   for (const std::string& name : names_in(folder_)) {
     if (name.starts_with(kTemporaryPrefix) && name.ends_with(".tmp")) ::unlink((folder_ / name).c_str());
+    if (FileName(name).kind == FileName::Kind::rescued) after_save_.will_add(name);  // which no job could note
     activity::tick();
   }
 }

@@ -67,7 +67,8 @@ class Retention {
       }
       if (!is_as_named(says, *file.save)) says.kind = Kind::users;
       Entry& entry = entries_.emplace_back(Entry{file.name, says, &*file.save});
-      if (says.kind == Kind::spare) entry.fate = Fate::removed;
+      if (says.kind == Kind::spare || says.kind == Kind::rescued) entry.fate = Fate::removed;
+      if (says.kind == Kind::rescued) give_number(entry);
       if (says.kind == Kind::scored && !entry.save->is_scored_like(newest_)) entry.fate = Fate::set_aside;
       if (is_new(file.name)) entry.fate = is_superseded(entry) ? Fate::replaced : Fate::set_aside;
     }
@@ -75,6 +76,13 @@ class Retention {
       const FileName says(name);
       entries_.push_back({name, says, &newest_, says.kind == Kind::spare ? Fate::removed : Fate::stays});
     }
+  }
+
+  void give_number(const Entry& rescued) {
+    const std::string& name = rescued.save->numbered_name;
+    if (!FileName(name).is_numbered() || is_taken(name) || std::ranges::count(entries_, name, &Entry::name) > 0) return;
+    changes_.link.push_back({rescued.name, name});
+    entries_.push_back({name, FileName(name), rescued.save});
   }
 
   // Whether the newest save makes this file needless under this name. After a reset or a change of data it does not.

@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 template <class Record>
 auto plain_fields(Record& save) {
   return std::tie(save.run_id, save.lineage, save.returns, save.work, save.updates, save.epoch, save.scoring,
-                  save.metric, save.by_clock, save.data_digest);
+                  save.metric, save.by_clock, save.data_digest, save.numbered_name);
 }
 
 template <class... Fields>
@@ -78,7 +78,8 @@ SaveRecord SaveRecord::of(const CheckpointHeader& header) {
           .scoring = progress.scoring,
           .metric = metric != header.measure.end() ? metric->second : "",
           .by_clock = header.by_clock,
-          .data_digest = header.data_digest};
+          .data_digest = header.data_digest,
+          .numbered_name = header.numbered_name};
 }
 
 // CBOR, since a name need not be UTF-8.

@@ -27,6 +27,7 @@ struct SaveRecord {
   std::string metric;
   bool by_clock = false;
   uint64_t data_digest = 0;
+  std::string numbered_name;
 };
 
 // A file that is named like a checkpoint, and has been read. An I/O error never leads to one.

@@ -295,7 +295,8 @@ class Launch {
       if (!file.save) continue;
       const bool is_ours = file.save->run_id == header_.run_id && lineage.includes(file.save->lineage.id);
       if (!is_ours && FileName(file.name).kind != FileName::Kind::users) return false;
-      has_newest |= file.save->lineage.id == lineage.id && (before_->without_last || file.name == kLastCheckpoint);
+      has_newest |= file.save->lineage.id == lineage.id &&
+                    (options_.save.retention.no_last_checkpoints || file.name == kLastCheckpoint);
     }
     return has_newest;
   }

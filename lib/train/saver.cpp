@@ -59,6 +59,8 @@ void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver&
   header.without_last = request.without_last || options_.retention.no_last_checkpoints;
   header.score = request.score;
   header.by_clock = request.by_clock;
+  const bool is_numbered = !request.names.empty() && FileName(request.names.front()).is_numbered();
+  header.numbered_name = is_numbered ? request.names.front() : "";
   solver.link().show_model();
   const auto job =
       std::make_shared<Job>(Job{header, tokenizers, solver.model(), solver.state(), files_of(request, header)});

@@ -74,6 +74,7 @@ class Trainer {
   DivergenceWatch divergence_{options_, progress_};
   int64_t planned_bytes_ = 0;
   int64_t first_update_ = 0;  // the updates that were done before this launch
+  SaveRequest due_;           // if the failure of the save before has kept it from being made
   bool unsaved_ = true;
   bool stop_voted_ = false;
   bool save_voted_ = false;
@@ -294,13 +295,15 @@ void Trainer::compare_replicas() {
 }
 
 void Trainer::save(SaveRequest request) {
+  due_ = request;
   if (saver_) saver_->wait();
+  due_ = {};
   unsaved_ = save_voted_ = false;
   request.blocks |= stop_voted_ || is_finished();
   if (saver_) saver_->save(run_, data_.tokenizers, *solver_, request);
 }
 
-// No error that all ranks share leaves the weights half updated. They get a new name, so that nothing is replaced.
+// No error that all ranks share leaves the weights half updated. The last checkpoint is left as it is.
 void Trainer::save_after_failure() {
   if (!saver_) return;
   const auto attempt = [](const std::function<void()>& step) {
@@ -312,7 +315,7 @@ void Trainer::save_after_failure() {
   };
   attempt([&] { saver_->wait(); });
   if (unsaved_ && replicas_agree_ && progress_.updates > first_update_)
-    attempt([&] { save({.without_last = true, .blocks = true}); });
+    attempt([&] { save({.names = due_.names, .score = due_.score, .without_last = true, .blocks = true}); });
   saver_->finish(progress_);
 }
 

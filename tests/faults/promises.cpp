@@ -154,7 +154,7 @@ Words broken_by_next_launch(const Expected& expected, const Outcome& faulty, con
   check_finished(expected, outcome, left, broken);
   for (const std::string& name : left.names) {
     const bool is_expected = std::ranges::count(expected.after.names, name) > 0;
-    if (is_expected || is_moved_aside(name) || name.starts_with("checkpoint.rescued_")) continue;
+    if (is_expected || is_moved_aside(name)) continue;
     broken.push_back((name.ends_with(".tmp") ? "a temporary file" : name) + " is left over");
   }
   return broken;
