@@ -136,13 +136,13 @@ class Status {
     const SaveRecord& newest = *newest_->save;
     if (save.run_id != newest.run_id) return "other run";
     if (save.lineage.id == newest.lineage.id) return "newest";
-    return newest.lineage.includes(save.lineage.id) ? "ancestor" : "other branch";
+    return newest.descends_from(save) ? "ancestor" : "other branch";
   }
 
   // The update of its latest ancestor that is here.
   std::string parent_of(const SaveRecord& save) const {
     for (auto file = files().rbegin(); file != files().rend(); ++file) {
-      if (file->save && file->save->lineage.id != save.lineage.id && save.lineage.includes(file->save->lineage.id))
+      if (file->save && file->save->lineage.id != save.lineage.id && save.descends_from(*file->save))
         return std::to_string(file->save->updates);
     }
     return "-";

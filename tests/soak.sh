@@ -16,7 +16,7 @@ source tests/clang.sh
 
 case ${1:-} in
   kills)
-    WEFT_SOAK_KILLS=1000 WEFT_SOAK_SEED=${2:-1} ctest --preset release --verbose --tests-regex KillsAtAnyMoment
+    WEFT_SOAK_SEED=${2:-1} ctest --preset release --build-config Soak --verbose --tests-regex thousand_kills
     ;;
   faults)
     WEFT_SWEEP=${WEFT_SWEEP:-covering} WEFT_SWEEP_SEED=${2:-1} \

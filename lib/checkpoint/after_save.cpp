@@ -86,7 +86,7 @@ std::set<std::string> AfterSave::pending() {
 }
 
 bool AfterSave::is_behind_on(const std::string& name) const {
-  return !program_.empty() && std::ranges::count(entries_, name, &Entry::name) > 0;
+  return !program_.empty() && (name.empty() ? !entries_.empty() : std::ranges::count(entries_, name, &Entry::name) > 0);
 }
 
 void AfterSave::will_move(const std::string& from, const std::string& to) {

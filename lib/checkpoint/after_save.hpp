@@ -20,7 +20,7 @@ class AfterSave {
 
   // Notes first how a run has ended, if one has.
   std::set<std::string> pending();
-  bool is_behind_on(const std::string& name) const;
+  bool is_behind_on(const std::string& name) const;  // on any, if the name is empty
 
   // The steps round a change of the folder. What will be pending is recorded before it, so that a kill forgets nothing.
   void will_move(const std::string& from, const std::string& to);

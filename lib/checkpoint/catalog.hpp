@@ -29,7 +29,7 @@ class Catalog {
     SavedFile file;
   };
 
-  std::optional<SavedFile> read(const std::string& name) const;
+  std::optional<SavedFile> read(const std::string& name, const FileStamp& stamp) const;
 
   Path folder_;
   std::map<std::string, Known> known_;

@@ -105,7 +105,7 @@ void CheckpointFinder::report_damage(const std::vector<FolderView>& folders, boo
     for (const SavedFile& file : std::ranges::find(folders, mesh_.group(), &FolderView::group)->files) {
       if (file.save) continue;
       log::alert(file.fault);
-      if (!set_aside || FileName(file.name).kind == FileName::Kind::users) continue;
+      if (!set_aside || file.is_link || FileName(file.name).kind == FileName::Kind::users) continue;
       const Path path = catalog_->folder() / file.name;
       Path aside = path.string() + ".damaged";
       for (int n = 2; has_entry(aside); ++n) aside = fmt::format("{}.damaged{}", path.string(), n);

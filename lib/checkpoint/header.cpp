@@ -4,8 +4,6 @@
 
 #include "checkpoint/json_values.hpp"
 #include "checkpoint/migration.hpp"
-#include "core/file.hpp"
-#include "core/hash.hpp"
 #include "data/parallel_corpus.hpp"
 
 namespace weft {
@@ -108,19 +106,19 @@ void save_fields(Visit&& field, Header& header) {
   field("parent", header.lineage.parent);
   field("earlier_launches", header.lineage.earlier);
   field("returns", header.returns);
+  field("work_without_lineage", header.work_without_lineage);
   field("start_weights", header.start_model.weights);
-  field("start_name", header.start_model.name);
+  field("start_place", header.start_model.place);
   field("restored", header.restored.save);
-  field("restored_name", header.restored.name);
+  field("restored_place", header.restored.place);
   field("measure", header.measure);
   field("score", header.score);
   field("by_clock", header.by_clock);
   field("numbered_name", header.numbered_name);
   field("updates_before_reset", header.progress.updates_before_reset);
   field("scoring", header.progress.scoring);
-  field("spike_since", header.progress.spike.since);
-  field("spike_level", header.progress.spike.level);
-  field("lowest_level", header.progress.spike.lowest);
+  field("spikes", header.progress.spikes.open);
+  field("lowest_level", header.progress.spikes.lowest);
 }
 
 struct Writer {
@@ -146,6 +144,10 @@ struct Writer {
   void operator()(const std::string& key, SaveId id) const { object[key] = json_of(id); }
   void operator()(const std::string& key, const std::vector<SaveId>& ids) const {
     std::ranges::transform(ids, std::back_inserter(object[key] = Json::array()), json_of);
+  }
+  void operator()(const std::string& key, const std::vector<Spikes::Spike>& spikes) const {
+    object[key] = Json::array();
+    for (const Spikes::Spike& spike : spikes) object[key].push_back({spike.since, spike.level});
   }
 
   static Json json_of(SaveId id) { return {id.launch, id.saved_at}; }
@@ -182,6 +184,10 @@ struct Reader {
   void operator()(const std::string& key, std::vector<SaveId>& ids) const {
     for (const Json& value : object.at(key)) ids.push_back(id_of(value, key));
   }
+  void operator()(const std::string& key, std::vector<Spikes::Spike>& spikes) const {
+    for (const Json& value : object.at(key))
+      spikes.push_back({integer_of<int64_t>(value.at(0), "its " + key), value.at(1).get<double>()});
+  }
 
   static SaveId id_of(const Json& value, const std::string& key) {
     return {integer_of<uint64_t>(value.at(0), "its " + key), integer_of<int64_t>(value.at(1), "its " + key)};
@@ -199,8 +205,9 @@ void check_run(const CheckpointHeader& header) {
   check("position in the data", 0, {at.updates, at.batch});
   check("position in the data", 0, {at.epoch_batches - at.batch});
   check("history", 0,
-        {header.lineage.id.saved_at, header.returns, at.updates_before_reset, at.scoring, at.spike.since,
-         at.stale_validations, at.loss_trend.count, at.norm_trend.count});
+        {header.lineage.id.saved_at, header.returns, at.updates_before_reset, at.scoring, at.stale_validations,
+         at.loss_trend.count, at.norm_trend.count});
+  for (const Spikes::Spike& spike : at.spikes.open) check("history", 0, {spike.since});
   check("loss scale", 0, {scale.clean_steps, scale.attempts, scale.overflows});
   if (scale.scale <= 0) throw InputError("its loss scale is impossible");
   if (header.threads < 1 || header.threads > limits::kThreads) throw InputError("its number of threads is impossible");
@@ -223,11 +230,6 @@ Measure measure_of(const OptionValues& options) {
   if (measure[kMetricFlag] == "bleu")
     take({"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu", "bpe"});
   return measure;
-}
-
-uint64_t name_digest(const std::string& path) {
-  const Path normal = Path(path).lexically_normal();
-  return hash_bytes((normal.has_filename() ? normal : normal.parent_path()).filename().string());
 }
 
 std::string to_json(const CheckpointHeader& header) {

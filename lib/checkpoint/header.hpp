@@ -8,7 +8,7 @@
 #include "checkpoint/lineage.hpp"
 #include "model/config.hpp"
 #include "optim/loss_scale.hpp"
-#include "optim/spike.hpp"
+#include "optim/spikes.hpp"
 
 namespace weft {
 
@@ -31,7 +31,7 @@ struct Progress {
   double seconds = 0;
   int64_t updates_before_reset = 0;
   int64_t scoring = 0;  // how often the scores have been forgotten. They are compared only while it stays the same.
-  Spike spike;
+  Spikes spikes;
 
   int64_t work() const { return updates_before_reset + updates; }
   bool end_of_epoch() const { return batch >= epoch_batches; }
@@ -48,26 +48,25 @@ using OptionValues = std::map<std::string, std::string>;  // by flag, without th
 // What a score measures: values by the words with which the log names them.
 using Measure = std::map<std::string, std::string>;
 inline constexpr const char* kMetricFlag = "--best-checkpoint-metric";
-inline constexpr const char* kMaximizeFlag = "--maximize-best-checkpoint-metric";
 inline constexpr const char* kValidationData = "the validation data";
 inline constexpr const char* kTrainingData = "the training data";
 
 // The part of it that flags give.
 Measure measure_of(const OptionValues& options);
 
-// Files are known by their contents. The name without its folders counts only where those are gone or have moved on.
-uint64_t name_digest(const std::string& path);
+// The two below know a file by its contents. Its `place`, a hash of its real path, counts only where those are gone or
+// have moved on. A path inside the save folder is taken from there, so that the folder may move.
 
 // What --finetune-from-model gave. Both are 0 for random weights.
 struct StartModel {
   uint64_t weights = 0;  // their weights_hash; 0 if it is not known
-  uint64_t name = 0;
+  uint64_t place = 0;
 };
 
 // What --restore-file gave.
 struct Restored {
   SaveId save;
-  uint64_t name = 0;
+  uint64_t place = 0;
 };
 
 // How the request for it begins, and how what follows its path does.
@@ -90,7 +89,8 @@ struct CheckpointHeader {
   Progress progress;
 
   Lineage lineage;
-  int64_t returns = 0;  // how often the run has gone back with --restore-file
+  int64_t returns = 0;               // how often the run has gone back with --restore-file
+  int64_t work_without_lineage = 0;  // of the last ancestor that has none
   StartModel start_model;
   Restored restored;
   Measure measure;

@@ -155,7 +155,8 @@ void Keeper::set_aside(const Plan& plan, bool those_replaced) {
       after_save_.has_gone(name);
     }
     const std::optional<SaveRecord>& save = file_named(name, plan.facts)->save;
-    moved.push_back(save ? fmt::format("{} (update {})", name, save->updates) : name);
+    const char* note = plan.facts.pending.contains(name) ? ", which --after-save has not copied" : "";
+    moved.push_back(save ? fmt::format("{} (update {}{})", name, save->updates, note) : name);
   }
   if (moved.empty()) return;
   log::alert(fmt::format("the run leaves behind {} on {}: moved to {}, to use or delete.", join(moved, ", "),

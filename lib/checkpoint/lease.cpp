@@ -64,13 +64,8 @@ bool is_alive(const Claim& claim) {
 
 // The folder's inode, and a hash of its real path.
 std::pair<std::string, std::string> identity_of(const Path& folder) {
-  const Path real = retry_io([&] {
-    std::error_code failure;
-    Path path = fs::canonical(folder, failure);
-    if (failure) throw IoError("cannot examine " + folder.string(), failure.value());
-    return path;
-  });
-  return {std::to_string(stamp_of(folder).value_or(FileStamp{}).inode), fmt::format("{:x}", hash_bytes(real.string()))};
+  return {std::to_string(stamp_of(folder).value_or(FileStamp{}).inode),
+          fmt::format("{:x}", hash_bytes(real_path(folder).string()))};
 }
 
 // Either may differ for one folder, between hosts or after a move. Both differ only for a copy.

@@ -1,6 +1,5 @@
 #include "checkpoint/migration.hpp"
 
-#include "core/file.hpp"
 #include "core/hash.hpp"
 
 namespace weft {
@@ -11,14 +10,15 @@ void add_lineage(CheckpointHeader& header) {
   // These two stand for the validation data, of which nothing was recorded.
   header.measure["--valid-subset"] = header.option("valid-subset");
   header.measure[kTrainingData] = std::to_string(header.data_digest);
-  if (const std::string start = header.option("finetune-from-model"); !start.empty()) {
-    header.start_model.name = name_digest(start);
-  }
+  header.work_without_lineage = header.progress.updates;
+}
+
+std::string restored_path(const CheckpointHeader& header) {
   for (const std::string& request : header.requests) {
-    if (!request.starts_with(kRestoreRequest)) continue;
     const size_t begin = std::string_view(kRestoreRequest).size();
-    header.restored.name = name_digest(request.substr(begin, request.rfind(kRestoreSettings) - begin));
+    if (request.starts_with(kRestoreRequest)) return request.substr(begin, request.rfind(kRestoreSettings) - begin);
   }
+  return "";
 }
 
 bool had_no_lineage(const CheckpointHeader& header) {

@@ -11,6 +11,9 @@ void add_lineage(CheckpointHeader& header);
 
 bool had_no_lineage(const CheckpointHeader& header);
 
+// Such a header knows what --restore-file gave only by this path. Empty if there is none.
+std::string restored_path(const CheckpointHeader& header);
+
 // Such a header lacks the score of its own weights, but its file's name may tell it.
 void take_score_from_name(CheckpointHeader& header, const FileName& name);
 

@@ -59,10 +59,9 @@ class Retention {
   void sort_out_files() {
     for (const SavedFile& file : facts_.files) {
       FileName says(file.name);
-      const bool is_ours =
-          file.save && file.save->run_id == newest_.run_id && newest_.lineage.includes(file.save->lineage.id);
-      if (!is_ours) {
-        if (is_new(file.name) || (file.save && says.kind != Kind::users)) changes_.set_aside.push_back(file.name);
+      if (!file.save || file.is_link || !newest_.descends_from(*file.save)) {
+        if (is_new(file.name) || (file.save && !file.is_link && says.kind != Kind::users))
+          changes_.set_aside.push_back(file.name);
         continue;
       }
       if (!is_as_named(says, *file.save)) says.kind = Kind::users;
@@ -88,7 +87,7 @@ class Retention {
   // Whether the newest save makes this file needless under this name. After a reset or a change of data it does not.
   bool is_superseded(const Entry& entry) const {
     const SaveRecord& old = *entry.save;
-    if (entry.says.kind == Kind::best) return has_score(old) && !options_.is_better(*old.score, newest_.score);
+    if (entry.says.kind == Kind::best) return has_score(old) && !newest_.is_better(*old.score, newest_.score);
     if (entry.says.kind != Kind::last) return entry.says.kind != Kind::users && old.work == newest_.work;
     return old.work - old.updates == newest_.work - newest_.updates && old.updates <= newest_.updates &&
            old.data_digest == newest_.data_digest;
@@ -130,7 +129,7 @@ class Retention {
     for (const Entry& entry : entries_) {
       if (has_score(*entry.save) && entry.fate != Fate::set_aside) ranked.push_back(&entry);
     }
-    const double sign = options_.maximize_best_checkpoint_metric ? -1 : 1;
+    const double sign = newest_.maximizes ? -1 : 1;
     std::ranges::sort(ranked, {}, [&](const Entry* entry) {
       return std::tuple(sign * *entry->save->score, -entry->id().saved_at, entry->fate, entry->says.kind);
     });
@@ -163,9 +162,13 @@ class Retention {
     const std::vector<const Entry*> ranked = by_score();
     if (ranked.empty() || is_new(kBestCheckpoint)) return;
     const SaveRecord& best = *ranked.front()->save;
-    const auto holder = std::ranges::find(entries_, kBestCheckpoint, &Entry::name);
-    if (holder != entries_.end()) {
-      if (has_score(*holder->save) && !options_.is_better(*best.score, holder->save->score)) return;
+    if (const auto file = std::ranges::find(facts_.files, kBestCheckpoint, &SavedFile::name);
+        file != facts_.files.end()) {
+      const std::optional<SaveRecord>& held = file->save;
+      if (held && newest_.descends_from(*held) && has_score(*held) && !newest_.is_better(*best.score, held->score))
+        return;
+    }
+    if (const auto holder = std::ranges::find(entries_, kBestCheckpoint, &Entry::name); holder != entries_.end()) {
       holder->fate = Fate::set_aside;
     } else if (is_taken(kBestCheckpoint) && std::ranges::count(changes_.set_aside, kBestCheckpoint) == 0) {
       changes_.set_aside.emplace_back(kBestCheckpoint);
@@ -201,20 +204,30 @@ class Retention {
       if (entry.fate == Fate::removed) entry.fate = Fate::stays;
       if (entry.fate == Fate::replaced) keep(*entry.save);
     }
+    for (const SavedFile& file : facts_.files) {
+      for (size_t i = 0; file.is_link && file.save && i < entries_.size(); ++i) {
+        if (entries_[i].id() == file.save->lineage.id && entries_[i].fate == Fate::removed)
+          entries_[i].fate = Fate::stays;
+      }
+    }
     keep(newest_);
 
     const SaveRecord* before = latest([&](const Entry& entry) { return entry.save->work < newest_.work; });
     if (before != nullptr && (before->by_clock || newest_.by_clock)) keep(*before);
 
-    const Soundness& soundness = facts_.soundness;
-    const auto is_sound = [&](const Entry& entry) { return entry.save->work <= soundness.until; };
-    const SaveRecord* sound = latest(is_sound);
-    const std::string name = sound != nullptr ? keep(*sound) : "";
-    if (!soundness.has_spiked) return;
-    changes_.from_before_spike = name;
-    // The very last sound save may already hold the cause.
-    sound = latest([&](const Entry& entry) { return is_sound(entry) && entry.says.kind == Kind::update; });
-    if (sound != nullptr) keep(*sound);
+    keep_latest_until(facts_.soundness.until, false);
+    for (const int64_t shown : facts_.soundness.spikes) {
+      const int64_t until = shown - 2;  // the update before had done the harm
+      changes_.from_before_spike = keep_latest_until(until, false);
+      keep_latest_until(until, true);  // the very last sound save may already hold the cause
+    }
+  }
+
+  std::string keep_latest_until(int64_t work, bool only_by_update) {
+    const SaveRecord* save = latest([&](const Entry& entry) {
+      return entry.save->work <= work && (!only_by_update || entry.says.kind == Kind::update);
+    });
+    return save != nullptr ? keep(*save) : "";
   }
 
   const RetentionOptions& options_;
@@ -242,8 +255,9 @@ std::vector<std::string> kept_names(const RetentionOptions& options, const Progr
 }
 
 Soundness Soundness::of(const Progress& progress, bool launch_ends) {
-  if (progress.spike.since > 0) return {progress.spike.since - 2, true};
-  return {progress.work() - (launch_ends ? 0 : 1), false};
+  Soundness soundness{progress.work() - (launch_ends ? 0 : 1)};
+  for (const Spikes::Spike& spike : progress.spikes.open) soundness.spikes.push_back(spike.since);
+  return soundness;
 }
 
 FolderChanges decide_retention(const RetentionOptions& options, const RetentionFacts& facts) {

@@ -39,7 +39,7 @@ struct Soundness {
   static Soundness of(const Progress& progress, bool launch_ends);
 
   int64_t until = 0;
-  bool has_spiked = false;
+  std::vector<int64_t> spikes;  // the work at which each showed that is still open
 };
 
 struct RetentionFacts {

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/file_names.hpp"
+#include "checkpoint/migration.hpp"
 
 namespace weft {
 
@@ -17,7 +18,8 @@ using Json = nlohmann::json;
 template <class Record>
 auto plain_fields(Record& save) {
   return std::tie(save.run_id, save.lineage, save.returns, save.work, save.updates, save.epoch, save.scoring,
-                  save.metric, save.by_clock, save.data_digest, save.numbered_name);
+                  save.metric, save.by_clock, save.data_digest, save.numbered_name, save.has_lineage,
+                  save.work_without_lineage, save.maximizes);
 }
 
 template <class... Fields>
@@ -67,16 +69,19 @@ std::vector<SaveLocation> saves_of_the_run(const std::vector<FolderView>& folder
 
 SaveRecord SaveRecord::of(const CheckpointHeader& header) {
   const Progress& progress = header.progress;
-  const auto metric = header.measure.find(kMetricFlag);
+  const auto measured = [&](const char* flag) { return header.measure.contains(flag) ? header.measure.at(flag) : ""; };
   return {.run_id = header.run_id,
           .lineage = header.lineage,
+          .has_lineage = !had_no_lineage(header),
+          .work_without_lineage = header.work_without_lineage,
           .returns = header.returns,
           .work = progress.work(),
           .updates = progress.updates,
           .epoch = progress.epoch,
           .score = header.score,
           .scoring = progress.scoring,
-          .metric = metric != header.measure.end() ? metric->second : "",
+          .metric = measured(kMetricFlag),
+          .maximizes = measured("--maximize-best-checkpoint-metric") == "true",
           .by_clock = header.by_clock,
           .data_digest = header.data_digest,
           .numbered_name = header.numbered_name};
@@ -87,7 +92,7 @@ std::string to_message(const FolderView& folder) {
   Json files = Json::array();
   for (const SavedFile& file : folder.files) {
     files.push_back(
-        Json::array({file.name, file.fault, file.is_newer_format, file.save ? Json(plain_fields(*file.save)) : Json(),
+        Json::array({file.name, file.fault, file.is_link, file.save ? Json(plain_fields(*file.save)) : Json(),
                      file.save && file.save->score ? Json(*file.save->score) : Json()}));
   }
   std::string text;
@@ -101,7 +106,7 @@ FolderView folder_from_message(const std::string& text) {
   read_into(json, std::tie(folder.path, folder.host, folder.group));
   for (const Json& entry : json.at(3)) {
     SavedFile& file = folder.files.emplace_back();
-    read_into(entry, std::tie(file.name, file.fault, file.is_newer_format));
+    read_into(entry, std::tie(file.name, file.fault, file.is_link));
     if (!entry.at(3).is_null()) read_into(entry.at(3), plain_fields(file.save.emplace()));
     if (!entry.at(4).is_null()) file.save->score = entry.at(4).get<double>();
   }
@@ -122,7 +127,7 @@ std::optional<SaveLocation> newest_save(const std::vector<FolderView>& folders) 
     const SaveRecord& save = *place.file->save;
     const SaveId id = save.lineage.id;
     return std::tuple(id.saved_at > continued[id.launch], save.returns, save.work, id.saved_at, id.launch,
-                      place.file->name == kLastCheckpoint);
+                      !place.file->is_link, place.file->name == kLastCheckpoint);
   });
 }
 

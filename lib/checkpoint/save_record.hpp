@@ -13,11 +13,25 @@ namespace weft {
 struct SaveRecord {
   static SaveRecord of(const CheckpointHeader& header);
 
+  // Whether `other` is this save or an ancestor, and of the same run. Of saves without a lineage, one with more work
+  // than the run went on from is another branch.
+  bool descends_from(const SaveRecord& other) const {
+    return other.run_id == run_id && lineage.includes(other.lineage.id) &&
+           (other.has_lineage || other.work <= work_without_lineage);
+  }
+
+  // By this save's own metric, which need not be that of the launch.
+  bool is_better(double one, std::optional<double> other) const {
+    return !other || (maximizes ? one > *other : one < *other);
+  }
+
   // Whether both scores measured the same thing. Both saves must lie in one lineage.
   bool is_scored_like(const SaveRecord& other) const { return scoring == other.scoring && metric == other.metric; }
 
   std::string run_id;
   Lineage lineage;
+  bool has_lineage = true;
+  int64_t work_without_lineage = 0;
   int64_t returns = 0;
   int64_t work = 0;
   int64_t updates = 0;
@@ -25,6 +39,7 @@ struct SaveRecord {
   std::optional<double> score;
   int64_t scoring = 0;
   std::string metric;
+  bool maximizes = false;
   bool by_clock = false;
   uint64_t data_digest = 0;
   std::string numbered_name;
@@ -36,6 +51,7 @@ struct SavedFile {
   std::optional<SaveRecord> save;  // nothing if it is damaged, or from a later release
   std::string fault;               // which of the two
   bool is_newer_format = false;
+  bool is_link = false;  // a symbolic one, or a folder: a name that keeps no save
 };
 
 // One of a job's distinct save folders.

@@ -24,6 +24,12 @@ std::optional<struct stat> status_of(const Path& path, decltype(::stat)* examine
   });
 }
 
+std::optional<FileStamp> stamp_from(const std::optional<struct stat>& status) {
+  if (!status) return std::nullopt;
+  return FileStamp{status->st_ino, status->st_size, status->st_mtim.tv_sec * 1'000'000'000 + status->st_mtim.tv_nsec,
+                   S_ISLNK(status->st_mode)};
+}
+
 int open_folder(const Path& folder) {
   return ::open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
@@ -40,13 +46,24 @@ void sync_folder(const Path& folder) {
 }  // namespace
 
 std::optional<FileStamp> stamp_of(const Path& path) {
-  const std::optional<struct stat> status = status_of(path, ::stat);
-  if (!status) return std::nullopt;
-  return FileStamp{status->st_ino, status->st_size, status->st_mtim.tv_sec * 1'000'000'000 + status->st_mtim.tv_nsec};
+  return stamp_from(status_of(path, ::stat));
+}
+
+std::optional<FileStamp> stamp_of_entry(const Path& path) {
+  return stamp_from(status_of(path, ::lstat));
 }
 
 bool has_entry(const Path& path) {
   return status_of(path, ::lstat).has_value();
+}
+
+Path real_path(const Path& path) {
+  return retry_io([&] {
+    std::error_code failure;
+    const Path real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), failure);
+    if (failure) throw IoError("cannot examine " + path.string(), failure.value());
+    return real.has_filename() ? real : real.parent_path();
+  });
 }
 
 std::vector<std::string> names_in(const Path& folder) {

@@ -15,6 +15,7 @@ struct FileStamp {
   std::uint64_t inode = 0;
   std::int64_t bytes = 0;
   std::int64_t modified = 0;  // nanoseconds since 1970
+  bool is_symbolic_link = false;
 
   friend bool operator==(const FileStamp&, const FileStamp&) = default;
 };
@@ -22,8 +23,14 @@ struct FileStamp {
 // Nothing only if the file system says that there is no such file.
 std::optional<FileStamp> stamp_of(const Path& path);
 
+// The same of the name itself, where that is a symbolic link.
+std::optional<FileStamp> stamp_of_entry(const Path& path);
+
 // Whether the name is taken, if only by a symbolic link that leads nowhere.
 bool has_entry(const Path& path);
+
+// Absolute, and through all links, as far as the path exists.
+Path real_path(const Path& path);
 
 // Sorted. A folder that does not exist has none.
 std::vector<std::string> names_in(const Path& folder);

@@ -46,17 +46,17 @@ void DivergenceWatch::warn_of_spike(const UpdateRecord& record) {
     if (trend.is_spike(value, ratio)) {
       log::warn("the {} spiked to {:.4g} at update {}, from about {:.4g}. If the run does not recover, {}.", name,
                 value, record.number, trend.mean, kGoingBack);
-      progress_.spike.open(progress_.work(), level);
+      progress_.spikes.add(progress_.work(), level);
     }
     trend.add(value);
   };
   watch("loss", progress_.loss_trend, record.totals.loss_bits(), 1.25);
   watch("gradient norm", progress_.norm_trend, record.gradient_norm, 4);
-  progress_.spike.follow(progress_.work(), record.totals.loss_bits(), progress_.loss_trend);
+  progress_.spikes.follow(progress_.work(), record.totals.loss_bits(), progress_.loss_trend);
 }
 
 void DivergenceWatch::distrust_weights() {
-  progress_.spike.open(progress_.work() + 1, progress_.loss_trend.mean);
+  progress_.spikes.add(progress_.work() + 1, progress_.loss_trend.mean);
 }
 
 void DivergenceWatch::check_validation(double loss) {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "checkpoint/migration.hpp"
 #include "core/text.hpp"
 #include "train/requests.hpp"
 #include "train/update.hpp"
@@ -16,6 +15,11 @@ void forget_scores(Progress& progress) {
   progress.best_score = progress.best_saved_score = std::nullopt;
   progress.stale_validations = 0;
   ++progress.scoring;
+}
+
+void forget_levels(Progress& progress) {
+  progress.loss_trend = progress.norm_trend = {};
+  progress.spikes.lowest = 0;
 }
 
 // A launch that does not validate measures nothing, and so changes nothing.
@@ -34,7 +38,7 @@ std::vector<std::string> measure_changes(const CheckpointHeader& before, const C
 class Launch {
  public:
   Launch(const TrainOptions& options, const LaunchFacts& facts)
-      : options_(options), facts_(facts), fresh_(facts.fresh), requests_(options, facts.restore, facts.newest) {}
+      : options_(options), facts_(facts), fresh_(facts.fresh), requests_(options, facts) {}
 
   LaunchDecision decide() {
     header_ = fresh_;
@@ -138,15 +142,14 @@ class Launch {
     }
     const StartModel& before = run.start_model;
     const StartModel& now = fresh_.start_model;
-    if (now.name == 0) return;
-    // Where the file is gone only its name can be compared, and where its weights were never recorded nothing can.
-    const bool same = now.weights == 0 ? now.name == before.name
-                                       : (before.weights == 0 ? before.name != 0 : now.weights == before.weights);
+    if (now.place == 0) return;
+    const bool is_same_path = now.place == before.place || is_spelt_as_before(facts_, "finetune-from-model");
+    const bool same = now.weights != 0 && before.weights != 0 ? now.weights == before.weights : is_same_path;
     if (same) return;
     throw InputError(
         "{} holds a run that started from {}, not from --finetune-from-model {}{}. Choose another --save-dir for a "
         "new run. To carry this one on, give the model that it started from, or leave the flag out.",
-        folder, before.name == 0 ? "random weights" : "other weights", options_.finetune_from_model.string(),
+        folder, before.place == 0 ? "random weights" : "other weights", options_.finetune_from_model.string(),
         now.weights == 0 ? ", which is not there" : "");
   }
 
@@ -155,6 +158,7 @@ class Launch {
     const CheckpointHeader& before = *before_;
     progress_ = before.progress;
     header_.lineage = before.lineage;
+    header_.work_without_lineage = before.work_without_lineage;
     if (facts_.newest && facts_.newest->run_id == before.run_id) {
       header_.run_id = before.run_id;
       header_.returns = facts_.newest->returns + (decision_.source == Source::restore_file ? 1 : 0);
@@ -173,21 +177,32 @@ class Launch {
     if (before.program != fresh_.program) note("changed: Weft was {}, now {}", before.program, fresh_.program);
     if (before.data_digest != fresh_.data_digest)
       warn("changed: {} holds other tokens than before", options_.data.data.string());
-    if (fresh_.start_model.name != 0) note("--finetune-from-model is not used, since the run has begun");
+    if (fresh_.start_model.place != 0) note("--finetune-from-model is not used, since the run has begun");
     for (const std::string& request : requests_.done())
       note("already done, and not done again: {}. To repeat it, change a value, or first save once without it.",
            request);
     if (options_.backend.dtype != DType::f16 || before.option("fp16") != "true")
       progress_.loss_scale = fresh_.progress.loss_scale;
+    // A loss of another kind has another level, and that is no spike.
+    const auto has_changed = [&](const char* flag) { return before.option(flag) != fresh_.option(flag); };
+    if (before.data_digest != fresh_.data_digest ||
+        std::ranges::any_of(std::array{"label-smoothing", "sentence-avg", "tokens-per-sample", "sample-break-mode"},
+                            has_changed))
+      forget_levels(progress_);
     if (decision_.source == Source::newest) warn_of_other_branches();
   }
 
+  // A host that is merely behind has no later save beside its last checkpoint.
   void warn_of_other_branches() {
+    const SaveRecord own = SaveRecord::of(*before_);
     for_each_save([&](const FolderView& folder, const SavedFile& file) {
-      const SaveId id = file.save->lineage.id;
-      if (file.name != kLastCheckpoint || id == header_.lineage.id || before_->without_last) return;
+      if (file.name != kLastCheckpoint || file.save->lineage.id == own.lineage.id || before_->without_last) return;
+      const bool has_newest = std::ranges::any_of(
+          folder.files, [&](const SavedFile& other) { return other.save && other.save->lineage.id == own.lineage.id; });
+      if (!has_newest && own.descends_from(*file.save)) return;
       warn(
-          "{}/{} on {} holds update {}, and is not the run's newest save. To go on from it, give it to --restore-file.",
+          "{0}/{1} on {2} holds update {3}, and is not the run's newest save. To go on from it, give --restore-file "
+          "{0}/{1}.",
           folder.path, file.name, folder.host, file.save->updates);
     });
   }
@@ -222,17 +237,15 @@ class Launch {
     }
     if (options_.save.no_save) return;
     const SaveRecord own = SaveRecord::of(*before_);
-    const bool maximizes = before_->measure.contains(kMaximizeFlag) && before_->measure.at(kMaximizeFlag) == "true";
-    const RetentionOptions order{.maximize_best_checkpoint_metric = maximizes};
     std::optional<double> best;
     for_each_save([&](const FolderView&, const SavedFile& file) {
       const SaveRecord& save = *file.save;
-      if (!save.score || !save.is_scored_like(own) || !own.lineage.includes(save.lineage.id)) return;
-      if (order.is_better(*save.score, best)) best = save.score;
+      if (!save.score || !save.is_scored_like(own) || !own.descends_from(save)) return;
+      if (own.is_better(*save.score, best)) best = save.score;
     });
     if (best == progress_.best_saved_score) return;
     // Without a lineage, a file with another score may have measured something else.
-    if (had_no_lineage(*before_)) {
+    if (!own.has_lineage) {
       best.reset();
       ++progress_.scoring;
     }
@@ -260,8 +273,7 @@ class Launch {
     }
     if (requests_.is_new("--reset-meters") || requests_.is_new("--reset-optimizer")) {
       forget_scores(progress_);
-      progress_.loss_trend = progress_.norm_trend = {};
-      progress_.spike.lowest = 0;
+      forget_levels(progress_);
     }
     const int64_t skipped = requests_.is_new("--skip-updates") ? options_.restart.skip_updates : 0;
     for (int64_t update = 0; update < skipped; ++update) Update::after(progress_).mark_done(progress_);
@@ -279,7 +291,11 @@ class Launch {
       changes.push_back(fmt::format("an update had {} micro-batches, now {}", before_->progress.batches_per_update,
                                     progress_.batches_per_update));
     }
-    if (decision_.source == Source::newest && before_->start_model.name != 0 && fresh_.start_model.name == 0)
+    if (before_->option("update-freq") != fresh_.option("update-freq") &&
+        progress_.batches_per_update != fresh_.progress.batches_per_update) {
+      changes.emplace_back("--update-freq has changed");
+    }
+    if (decision_.source == Source::newest && before_->start_model.place != 0 && fresh_.start_model.place == 0)
       changes.emplace_back("it started from --finetune-from-model");
     if (changes.empty()) return;
     throw InputError(
@@ -289,13 +305,13 @@ class Launch {
   }
 
   bool is_current(const FolderView& folder) const {
-    const Lineage& lineage = before_->lineage;
+    const SaveRecord own = SaveRecord::of(*before_);
     bool has_newest = false;
     for (const SavedFile& file : folder.files) {
       if (!file.save) continue;
-      const bool is_ours = file.save->run_id == header_.run_id && lineage.includes(file.save->lineage.id);
-      if (!is_ours && FileName(file.name).kind != FileName::Kind::users) return false;
-      has_newest |= file.save->lineage.id == lineage.id &&
+      if (!own.descends_from(*file.save) && !file.is_link && FileName(file.name).kind != FileName::Kind::users)
+        return false;
+      has_newest |= file.save->lineage.id == own.lineage.id &&
                     (options_.save.retention.no_last_checkpoints || file.name == kLastCheckpoint);
     }
     return has_newest;

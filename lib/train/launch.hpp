@@ -9,6 +9,7 @@ namespace weft {
 // What --restore-file leads to.
 struct RestoreFile {
   std::string path;
+  uint64_t place = 0;  // as in Restored
   std::optional<CheckpointHeader> header;
   std::string fault;  // if there is none
 };

@@ -1,5 +1,7 @@
 #include "train/requests.hpp"
 
+#include "core/hash.hpp"
+
 namespace weft {
 namespace {
 
@@ -9,30 +11,37 @@ std::string restore_settings(const TrainOptions& options) {
                      options.solver.clip_norm, options.restart.skip_updates);
 }
 
-// It is the same save, or the name that led to it then has since lost it in the course of training: the file has been
+// It is the same save, or the path that led to it then has since lost it in the course of training: the file has been
 // pruned, this run has put a later or better save there, or the other run that it came from has.
-bool is_restored(const RestoreFile& file, const CheckpointHeader& newest) {
+bool is_restored(const LaunchFacts& facts) {
+  const RestoreFile& file = *facts.restore;
+  const CheckpointHeader& newest = *facts.newest;
   const Restored& then = newest.restored;
   if (file.header && file.header->lineage.id == then.save) return true;
-  if (name_digest(file.path) != then.name) return false;
-  if (!file.header || then.save.empty()) return true;
+  if (file.place != then.place && !is_spelt_as_before(facts, "restore-file")) return false;
+  if (!file.header) return true;
   const Lineage& now = file.header->lineage;
   if (file.header->run_id != newest.run_id) return now.includes(then.save);
-  return newest.lineage.includes(now.id) && (now.includes(then.save) || then.name == name_digest(kBestCheckpoint));
+  return newest.lineage.includes(now.id) && (now.includes(then.save) || file.place == hash_bytes(kBestCheckpoint));
 }
 
 }  // namespace
 
-Requests::Requests(const TrainOptions& options, const std::optional<RestoreFile>& restore,
-                   const std::optional<CheckpointHeader>& newest) {
+bool is_spelt_as_before(const LaunchFacts& facts, const std::string& flag) {
+  return !facts.fresh.option(flag).empty() && facts.fresh.option(flag) == facts.newest->option(flag);
+}
+
+Requests::Requests(const TrainOptions& options, const LaunchFacts& facts) {
+  const std::optional<RestoreFile>& restore = facts.restore;
+  const std::optional<CheckpointHeader>& newest = facts.newest;
   const auto has_followed = [&](const auto& is_it) { return newest && std::ranges::any_of(newest->requests, is_it); };
   bool goes_back = false;
   if (restore) {
     const std::string settings = restore_settings(options);
-    goes_back = !has_followed([&](const std::string& request) { return request.ends_with(settings); }) ||
-                !is_restored(*restore, *newest);
+    goes_back =
+        !has_followed([&](const std::string& request) { return request.ends_with(settings); }) || !is_restored(facts);
     (goes_back ? to_do_ : done_).push_back(kRestoreRequest + restore->path + settings);
-    restored_.name = name_digest(restore->path);
+    restored_.place = restore->place;
     if (!goes_back) restored_.save = newest->restored.save;
     if (goes_back && restore->header) restored_.save = restore->header->lineage.id;
   }

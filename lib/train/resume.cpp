@@ -4,6 +4,7 @@
 
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/hf_folder.hpp"
+#include "checkpoint/migration.hpp"
 #include "checkpoint/weights_in.hpp"
 #include "comm/abort.hpp"
 #include "comm/cores.hpp"
@@ -72,9 +73,7 @@ CheckpointHeader Resume::fresh_header() const {
       .progress = {.epoch_batches = train.plan->size(),
                    .batches_per_update = first_batches_per_update(options_.data, mesh_.layout().ranks()),
                    .loss_scale = {loss_scale}}};
-  if (!options_.finetune_from_model.empty()) {
-    header.start_model.name = name_digest(mesh_.world().all().broadcast(options_.finetune_from_model.string(), 0));
-  }
+  if (!options_.finetune_from_model.empty()) header.start_model.place = place_of(options_.finetune_from_model);
   if (!data_.valid().empty()) {
     const Split& scored = data_.valid().front();
     header.measure = measure_of(options_.values);
@@ -101,28 +100,56 @@ std::optional<FoundCheckpoint> Resume::open_newest() {
   }
 }
 
-void Resume::identify_start_model() {
-  StartModel& start = facts_.fresh.start_model;
-  if (start.name == 0 || start.weights != 0) return;
+// As rank 0 sees it.
+uint64_t Resume::place_of(const Path& path) const {
+  uint64_t place = 0;
+  mesh_.world().on_root([&] {
+    const Path real = real_path(path);
+    const Path inside = real.lexically_relative(real_path(options_.save.save_dir));
+    place = hash_bytes((inside.empty() || *inside.begin() == ".." ? real : inside).string());
+  });
+  return mesh_.world().all().reduced(place, Communicator::Op::sum);
+}
+
+// 0 if it is not there.
+uint64_t Resume::weights_in(const Path& model, const std::optional<ModelDescription>& known) const {
   const World& world = mesh_.world();
   std::optional<ModelFile> file;
   world.together([&] {
-    if (stamp_of(options_.finetune_from_model)) file.emplace(options_.finetune_from_model, options_.start_model);
+    if (stamp_of(model)) file.emplace(model, known);
   });
-  if (!world.all().any(!file)) start.weights = file->weights_hash(data_.model, world);
+  return world.all().any(!file) ? 0 : file->weights_hash(data_.model, world);
+}
+
+// A header without a lineage has only the paths that its launch was given, so what they lead to now must serve.
+void Resume::identify_recorded_paths(CheckpointHeader& header) const {
+  if (const Path start = header.option("finetune-from-model"); !start.empty()) {
+    header.start_model.place = place_of(start);
+    try {
+      if (!options_.finetune_from_model.empty()) header.start_model.weights = weights_in(start, std::nullopt);
+    } catch (const SharedError& error) {
+      if (!error.bad_input()) throw;
+    }
+  }
+  if (const Path restored = restored_path(header); !restored.empty() && !restore_file_.empty()) {
+    header.restored.place = place_of(restored);
+    if (const auto found = finder_.open(restored).found) header.restored.save = found->header.lineage.id;
+  }
 }
 
 void Resume::decide() {
   found_.reset();
   const std::optional<FoundCheckpoint> newest = open_newest();
   facts_.newest = newest ? std::optional(newest->header) : std::nullopt;
+  if (newest && had_no_lineage(newest->header)) identify_recorded_paths(*facts_.newest);
   CheckpointFinder::Opened restore;
   if (!restore_file_.empty()) {
     restore = finder_.open(restore_file_);
-    facts_.restore = {restore_file_, restore.found ? std::optional(restore.found->header) : std::nullopt,
-                      restore.fault};
+    facts_.restore = {restore_file_, place_of(restore_file_),
+                      restore.found ? std::optional(restore.found->header) : std::nullopt, restore.fault};
   }
-  if (newest || restore.found) identify_start_model();
+  if (StartModel& start = facts_.fresh.start_model; (newest || restore.found) && start.place != 0 && start.weights == 0)
+    start.weights = weights_in(options_.finetune_from_model, options_.start_model);
   mesh_.world().together([&] { decision_ = decide_launch(options_, facts_); });
   if (decision_.source != Source::start_model) found_ = decision_.source == Source::newest ? newest : restore.found;
 }

@@ -25,7 +25,9 @@ class Resume {
   CheckpointHeader fresh_header() const;
   void decide();
   std::optional<FoundCheckpoint> open_newest();
-  void identify_start_model();
+  uint64_t place_of(const Path& path) const;
+  uint64_t weights_in(const Path& model, const std::optional<ModelDescription>& known) const;
+  void identify_recorded_paths(CheckpointHeader& header) const;
   void load(Solver& solver);
   void start_afresh(Solver& solver);
 

@@ -44,7 +44,7 @@ bool Saver::is_due() const {
   constexpr double kLongestSave = 1800;
   const double interval = 60 * options_.save_interval_minutes;
   if (interval <= 0) return false;
-  return is_busy() ? since_start_.seconds() >= interval + kLongestSave : since_end_.seconds() >= interval;
+  return thread_.is_busy() ? since_start_.seconds() >= interval + kLongestSave : since_end_.seconds() >= interval;
 }
 
 void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, SaveRequest request) {
@@ -147,8 +147,7 @@ void Saver::remove_temporaries(const Job& job) const {
 
 // Only a SharedError is kept for wait(). Any other ends the job, as it does on the main thread.
 void Saver::in_background(std::function<void()> task) {
-  thread_ = std::async(std::launch::async, [this, task = std::move(task)]() noexcept {
-    activity::enter_background();
+  thread_.start([this, task = std::move(task)] {
     try {
       task();
     } catch (const SharedError&) {
@@ -157,16 +156,9 @@ void Saver::in_background(std::function<void()> task) {
   });
 }
 
-bool Saver::is_busy() const {
-  return thread_.valid() && thread_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
-}
-
 void Saver::wait() {
-  if (thread_.valid()) {
-    const activity::InPhase phase(Phase::save);
-    const activity::WaitingForBackground waiting;
-    thread_.get();
-  }
+  const activity::InPhase phase(Phase::save);
+  thread_.wait();
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
@@ -181,7 +173,7 @@ std::function<void()> Saver::pruning(const Progress& progress, bool launch_ends)
 
 bool Saver::poll(const Progress& progress, const Pace& pace) {
   if (keeper_) keeper_->lease().set_pace(pace);
-  if (is_busy()) return true;
+  if (thread_.is_busy()) return true;
   if (failure_) return false;
   if (keeper_) keeper_->after_save().poll();
   if (std::function<void()> prune = pruning(progress, false)) in_background(std::move(prune));

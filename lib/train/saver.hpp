@@ -1,9 +1,8 @@
 #pragma once
 
-#include <future>
-
 #include "checkpoint/keeper.hpp"
 #include "checkpoint/save_folder.hpp"
+#include "train/background_thread.hpp"
 #include "train/solver.hpp"
 
 namespace weft {
@@ -65,14 +64,13 @@ class Saver {
   // A save that has its names, while what it has made needless is still there.
   struct Unpruned {
     SaveRecord save;
-    std::string copied_name;  // which --after-save gets
+    std::string copied_name;  // which --after-save gets; empty for a save of an earlier launch
   };
 
   void carry_out(Job& job);
   int64_t write(Job& job);
   void remove_temporaries(const Job& job) const;
   void in_background(std::function<void()> task);
-  bool is_busy() const;
   std::function<void()> pruning(const Progress& progress, bool launch_ends);
 
   const SaveOptions& options_;
@@ -89,7 +87,7 @@ class Saver {
   std::optional<Unpruned> unpruned_;
   std::exception_ptr failure_;
 
-  std::future<void> thread_;
+  BackgroundThread thread_;
 };
 
 }  // namespace weft

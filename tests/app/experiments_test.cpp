@@ -53,7 +53,7 @@ TEST_F(Experiments, AStartModelIsKnownByItsWeights) {
   const std::string first = "--finetune-from-model 2/checkpoint_last.h5";
   succeed(to_update(2, "run", first));
   expect_refused(to_update(3, "run", "--finetune-from-model 3/checkpoint_last.h5"), "other weights");
-  expect_refused(to_update(3, "run", "--finetune-from-model no/such.h5"), "is not there");
+  expect_refused(to_update(3, "run", "--finetune-from-model typo/checkpoint_last.h5"), "is not there");
   expect_refused(to_update(2), "it started from --finetune-from-model");
   succeed(to_update(3, "run", "--finetune-from-model exported"), "1+2");
   succeed(to_update(4, "run", first));
@@ -72,6 +72,10 @@ TEST_F(Experiments, ALaunchThatWouldTrainNothingSucceedsOnlyIfItIsTheSameTrainin
                              "--weight-decay 0.1", "--lr-scheduler inverse_sqrt"}) {
     expect_refused(to_update(3, "run", change), "nothing would be trained");
   }
+  const std::string by_ranks = "--disable-validation --max-update 1 ";
+  succeed(training("by-ranks", by_ranks));
+  succeed(training("by-ranks", by_ranks), "1x2");
+  EXPECT_EQ(run(training("by-ranks", by_ranks + "--update-freq 2")).exit_code, 2);
   replace_split("train");
   expect_refused(to_update(3), "the training data has changed");
   succeed(to_update(4));
@@ -95,8 +99,9 @@ TEST_F(Experiments, ARequestStaysDoneWhenItsFileIsPrunedOrSavedOver) {
   for (const int last : {12, 13})
     succeed(to_update(last, "run", "--restore-file checkpoint_1_3.h5 --keep-interval-updates 1"));
   EXPECT_EQ(metrics("run", "update").size(), 6 + 10);
-  for (const int last : {2, 4})
-    succeed(to_update(last, "run", "--restore-file run/checkpoint_last.h5 --reset-optimizer"));
+  fs::create_symlink("run/checkpoint_last.h5", dir_ / "latest.h5");
+  succeed(to_update(2, "run", "--restore-file latest.h5 --reset-optimizer"));
+  succeed(to_update(4, "run", "--restore-file run/checkpoint_last.h5 --reset-optimizer"));
   EXPECT_EQ(metrics("run", "update").size(), 6 + 10 + 4);
   EXPECT_THAT(updates_in("run/abandoned-2"), ElementsAre(13));
 }

@@ -117,7 +117,7 @@ class StoppedRank : public Failures, public testing::WithParamInterface<int> {};
 TEST_P(StoppedRank, IsNamedAndTheJobEnds) {
   Process job(weft_command(endless("--heartbeat-timeout 3 --save-interval-updates 2 --keep-interval-updates 1"), "2x2"),
               launch());
-  job.wait_for_output("num_updates=3,");
+  job.wait_for_output("(update 4,");  // by when all ranks know of the first save
   const std::vector<pid_t> ranks = job.descendants();
   kill(job.rank(GetParam()), SIGSTOP);
   const Outcome outcome = job.finish(3 + 10);

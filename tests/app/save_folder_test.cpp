@@ -29,7 +29,8 @@ class SaveFolders : public SavingTest {
 TEST_F(SaveFolders, AnOldFileCopiedOverTheLastCostsNoWork) {
   succeed(to_update(9));
   copy_over("run/checkpoint_1_3.h5", "run/checkpoint_last.h5");
-  EXPECT_THAT(succeed(to_update(9)).output, AllOf(HasSubstr("(update 9,"), HasSubstr("give it to --restore-file")));
+  EXPECT_THAT(succeed(to_update(9)).output,
+              AllOf(HasSubstr("(update 9,"), HasSubstr("give --restore-file run/checkpoint_last.h5")));
   EXPECT_EQ(header_of("run/checkpoint_last.h5").progress.updates, 9);
 }
 
@@ -70,6 +71,19 @@ TEST_F(SaveFolders, ACheckpointFromBeforeASpikeStays) {
     succeed(to_update(40, "run", kept + std::string(" --lr 3")));
     EXPECT_THAT(updates_in("run"), AllOf(Contains(30), Not(Contains(33)))) << kept;
   }
+}
+
+TEST_F(SaveFolders, ASymbolicLinkKeepsItsTargetAndStandsForNoFile) {
+  succeed(to_update(3));
+  fs::create_symlink("checkpoint_1_3.h5", dir_ / "run/checkpoint_good.h5");
+  fs::create_symlink("checkpoint_last.h5", dir_ / "run/checkpoint_latest.h5");
+  fs::create_symlink("nowhere", dir_ / "run/checkpoint_gone.h5");
+  fs::create_directory(dir_ / "run/checkpoint_exported.h5");
+  succeed(to_update(9, "run", "--keep-interval-updates 1"));
+  succeed(to_update(12, "run", std::string(kUnsaved) + "--save-interval-minutes 1e-9 --blocking-saves"));
+  fs::remove(dir_ / "run/checkpoint_gone.h5");
+  fs::remove(dir_ / "run/checkpoint_exported.h5");
+  EXPECT_THAT(updates_in("run"), ElementsAre(3, 9, 11, 12));
 }
 
 TEST_F(SaveFolders, TheLastCheckpointStaysUntilAfterSaveHasSucceededOnIt) {

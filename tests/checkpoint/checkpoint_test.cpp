@@ -92,25 +92,54 @@ TEST(Retention, LeavesOtherFilesAndThoseFromBeforeAReset) {
   EXPECT_THAT(changes.set_aside, testing::IsEmpty());
 }
 
-TEST(Spike, StaysOpenUntilTheLossIsBackAndSeesASlowRise) {
+TEST(Retention, RanksScoresByTheirOwnMetricWhateverTheFlagsSay) {
+  RetentionFacts facts{.newest = {.metric = "bleu", .maximizes = true}, .soundness = {INT64_MAX}};
+  for (const double score : {30, 20, 10}) {
+    facts.newest.lineage.advance(1, 0);
+    facts.newest.work = ++facts.newest.updates;
+    facts.newest.score = score;
+    facts.files.push_back({scored_name("bleu", score, facts.newest.updates), facts.newest});
+  }
+  facts.files.push_back({kLastCheckpoint, facts.newest});
+  const FolderChanges changes = decide_retention({.keep_best_checkpoints = 2}, facts);
+  EXPECT_THAT(changes.remove, ElementsAre("checkpoint.best_bleu_10.000_3.h5"));
+  ASSERT_EQ(changes.link.size(), 1);
+  EXPECT_EQ(changes.link[0].from, "checkpoint.best_bleu_30.000_1.h5");
+}
+
+TEST(Retention, SetsAsideASaveWithoutLineageThatIsFurtherAhead) {
+  const auto old_save = [](int64_t saved_at, int64_t work) {
+    return SaveRecord{.lineage = {{1, saved_at}}, .has_lineage = false, .work = work, .updates = work, .epoch = 1};
+  };
+  RetentionFacts facts{.files = {{update_name(1, 30), old_save(1, 30)}, {kLastCheckpoint, old_save(2, 20)}},
+                       .newest = old_save(2, 30),
+                       .new_names = {update_name(1, 30), kLastCheckpoint}};
+  facts.newest.lineage.advance(2, 0);
+  facts.newest.has_lineage = true;
+  facts.newest.work_without_lineage = 20;
+  EXPECT_THAT(decide_retention({}, facts).set_aside, ElementsAre("checkpoint_1_30.h5"));
+}
+
+TEST(Spikes, StayOpenUntilTheLossIsBackAndShowInASlowRiseAndAfterEachOther) {
   Trend trend;
-  Spike spike;
+  Spikes spikes;
   int64_t update = 0;
   const auto train = [&](int updates, double loss, double growth = 1) {
     for (int i = 0; i < updates; ++i, loss *= growth) {
       trend.add(loss);
-      spike.follow(++update, loss, trend);
+      spikes.follow(++update, loss, trend);
     }
+    return spikes.open.size();
   };
-  train(50, 2);
-  EXPECT_EQ(spike.since, 0);
-  spike.open(51, 2);
-  train(100, 2.4);
-  EXPECT_EQ(spike.since, 51);
-  train(30, 2);
-  EXPECT_EQ(spike.since, 0);
-  train(200, 2, 1.002);
-  EXPECT_GT(spike.since, 180);
+  EXPECT_EQ(train(50, 2), 0);
+  spikes.add(51, 2);
+  EXPECT_EQ(train(300, 3), 1);
+  EXPECT_EQ(spikes.open[0].since, 51);
+  EXPECT_EQ(train(300, 9), 2);
+  EXPECT_EQ(train(50, 3), 1);
+  EXPECT_EQ(train(50, 2), 0);
+  EXPECT_EQ(train(150, 2, 1.002), 1);
+  EXPECT_EQ(train(5000, 3, 1.002), Spikes::kMost);
 }
 
 TEST(Lease, OfAnotherHostHoldsWhileItIsRefreshed) {

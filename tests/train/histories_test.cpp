@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "core/hash.hpp"
 #include "model_folder.hpp"
 #include "support/files.hpp"
 #include "train/launch.hpp"
@@ -101,7 +102,8 @@ class History {
       if (!restored && host->files.contains(restore_name_)) restored = host->files.at(restore_name_);
     }
     if (!restore_name_.empty()) {
-      facts.restore = {(chance(2) ? "run/" : "/work/./run/") + restore_name_, std::nullopt, "absent"};
+      facts.restore = {(chance(2) ? "run/" : "/work/./run/") + restore_name_, hash_bytes(restore_name_), std::nullopt,
+                       "absent"};
       if (restored) facts.restore->header = restored->header;
     }
     SavePointer newest;
@@ -231,10 +233,11 @@ class History {
       ++state_.work;
       unsaved_ = true;
       // The update after the one that did the harm shows it.
-      if (!state_.is_sound) progress.spike.open(progress.work(), 1);
+      if (!state_.is_sound && progress.spikes.open.empty()) progress.spikes.add(progress.work(), 1);
       if (state_.is_sound ? chance(25) && left > 1 && progress.updates < options_.schedule.max_update : chance(12)) {
         state_.is_sound = !state_.is_sound;
-        progress.spike = {};
+        progress.spikes = {};
+        state_.harmed_at = state_.work;
       }
       prune(std::exchange(unpruned, nullptr), false);
       const std::optional<double> score = chance(3) ? std::optional(static_cast<double>(below(40))) : std::nullopt;
@@ -333,10 +336,9 @@ class History {
               "the best model is destroyed");
     }
     // Harm that has not shown by the end of a launch cannot be known.
-    if (old.is_sound && !state_.is_sound && (!launch_ends || state_.header.progress.spike.since > 0)) {
-      require(has_other([](const Save& save) { return save.is_sound; }) || has_other([&](const Save& save) {
-                return save.work >= old.work && save.work < state_.header.progress.spike.since - 1;
-              }),
+    if (old.work < state_.harmed_at && !state_.is_sound &&
+        (!launch_ends || !state_.header.progress.spikes.open.empty())) {
+      require(has_other([&](const Save& save) { return save.work < state_.harmed_at; }),
               "nothing is left from before a spike");
       ++counts_["prunings after a spike"];
     }

@@ -26,6 +26,7 @@ struct Save {
   int64_t work = 0;
   int era = 0;  // scores may be compared only within one
   bool is_sound = true;
+  int64_t harmed_at = 0;  // the work at which it last ceased to be
 
   bool descends_from(const Save& other) const {
     const Save* save = this;
