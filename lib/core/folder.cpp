@@ -96,15 +96,17 @@ void refresh_path(const Path& folder) {
 }
 
 void make_folder(const Path& folder) {
-  retry_io([&] {
-    refresh_path(folder);
-    std::error_code failure;
-    std::filesystem::create_directories(folder, failure);
-    // The library answers EEXIST or ENOTDIR too where it could not examine a folder that is there.
-    const std::optional<struct stat> status = status_of(folder, ::stat);
-    if (status && S_ISDIR(status->st_mode)) return;
-    throw IoError("cannot create " + folder.string(), failure ? failure.value() : EIO);
-  });
+  refresh_path(folder);
+  Path part;
+  for (const Path& name : folder) {
+    part /= name;
+    retry_io([&] {
+      if (stamp_of(part / ".") || ::mkdir(part.c_str(), 0777) == 0) return;
+      const int code = errno;
+      refresh_path(part);  // another host may just have made it
+      if (!stamp_of(part / ".")) throw IoError("cannot create " + part.string(), code);
+    });
+  }
 }
 
 void remove_file(const Path& path) {

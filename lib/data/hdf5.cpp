@@ -2,6 +2,7 @@
 #include "data/hdf5.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -79,24 +80,61 @@ Archive::State::State(Path file_path, bool for_writing) : path(std::move(file_pa
   access = own(H5Pcreate(H5P_DATASET_ACCESS), "/");
   check(H5Pset_elink_cb(access.get(), refuse_link, nullptr), "/");
   check(H5Pset_chunk_cache(access.get(), 4001, limits::kCompressedChunkBytes, H5D_CHUNK_CACHE_W0_DEFAULT), "/");
-  const Id options = own(H5Pcreate(H5P_FILE_ACCESS), "/");
-  if (writing) {
-    // The format of HDF5 1.8 has checksums on its metadata, and every later library reads it.
-    check(H5Pset_libver_bounds(options.get(), H5F_LIBVER_V18, H5F_LIBVER_V18), "/");
-    check(H5Pset_alignment(options.get(), 1 << 16, 4096), "/");
-    const Id creation = timeless(H5P_FILE_CREATE);
-    file = own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation.get(), options.get()), "/");
+  if (!writing) {
+    open_for_reading();
+    readers().insert(this);
     return;
   }
+  const Id options = own(H5Pcreate(H5P_FILE_ACCESS), "/");
+  // The format of HDF5 1.8 has checksums on its metadata, and every later library reads it.
+  check(H5Pset_libver_bounds(options.get(), H5F_LIBVER_V18, H5F_LIBVER_V18), "/");
+  check(H5Pset_alignment(options.get(), 1 << 16, 4096), "/");
+  const Id creation = timeless(H5P_FILE_CREATE);
+  file = own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation.get(), options.get()), "/");
+}
+
+Archive::State::~State() {
+  readers().erase(this);
+}
+
+std::set<Archive::State*>& Archive::State::readers() {
+  static std::set<State*> all;
+  return all;
+}
+
+void Archive::State::open_for_reading() {
+  const Id options = own(H5Pcreate(H5P_FILE_ACCESS), "/");
   check(H5Pset_fapl_sec2(options.get()), "/");
   const hid_t opened = H5Fopen(path.c_str(), H5F_ACC_RDONLY, options.get());
+  if (opened < 0 && raw) {
+    const int code = last_failure().code;
+    throw IoError("cannot read " + path.string(), code != 0 ? code : EIO);
+  }
   if (opened < 0) explain_failure_to_open();
-  file = Id(opened);
-  void* descriptor = nullptr;
-  check(H5Fget_vfd_handle(opened, H5P_DEFAULT, &descriptor), "/");
-  const int copy = ::fcntl(*static_cast<const int*>(descriptor), F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) fail_to("read", path);
-  file_bytes = raw.emplace(path, copy).size();
+  Id owned(opened);
+  void* handle = nullptr;
+  check(H5Fget_vfd_handle(opened, H5P_DEFAULT, &handle), "/");
+  const int descriptor = *static_cast<const int*>(handle);
+  struct stat status{};
+  if (::fstat(descriptor, &status) != 0) fail_to("examine", path);
+  if (!raw) {
+    const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0) fail_to("read", path);
+    raw.emplace(path, copy);
+    file_bytes = status.st_size;
+    identity_ = {status.st_dev, status.st_ino};
+  } else if (identity_ != decltype(identity_){status.st_dev, status.st_ino}) {
+    throw IoError(path.string() + " was replaced while it was being read", ESTALE, false);
+  }
+  file = std::move(owned);
+}
+
+void Archive::State::close_all_of_this_file() const {
+  for (State* reader : readers()) {
+    if (reader->identity_ != identity_) continue;
+    reader->streamed.clear();
+    reader->file = Id();
+  }
 }
 
 void Archive::State::explain_failure_to_open() {
@@ -160,7 +198,10 @@ Archive::~Archive() {
 }
 
 Archive Archive::open(const Path& path) {
-  return Archive(reading([&] { return std::make_unique<State>(path, false); }));
+  return Archive(retry_io([&] {
+    const Lock lock;
+    return std::make_unique<State>(path, false);
+  }));
 }
 
 Archive Archive::create(const Path& path) {
@@ -183,11 +224,11 @@ const File& Archive::file() const {
 }
 
 bool Archive::exists(const std::string& object) const {
-  return reading([&] { return state_->exists(object); });
+  return state_->reading([&] { return state_->exists(object); });
 }
 
 std::vector<std::string> Archive::list(const std::string& group) const {
-  return reading([&] {
+  return state_->reading([&] {
     const Id opened = state_->open(group);
     std::vector<std::string> names;
     const auto visit = [](hid_t, const char* name, const H5L_info_t*, void* out) -> herr_t {

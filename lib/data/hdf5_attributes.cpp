@@ -46,7 +46,7 @@ T Archive::State::read_number(const std::string& object, const std::string& name
 }
 
 bool Archive::has_attribute(const std::string& object, const std::string& name) const {
-  return reading([&] {
+  return state_->reading([&] {
     if (!state_->exists(object)) return false;
     const Id owner = state_->open(object);
     return state_->check(H5Aexists(owner.get(), name.c_str()), object) > 0;
@@ -73,15 +73,15 @@ void Archive::set_string(const std::string& object, const std::string& name, con
 }
 
 int64_t Archive::get_int(const std::string& object, const std::string& name) const {
-  return reading([&] { return state_->read_number<int64_t>(object, name); });
+  return state_->reading([&] { return state_->read_number<int64_t>(object, name); });
 }
 
 uint64_t Archive::get_uint(const std::string& object, const std::string& name) const {
-  return reading([&] { return state_->read_number<uint64_t>(object, name); });
+  return state_->reading([&] { return state_->read_number<uint64_t>(object, name); });
 }
 
 std::string Archive::get_string(const std::string& object, const std::string& name) const {
-  return reading([&]() -> std::string {
+  return state_->reading([&]() -> std::string {
     const Id attribute = state_->open_attribute(object, name);
     const Id type = state_->own(H5Aget_type(attribute.get()), object);
     if (H5Tget_class(type.get()) != H5T_STRING || std::cmp_greater(H5Tget_size(type.get()), state_->file_bytes)) {

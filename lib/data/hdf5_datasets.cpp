@@ -140,7 +140,7 @@ int64_t Archive::create_dataset(const std::string& name, Type type, const std::v
 }
 
 Dataset Archive::describe(const std::string& name) const {
-  return reading([&] { return state_->describe(state_->open(name), name); });
+  return state_->reading([&] { return state_->describe(state_->open(name), name); });
 }
 
 void Archive::write_blob(const std::string& name, std::string_view bytes) {
@@ -154,7 +154,7 @@ void Archive::write_blob(const std::string& name, std::string_view bytes) {
 }
 
 std::string Archive::read_blob(const std::string& name) const {
-  return reading([&] {
+  return state_->reading([&] {
     const Dataset blob = describe(name);
     if (blob.type != Type::u8 || blob.elements > limits::kWholeFileBytes) {
       throw InputError("{}: {} must be a dataset of bytes, and of at most {}.", path().string(), name,
@@ -167,15 +167,18 @@ std::string Archive::read_blob(const std::string& name) const {
 }
 
 void Archive::read(const std::string& name, int64_t first, std::span<int64_t> values) const {
-  reading([&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_INT64, values.data()); });
+  state_->reading(
+      [&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_INT64, values.data()); });
 }
 
 void Archive::read(const std::string& name, int64_t first, std::span<uint64_t> values) const {
-  reading([&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_UINT64, values.data()); });
+  state_->reading(
+      [&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_UINT64, values.data()); });
 }
 
 void Archive::read(const std::string& name, int64_t first, std::span<float> values) const {
-  reading([&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_FLOAT, values.data()); });
+  state_->reading(
+      [&] { state_->read_slice(name, {first, first + std::ssize(values)}, H5T_NATIVE_FLOAT, values.data()); });
 }
 
 }  // namespace weft::hdf5

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "core/handle.hpp"
 #include "data/hdf5.hpp"
@@ -22,19 +23,29 @@ class Lock {
   std::lock_guard<std::recursive_mutex> guard_;
 };
 
-// Runs a step that only reads, under the Lock, and again after an I/O error.
-template <class Step>
-auto reading(const Step& step) {
-  return retry_io([&] {
-    const Lock lock;
-    return step();
-  });
-}
-
-// Every function needs the Lock.
+// Every function but reading() needs the Lock.
 class Archive::State {
  public:
   State(Path file_path, bool for_writing);
+  ~State();
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  // Runs a step that only reads, under the Lock, and again after an I/O error. HDF5 may then have cached half of an
+  // object's header, and would call the file malformed, so the file is opened anew.
+  template <class Step>
+  auto reading(const Step& step) {
+    return retry_io([&] {
+      const Lock lock;
+      try {
+        if (!file && !writing) open_for_reading();
+        return step();
+      } catch (const IoError&) {
+        if (!writing) close_all_of_this_file();
+        throw;
+      }
+    });
+  }
 
   // Throws for the HDF5 call that has just failed on `object`.
   [[noreturn]] void fail(const std::string& object) const;
@@ -76,7 +87,12 @@ class Archive::State {
   std::map<std::string, Stream> streamed;
 
  private:
+  static std::set<State*>& readers();
+  void open_for_reading();
+  void close_all_of_this_file() const;
   [[noreturn]] void explain_failure_to_open();
+
+  std::pair<uint64_t, uint64_t> identity_;  // the device and the inode, by which HDF5 shares one cache between openings
 };
 
 }  // namespace weft::hdf5
