@@ -18,7 +18,8 @@ void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
   flags.section("Learning rate", Flags::Scope::job);
   flags.add_custom(
       "lr", [&schedule](const std::string& text) { schedule.lr = parse_reals(text, {0, 1e30}); },
-      [&schedule] { return show_reals(schedule.lr); }, "The peak rate. Under `fixed`, a list gives one per epoch.");
+      [&schedule] { return show_reals(schedule.lr); },
+      "The peak rate, which training needs. Under `fixed`, a list gives one per epoch.");
   flags.add_choice("lr-scheduler", schedule.kind,
                    Names<ScheduleKind>{{{"fixed", ScheduleKind::fixed},
                                         {"polynomial_decay", ScheduleKind::polynomial_decay},

@@ -14,6 +14,7 @@ class TrainCommand final : public Command {
   void check(Flags& flags) override {
     flags.require("data", "the folder that `weft prep` wrote");
     train_.check(flags);
+    flags.require("lr", "the peak learning rate, such as 6e-4 for a new model or 2e-5 for a pretrained one");
     catch_stop_signals();
   }
 

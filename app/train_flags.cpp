@@ -79,7 +79,8 @@ void declare_stopping(Flags& flags, TrainOptions& options) {
   flags.section("When to stop", Scope::job);
   flags.add("max-update", options.schedule.max_update, "0 is no limit.");
   flags.add("max-epoch", options.max_epoch, "0 is no limit.");
-  flags.add("stop-min-lr", options.stop_min_lr, "Stop after an epoch that ends at or below this rate.", kAnyNumber);
+  flags.add("stop-min-lr", options.stop_min_lr, "Stop after an epoch that ends at or below this rate, once warmed up.",
+            kAnyNumber);
   flags.add("stop-time-hours", options.stop_time_hours, "Save and exit 75 this long after this launch; 0 is no limit.");
   flags.add("patience", options.validation.patience, "Stop after this many validations that were no better.", {-1});
 }

@@ -67,6 +67,7 @@ void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadSha
   const DropoutMask mask(inputs.dropout);
   for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
     const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
+    if (first > shape.queries.begin) activity::tick();  // one long head may outlast the watchdog
     queries.fill_along(shape.part(inputs.q, block, head));
     transpose(query_columns, queries.along, block.size(), shape.steps(shape.dim));
     RunningSoftmax softmax{};
@@ -187,6 +188,7 @@ void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTen
   for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
     for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
       const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
+      if (first > shape.queries.begin) activity::tick();  // one long head may outlast the watchdog
       query_rows.fill(shape.part(inputs.q, block, head));
       dy_rows.fill(shape.part(dy, block, head));
       transpose(query_columns, query_rows.along, block.size(), shape.steps(shape.dim));

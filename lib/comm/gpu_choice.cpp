@@ -1,5 +1,6 @@
 #include "comm/gpu_choice.hpp"
 
+#include <cstdlib>
 #include <fstream>
 #include <set>
 
@@ -93,11 +94,34 @@ GpuProbe decode(const std::string& text) {
 
 }  // namespace
 
+// Outside a batch job, CUDA_VISIBLE_DEVICES is the user's own, and may be set for every machine alike.
+std::string granted_gpus() {
+  const auto value_of = [](const char* name) -> std::string {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+  };
+  if (const std::string count = value_of("SLURM_GPUS_ON_NODE"); !count.empty() && count != "0")
+    return "SLURM_GPUS_ON_NODE=" + count;
+  const bool in_batch_job = !(value_of("SLURM_JOB_ID") + value_of("PBS_JOBID") + value_of("LSB_JOBID")).empty();
+  for (const char* name : {"SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"}) {
+    const std::string list = value_of(name);
+    const bool names_one =
+        list.find_first_of("0123456789") == 0 || list.starts_with("GPU-") || list.starts_with("MIG-");
+    if (in_batch_job && names_one) return fmt::format("{}={}", name, list);
+  }
+  return "";
+}
+
 GpuChoice choose_gpus(const std::vector<RankGpus>& ranks, const BackendOptions& options, const std::string& command,
                       bool under_srun) {
   const auto name_of = [&](auto rank) { return fmt::format("rank {} ({})", rank - ranks.begin(), rank->host); };
   const auto on_cpus = [&](const std::string& why, bool warn) -> GpuChoice {
     if (options.device == "cuda") throw InputError("--device cuda: {} To train without GPUs, give --device cpu.", why);
+    if (const auto rank = std::ranges::find_if_not(ranks, &std::string::empty, &RankGpus::grant); rank != ranks.end()) {
+      throw InputError(
+          "the scheduler gave this job GPUs ({}), but it cannot use them: {} To run on CPUs, give --device cpu.",
+          rank->grant, why);
+    }
     return {.note = fmt::format("--device auto takes the CPUs: {}", why), .warn = warn};
   };
 
@@ -147,10 +171,11 @@ namespace {
 std::pair<GpuChoice, std::optional<Gpu>> agree_on_gpus(const World& world, const BackendOptions& options) {
   if (options.device == "cpu") return {};
   const std::vector<std::string> probes = world.all().all_gather(encode(probe_gpus()));
+  const std::vector<std::string> grants = world.all().all_gather(granted_gpus());
   std::vector<RankGpus> ranks;
   ranks.reserve(probes.size());
   for (int rank = 0; rank < world.size(); ++rank) {
-    ranks.push_back({world.nodes()[rank], world.host_of(rank), decode(probes[rank])});
+    ranks.push_back({world.nodes()[rank], world.host_of(rank), decode(probes[rank]), grants[rank]});
   }
   GpuChoice choice;
   world.together([&] { choice = choose_gpus(ranks, options, this_command(), under_srun()); });

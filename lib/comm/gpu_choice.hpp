@@ -12,7 +12,11 @@ struct RankGpus {
   int node = 0;
   std::string host;
   GpuProbe probe;
+  std::string grant;  // as granted_gpus() gives it
 };
+
+// The variable by which a scheduler has given this process GPUs, such as SLURM_GPUS_ON_NODE=2. Empty if none has.
+std::string granted_gpus();
 
 struct GpuChoice {
   std::vector<int> ordinals;  // for each rank; empty if the job runs on CPUs

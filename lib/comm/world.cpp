@@ -43,6 +43,8 @@ MpiSession::MpiSession() {
   if (!has_launcher()) {
     // A lone process needs no daemon and no network. Open MPI would look for both, and fail without ssh.
     setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+    // All lone processes of a user would share one session folder, which any of them removes as it ends.
+    setenv("OMPI_MCA_orte_create_session_dirs", "0", 0);
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "self", 0);
   }

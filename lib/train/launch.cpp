@@ -52,7 +52,8 @@ class Launch {
     }
     requests_.record(header_);
     apply_requests();
-    if (before_ != nullptr && is_finished(options_, Schedule(options_.schedule), progress_)) refuse_idle_changes();
+    if (before_ != nullptr && ending_flag(options_, Schedule(options_.schedule), progress_) != nullptr)
+      refuse_idle_changes();
     decision_.has_new_requests = !requests_.to_do().empty();
     decision_.is_saved = decision_.source == Source::newest && !decision_.has_new_requests &&
                          std::ranges::all_of(facts_.folders, [&](const FolderView& each) { return is_current(each); });
@@ -334,13 +335,15 @@ LaunchDecision decide_launch(const TrainOptions& options, const LaunchFacts& fac
   return Launch(options, facts).decide();
 }
 
-bool is_finished(const TrainOptions& options, const Schedule& schedule, const Progress& progress) {
+const char* ending_flag(const TrainOptions& options, const Schedule& schedule, const Progress& progress) {
   const int64_t max_update = options.schedule.max_update;
   const int64_t patience = options.validation.patience;
-  return (max_update > 0 && progress.updates >= max_update) ||
-         (options.max_epoch > 0 && Update::after(progress).epoch > options.max_epoch) ||
-         (patience > 0 && progress.stale_validations >= patience) ||
-         (progress.end_of_epoch() && schedule.rate(progress.updates, progress.epoch + 1) <= options.stop_min_lr);
+  if (max_update > 0 && progress.updates >= max_update) return "--max-update";
+  if (options.max_epoch > 0 && Update::after(progress).epoch > options.max_epoch) return "--max-epoch";
+  if (patience > 0 && progress.stale_validations >= patience) return "--patience";
+  const bool has_fallen = progress.updates >= schedule.warmup_updates() &&
+                          schedule.rate(progress.updates, progress.epoch + 1) <= options.stop_min_lr;
+  return progress.end_of_epoch() && has_fallen ? "--stop-min-lr" : nullptr;
 }
 
 }  // namespace weft

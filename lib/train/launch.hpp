@@ -43,6 +43,7 @@ struct LaunchDecision {
 // The same command then carries on from those, so a requeued job does not go back again.
 LaunchDecision decide_launch(const TrainOptions& options, const LaunchFacts& facts);
 
-bool is_finished(const TrainOptions& options, const Schedule& schedule, const Progress& progress);
+// The flag by which the run is over; null if it is not.
+const char* ending_flag(const TrainOptions& options, const Schedule& schedule, const Progress& progress);
 
 }  // namespace weft

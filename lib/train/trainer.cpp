@@ -8,7 +8,9 @@
 #include "infer/scoring.hpp"
 #include "train/bleu_validation.hpp"
 #include "train/divergence.hpp"
+#include "train/forecast.hpp"
 #include "train/network_watch.hpp"
+#include "train/outlook.hpp"
 #include "train/remedy.hpp"
 #include "train/reporter.hpp"
 #include "train/resume.hpp"
@@ -42,7 +44,7 @@ class Trainer {
 
  private:
   void allocate(const Resume& resume);
-  bool is_finished() const { return weft::is_finished(options_, schedule_, progress_); }
+  bool is_finished() const { return ending_flag(options_, schedule_, progress_) != nullptr; }
   bool train_to_the_end();
   bool update();
   bool do_chores();
@@ -139,8 +141,11 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   const Model& model = solver_->model().model;
   const double peak_flops =
       world.all().reduced(backend_.device->peak_flops(options.backend.dtype), Communicator::Op::sum);
-  reporter_.emplace(options, peak_flops / flops_per_token(model, data_.train().plan->limits().length), world,
-                    first_update_);
+  const double peak_tokens_per_second = peak_flops / flops_per_token(model, data_.train().plan->limits().length);
+  warn_of_idle_ranks(progress_, mesh_);
+  warn_of_no_end(options, progress_, checkpoint_bytes({options, data_}, plan_),
+                 peak_tokens_per_second / static_cast<double>(most_tokens));
+  reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.layout().count(), backend_.device->info().kind, planned_bytes_);
 }
@@ -328,6 +333,7 @@ Ending Trainer::finish(bool stopped) {
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
   log_phase_times(world_);
+  if (!stopped) log::info("the run has reached its {}", ending_flag(options_, schedule_, progress_));
   log::info("{} at update {}, after {} of training; weights_hash {:016x}; peak memory per rank {}",
             stopped ? "stopped" : "done", progress_.updates, format_duration(progress_.seconds), hash,
             format_bytes(peak));

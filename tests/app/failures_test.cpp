@@ -183,7 +183,7 @@ TEST_F(Failures, TheWatchdogLetsLongWorkRun) {
     succeed(fmt::format("train long --arch transformer_lm_gpt --decoder-layers {} --decoder-embed-dim 96 "
                         "--decoder-ffn-embed-dim 96 "
                         "--tokens-per-sample 4096 --batch-size 1 --batches-per-update 1 --max-update 1 --threads 1 "
-                        "--checkpoint-activations --heartbeat-timeout 2 --save-dir {} {} {}",
+                        "--lr 0.001 --checkpoint-activations --heartbeat-timeout 2 --save-dir {} {} {}",
                         layers, save_dir, more, device_flags()),
             "2x1");
     return metrics(save_dir, "update").at(0)["seconds"];

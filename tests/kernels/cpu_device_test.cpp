@@ -109,6 +109,20 @@ TEST_F(Cpu, OpsTickAndLeaveOpenMPAsItWas) {
   omp_set_num_threads(threads);
 }
 
+TEST_F(Cpu, OneLongHeadOfAttentionTicksAllAlong) {
+  const std::vector<int32_t> offsets{0, 2048};
+  const DeviceMatrix on_device = put_row(offsets, DType::i32), x = put(random(DType::f32, 2048, 16), DType::f32);
+  const auto like_x = [&] { return blank(DType::f32, 2048, 16); };
+  const DeviceMatrix y = like_x(), dq = like_x(), dk = like_x(), dv = like_x(), stats = blank(DType::f32, 2048, 1);
+  const AttentionInputs inputs{.q = x, .k = x, .v = x, .queries = {on_device, offsets}, .keys = {on_device, offsets}};
+  const uint64_t before = activity::snapshot().progress;
+  device().attention(y, stats, inputs);
+  const uint64_t between = activity::snapshot().progress;
+  device().attention_backward({dq, dk, dv}, x, y, stats, inputs);
+  EXPECT_GT(between, before + 16);
+  EXPECT_GT(activity::snapshot().progress, between + 16);
+}
+
 TEST_F(Cpu, ScratchGrowsLinearlyWithLength) {
   const auto bytes = [](int64_t length) {
     return device().scratch_bytes(
