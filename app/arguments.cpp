@@ -8,7 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/limits.hpp"
-#include "core/text.hpp"
+#include "core/lines.hpp"
 #include "data/unicode.hpp"
 
 namespace weft {
@@ -41,19 +41,6 @@ std::string_view plain_value(std::string_view text, const std::string& place) {
     const std::string_view before = stripped(text.substr(0, mark));
     if (mark == 0 || before.size() < mark) return before;
   }
-  return text;
-}
-
-// With \n at the ends of lines, whichever systems wrote them.
-std::string deck_text(const Path& path) {
-  const std::string saved = read_text_file(path, limits::kDeckBytes);
-  if (saved.find('\0') != std::string::npos)
-    throw InputError("{} is not an input deck: it is binary, or UTF-16. Save it as UTF-8 text.", path.string());
-  std::string text;
-  for (size_t at = 0; at < saved.size(); ++at) {
-    if (saved.compare(at, 2, "\r\n") != 0) text += saved[at] == '\r' ? '\n' : saved[at];
-  }
-  if (text.ends_with('\x1A')) text.pop_back();  // DOS's end of file
   return text;
 }
 
@@ -92,18 +79,10 @@ std::vector<Setting> split_command_line(const std::vector<std::string>& words,
 
 std::vector<Setting> read_deck(const Path& path) {
   std::vector<Setting> settings;
-  int64_t number = 0;
-  for (const std::string& whole_line : split(deck_text(path), '\n')) {
-    const std::string place = fmt::format("{}, line {}: ", path.string(), ++number);
-    std::string_view line = whole_line;
-    if (const size_t bad = unicode::find_invalid(line); bad != std::string_view::npos) {
-      throw InputError("{}the byte 0x{:02X} is not valid UTF-8. Save the deck as UTF-8.", place,
-                       static_cast<unsigned char>(line[bad]));
-    }
-    // Decks that were joined with cat have one at the start of each part.
-    while (line.starts_with(unicode::kByteOrderMark)) line.remove_prefix(unicode::kByteOrderMark.size());
-    line = stripped(line);
-    if (line.empty() || line.starts_with('#')) continue;
+  const auto add_line = [&](std::string_view whole_line, int64_t number) {
+    const std::string place = fmt::format("{}, line {}: ", path.string(), number);
+    const std::string_view line = stripped(whole_line);
+    if (line.empty() || line.starts_with('#')) return;
     const size_t end = std::min(line.find_first_of("=#"), line.size());
     std::string name = plain_name(stripped(line.substr(0, end)));
     std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -112,7 +91,9 @@ std::vector<Setting> read_deck(const Path& path) {
     settings.push_back({name, std::nullopt, place});
     if (end < line.size() && line[end] == '=')
       settings.back().value = plain_value(stripped(line.substr(end + 1)), place);
-  }
+  };
+  // No name or value has a CR in it, so one can only end a line.
+  lines::for_each(read_file(path, limits::kDeckBytes), {.cr_ends_line = true}, path.string(), add_line);
   return settings;
 }
 

@@ -130,7 +130,7 @@ constexpr auto kGroups = std::to_array<Group>({
      "The loss is per token, over the whole split."},
     {kRefused, "eval generate", "results-path=", "Redirect standard output."},
     {kRefused, "generate", "score-reference", "`weft eval` scores a split."},
-    {kRefused, "", "scoring=bleu sacrebleu", "It belongs to `weft generate`."},
+    {kRefused, "", "scoring=bleu sacrebleu sacrebleu-tokenizer=", "It belongs to `weft generate`."},
     {kRefused, "generate",
      "match-source-len prefix-size=0 no-repeat-ngram-size=0 constraints? "
      "diverse-beam-groups=-1 diverse-beam-strength= diversity-rate=-1 lm-path= lm-weight=0 retain-dropout "

@@ -73,9 +73,16 @@ class GenerateCommand final : public Command {
     declare_bpe_removal(flags, "remove-bpe,post-process", options_.text);
     flags.add_choice("tokenizer", options_.text.moses, Names<bool>{{{"space", false}, {"moses", true}}},
                      "The tokenizer to undo in the output. Input must have been through it already.");
-    flags.add_choice("scoring", options_.sacrebleu, Names<bool>{{{"bleu", false}, {"sacrebleu", true}}},
-                     "BLEU on the words as they are, or as sacreBLEU splits them.");
-    flags.add("sacrebleu", options_.sacrebleu, "The same as --scoring sacrebleu.");
+    flags.add_one_of(
+        "scoring", options_.scoring, {"bleu", "sacrebleu", "chrf"},
+        "The last line's score. bleu is fairseq's, on words between spaces, and the default where those are words.");
+    flags.add_switch(
+        "sacrebleu",
+        [this](bool on) {
+          if (on) options_.scoring = "sacrebleu";
+        },
+        [this] { return options_.scoring == "sacrebleu"; }, "The same as --scoring sacrebleu.");
+    declare_bleu_tokenizer(flags, options_.bleu_tokenizer);
     flags.add("quiet", options_.quiet, "Print only the score.");
     flags.add("batch-size,max-sentences", options_.batch_size, "Sentences at a time. By default up to 128.",
               {1, 1 << 20});
@@ -105,10 +112,10 @@ class GenerateCommand final : public Command {
       check_search(flags, options_.search, translates);
       flags.note_unless(translates,
                         {"gen-subset", "tagged", "nbest", "remove-bpe", "tokenizer", "scoring", "sacrebleu", "quiet",
-                         "batch-size", "max-tokens", "skip-invalid-size-inputs-valid-test"},
+                         "sacrebleu-tokenizer", "batch-size", "max-tokens", "skip-invalid-size-inputs-valid-test"},
                         "on a language model");
-      flags.note_unless(!translates || has_subset, {"gen-subset", "scoring", "sacrebleu", "quiet"},
-                        "on standard input");
+      flags.note_unless(!translates || has_subset,
+                        {"gen-subset", "scoring", "sacrebleu", "sacrebleu-tokenizer", "quiet"}, "on standard input");
       if (translates && !has_subset && options_.text.moses) {
         log::warn(
             "--tokenizer moses only detokenizes the output. Weft does NOT tokenize the input, so run Moses on it "

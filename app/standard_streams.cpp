@@ -11,8 +11,8 @@
 #include "core/activity.hpp"
 #include "core/file.hpp"
 #include "core/limits.hpp"
+#include "core/lines.hpp"
 #include "core/text.hpp"
-#include "data/unicode.hpp"
 
 namespace weft {
 namespace {
@@ -45,16 +45,16 @@ bool LineReader::has_line_ready() {
 std::optional<std::string> LineReader::next() {
   while (!has_line_ready()) fill(100);
   if (start_ >= buffer_.size()) return std::nullopt;
+  const lines::Origin origin{"standard input", [&] { return count_ + 1; }};
+  if (count_ == 0 && lines::has_only_cr(buffer_)) lines::normalize(buffer_, {.cr_ends_line = true}, origin);
   const size_t end = std::min(buffer_.find('\n', start_), buffer_.size());
-  std::string line = buffer_.substr(start_, end - start_);
+  std::string text = buffer_.substr(start_, end + 1 - start_);
   start_ = end + 1;
-  if (line.ends_with('\r')) line.pop_back();
-  if (++count_ == 1 && line.starts_with(unicode::kByteOrderMark)) line.erase(0, unicode::kByteOrderMark.size());
-  if (unicode::find_invalid(line) != std::string::npos || line.find('\0') != std::string::npos) {
-    throw InputError("standard input, line {}, is not UTF-8. If it is UTF-16 or Latin-1, convert it with iconv.",
-                     count_);
-  }
-  return line;
+  lines::normalize(text, {}, origin);
+  if (text.empty()) return std::nullopt;
+  ++count_;
+  text.pop_back();
+  return text;
 }
 
 std::vector<std::string> LineReader::next_lines(const World& world, int64_t most) {

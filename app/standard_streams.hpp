@@ -12,7 +12,7 @@ namespace weft {
 class LineReader {
  public:
   // Collective. At least one line unless the input has ended, and of those that are there already up to `most`. Throws
-  // for one that is not UTF-8.
+  // for one that core/lines.hpp refuses.
   std::vector<std::string> next_lines(const World& world, int64_t most);
 
  private:

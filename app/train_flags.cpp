@@ -131,7 +131,7 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("keep-best-checkpoints", keep.keep_best_checkpoints, "Keep this many of the best, named by score.", {-1});
   flags.add("no-epoch-checkpoints", keep.no_epoch_checkpoints, "No file for each epoch.");
   flags.add("no-last-checkpoints", keep.no_last_checkpoints, "No checkpoint_last.h5.");
-  flags.add_one_of("best-checkpoint-metric", keep.best_checkpoint_metric, {"loss", "nll_loss", "ppl", "bleu"},
+  flags.add_one_of("best-checkpoint-metric", keep.best_checkpoint_metric, {"loss", "nll_loss", "ppl", "bleu", "chrf"},
                    "The score.");
   flags.add("maximize-best-checkpoint-metric", keep.maximize_best_checkpoint_metric, "A higher score is better.");
 
@@ -267,10 +267,10 @@ void TrainFlags::check(Flags& flags) {
         file.string());
   }
   if (const RetentionOptions& keep = options.save.retention;
-      keep.maximize_best_checkpoint_metric && keep.best_checkpoint_metric != "bleu") {
+      keep.maximize_best_checkpoint_metric && !scores_translations(keep.best_checkpoint_metric)) {
     throw InputError(
         "--maximize-best-checkpoint-metric would keep the worst model, since a lower {} is better. Leave it out, or "
-        "give --best-checkpoint-metric bleu.",
+        "give --best-checkpoint-metric bleu or chrf.",
         keep.best_checkpoint_metric);
   }
   options.training_flags = training_flags(flags);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/limits.hpp"
+#include "infer/bleu_tokenizers.hpp"
 
 namespace weft {
 namespace {
@@ -75,8 +76,14 @@ void declare_bpe_removal(Flags& flags, const std::string& names, TextOptions& te
       "Join pieces that were cut before `weft prep`: subword_nmt (if no value is given) or sentencepiece.");
 }
 
+void declare_bleu_tokenizer(Flags& flags, std::string& name) {
+  flags.add_one_of("sacrebleu-tokenizer", name, bleu_tokenizer_names(),
+                   "How BLEU cuts text into words; by default as sacreBLEU does for the target language. For MeCab's, "
+                   "char stands in.");
+}
+
 void declare_bleu(Flags& flags, BleuOptions& bleu) {
-  flags.add("eval-bleu", bleu.eval_bleu, "Translate the validation splits, and score them as sacreBLEU does.");
+  flags.add("eval-bleu", bleu.eval_bleu, "Translate the validation splits, and give sacreBLEU's BLEU and chrF.");
   flags.add_custom(
       "eval-bleu-args",
       [&bleu](const std::string& text) {
@@ -87,27 +94,34 @@ void declare_bleu(Flags& flags, BleuOptions& bleu) {
   flags.add_choice("eval-bleu-detok", bleu.text.moses, Names<bool>{{{"space", false}, {"moses", true}}},
                    "The tokenizer to undo before scoring.");
   declare_bpe_removal(flags, "eval-bleu-remove-bpe", bleu.text);
-  flags.add("eval-tokenized-bleu", bleu.tokenized, "Split the text only at spaces.");
+  declare_bleu_tokenizer(flags, bleu.tokenizer);
+  flags.add("eval-tokenized-bleu", bleu.tokenized, "The same as --sacrebleu-tokenizer none.");
   flags.add("eval-bleu-print-samples", bleu.print_samples, "Log a translation at each validation.");
 }
 
 void check_bleu(Flags& flags, const TrainOptions& options) {
   const RetentionOptions& retention = options.save.retention;
-  const bool by_bleu = retention.best_checkpoint_metric == "bleu";
+  const std::string& metric = retention.best_checkpoint_metric;
   if (options.bleu.eval_bleu && !options.translates()) {
     throw InputError("--eval-bleu is for translation, and --arch {} is a language model. Leave it out.",
                      options.arch());
   }
-  if (by_bleu && !options.bleu.eval_bleu) throw InputError("--best-checkpoint-metric bleu needs --eval-bleu.");
-  if (by_bleu && !retention.maximize_best_checkpoint_metric) {
+  if (scores_translations(metric) && !options.bleu.eval_bleu)
+    throw InputError("--best-checkpoint-metric {} needs --eval-bleu.", metric);
+  if (scores_translations(metric) && !retention.maximize_best_checkpoint_metric) {
+    throw InputError("--best-checkpoint-metric {} would keep the worst model. Add --maximize-best-checkpoint-metric.",
+                     metric);
+  }
+  if (options.bleu.tokenized && !options.bleu.tokenizer.empty() && options.bleu.tokenizer != "none") {
     throw InputError(
-        "--best-checkpoint-metric bleu would keep the worst model. Add --maximize-best-checkpoint-metric.");
+        "--eval-tokenized-bleu splits only at spaces, and --sacrebleu-tokenizer {} does not. Leave one out.",
+        options.bleu.tokenizer);
   }
   check_bpe_removal(options.bleu.text, "--eval-bleu-remove-bpe");
-  flags.note_unless(
-      options.bleu.eval_bleu,
-      {"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu", "eval-bleu-print-samples"},
-      "without --eval-bleu");
+  flags.note_unless(options.bleu.eval_bleu,
+                    {"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu",
+                     "eval-bleu-print-samples", "sacrebleu-tokenizer"},
+                    "without --eval-bleu");
   flags.note_unless(!options.validation.disable_validation, {"eval-bleu"}, "with --disable-validation");
 }
 

@@ -15,6 +15,8 @@ void check_search(Flags& flags, const BeamOptions& search, bool translates);
 // --remove-bpe under these names.
 void declare_bpe_removal(Flags& flags, const std::string& names, TextOptions& text);
 
+void declare_bleu_tokenizer(Flags& flags, std::string& name);
+
 // --eval-bleu and its like.
 void declare_bleu(Flags& flags, BleuOptions& bleu);
 void check_bleu(Flags& flags, const TrainOptions& options);

@@ -5,7 +5,7 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "infer/bleu.hpp"
+#include "infer/translation_scores.hpp"
 
 namespace weft {
 namespace {
@@ -101,6 +101,47 @@ int64_t longest_document(const Corpus& corpus) {
   return longest;
 }
 
+// A split's scores: sacreBLEU's, and fairseq's own BLEU on the words between spaces.
+class SplitScores {
+ public:
+  SplitScores(const ScoreBasis& basis, const SentenceText& writer, const TranslationOptions& options)
+      : basis_(basis), writer_(writer), scoring_(options.scoring), sacrebleu_(basis, writer) {
+    const bool has_plain_words = options.bleu_tokenizer.empty() && basis.wanted == "13a";
+    if (scoring_.empty()) scoring_ = has_plain_words ? "bleu" : "sacrebleu";
+  }
+
+  struct Reference {
+    std::string text;
+    std::string words;  // for fairseq's score
+  };
+
+  Reference read(int64_t line) const {
+    return {sacrebleu_.reference(line), writer_.words(read_sentence(*basis_.ids, line).words(), kUnknownInReference)};
+  }
+
+  void add(std::span<const int32_t> hypothesis, const Reference& reference) {
+    sacrebleu_.add(hypothesis, reference.text);
+    fairseq_.add(plain_words(writer_.words(hypothesis, kUnknownInHypothesis)), plain_words(reference.words));
+  }
+
+  // Collective. Logs sacreBLEU's scores, and returns the one that --scoring chooses.
+  std::string finish(const Communicator& ranks) {
+    sacrebleu_.sum_over(ranks);
+    fairseq_.sum_over(ranks);
+    log::info("As sacreBLEU scores it: BLEU {:.2f}, chrF {:.2f}. {}.", sacrebleu_.bleu(), sacrebleu_.chrf(),
+              basis_.in_words());
+    if (scoring_ == "bleu") return fairseq_.line(Bleu::Style::fairseq);
+    return scoring_ == "chrf" ? sacrebleu_.chrf_line() : sacrebleu_.bleu_line();
+  }
+
+ private:
+  ScoreBasis basis_;
+  const SentenceText& writer_;
+  std::string scoring_;
+  TranslationScores sacrebleu_;
+  Bleu fairseq_;
+};
+
 }  // namespace
 
 void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
@@ -110,31 +151,28 @@ void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
   int64_t longest = 0;
   world.together([&] { longest = longest_document(sources); });
   TranslationRun run(loaded, options, longest);
-  const auto scored_words = [&](std::span<const int32_t> ids, const char* unknown) {
-    return options.sacrebleu ? words_13a(run.target().text(ids, unknown))
-                             : plain_words(run.target().words(ids, unknown));
-  };
+  std::optional<SplitScores> scores;
+  if (split.text.target)
+    scores.emplace(ScoreBasis(split.text, loaded.tokenizers().target, options.bleu_tokenizer), run.target(), options);
 
-  Bleu bleu;
   for (int64_t first = 0; first < sources.info().documents; first += kSentencesAtOnce) {
     std::vector<Sentence> sentences;
-    std::vector<Sentence> references;
+    std::vector<SplitScores::Reference> references;
     world.together([&] {
       for (int64_t line = first; line < std::min(first + kSentencesAtOnce, sources.info().documents); ++line) {
         Sentence sentence = read_sentence(sources, line);
-        if (run.admits(sentence, sources.info().path.string())) sentences.push_back(std::move(sentence));
-        if (split.text.target) references.push_back(read_sentence(*split.text.target, line));
+        const bool admitted = run.admits(sentence, sources.info().path.string());
+        if (admitted) sentences.push_back(std::move(sentence));
+        if (scores) references.push_back(admitted ? scores->read(line) : SplitScores::Reference{});
       }
     });
     NumberedTexts results;
     run.translate(std::move(sentences), [&](const Sentence& sentence, const std::vector<Hypothesis>& hypotheses) {
       const int64_t number = sentence.number;
       std::string lines = fmt::format("S-{}\t{}\n", number, run.source().text(sentence.words()));
-      if (split.text.target) {
-        const std::span<const int32_t> reference = references[number - first].words();
-        lines += fmt::format("T-{}\t{}\n", number, run.target().text(reference, "<<unk>>"));
-        bleu.add(scored_words(hypotheses.front().tokens, kUnknownInHypothesis),
-                 scored_words(reference, kUnknownInReference));
+      if (scores) {
+        lines += fmt::format("T-{}\t{}\n", number, TranslationScores::shown(references[number - first].text));
+        scores->add(hypotheses.front().tokens, references[number - first]);
       }
       for (int64_t i = 0; i < std::min(options.nbest, std::ssize(hypotheses)); ++i) {
         lines += hypothesis_lines(number, hypotheses[i], run.target());
@@ -144,9 +182,8 @@ void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
     print_in_order(std::move(results), world);
   }
   run.log_counts();
-  if (!split.text.target) return;
-  bleu.sum_over(world.all());
-  const std::string score = bleu.line(options.sacrebleu ? Bleu::Style::sacrebleu : Bleu::Style::fairseq);
+  if (!scores) return;
+  const std::string score = scores->finish(world.all());
   const std::string line = fmt::format("Generate {} with beam={}: {}\n", split.name, options.search.beam, score);
   print_in_order(world.is_root() ? NumberedTexts{{0, line}} : NumberedTexts{}, world);
 }

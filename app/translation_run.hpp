@@ -15,12 +15,13 @@ struct TranslationOptions {
   int64_t nbest = 1;
   bool skip_invalid_size = false;
   bool quiet = false;
-  bool tagged = false;  // standard input gets the lines that a split does
-  bool sacrebleu = false;
+  bool tagged = false;         // standard input gets the lines that a split does
+  std::string scoring;         // bleu, sacrebleu or chrf; empty for the default
+  std::string bleu_tokenizer;  // empty to go by the target language
 };
 
-// Both are collective. The first prints fairseq-generate's lines for the loaded split, and its BLEU if it has a target.
-// The second prints one line of text for each line of standard input.
+// Both are collective. The first prints fairseq-generate's lines for the loaded split, and its score if it has a
+// target. The second prints one line of text for each line of standard input.
 void translate_split(LoadedModel& loaded, const TranslationOptions& options);
 void translate_standard_input(LoadedModel& loaded, const TranslationOptions& options);
 

@@ -8,6 +8,7 @@ if(fmt_VERSION VERSION_GREATER_EQUAL 12)  # whose core.h declares fmt::format on
   set_property(TARGET fmt::fmt APPEND PROPERTY INTERFACE_COMPILE_DEFINITIONS FMT_DEPRECATED_HEAVY_CORE)
 endif()
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(hwy REQUIRED IMPORTED_TARGET libhwy)
 
 # Debian's dnnl-config.cmake demands OpenCL's headers, which the CPU engine never uses.
@@ -23,7 +24,6 @@ if(NOT WEFT_KERNELS_ONLY)
   find_package(HDF5 1.10 REQUIRED COMPONENTS C)
   find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS program_options)
   find_package(nlohmann_json REQUIRED)
-  pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
   pkg_check_modules(sentencepiece REQUIRED IMPORTED_TARGET sentencepiece)
   pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
   pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)

@@ -3,10 +3,10 @@
 
 # shellcheck disable=SC2034  # used by the scripts that source this one
 build_packages=(g++ cmake ninja-build pkg-config ccache openmpi-bin libopenmpi-dev libhdf5-dev libdnnl-dev libhwy-dev
-  libboost-program-options-dev libfmt-dev nlohmann-json3-dev libpcre2-dev libxxhash-dev libsentencepiece-dev zlib1g-dev
-  libzstd-dev)
+  libboost-program-options-dev libfmt-dev nlohmann-json3-dev libutf8proc-dev libxxhash-dev libsentencepiece-dev
+  zlib1g-dev libzstd-dev)
 # shellcheck disable=SC2034
-test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev)
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev libpcre2-dev)
 # For the tests labelled `cluster`, which skip without them. Only CI installs these.
 # shellcheck disable=SC2034
 cluster_packages=(iproute2 procps munge slurmctld slurmd slurm-client slurm-wlm-basic-plugins qemu-system-x86

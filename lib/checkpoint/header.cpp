@@ -227,8 +227,8 @@ Measure measure_of(const OptionValues& options) {
   };
   take({"best-checkpoint-metric", "maximize-best-checkpoint-metric", "tokens-per-sample", "sample-break-mode"});
   if (measure[kMetricFlag] == "loss") take({"label-smoothing", "sentence-avg"});
-  if (measure[kMetricFlag] == "bleu")
-    take({"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu", "bpe"});
+  if (measure[kMetricFlag] == "bleu" || measure[kMetricFlag] == "chrf")
+    take({"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "bpe"});
   return measure;
 }
 

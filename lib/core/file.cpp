@@ -10,6 +10,7 @@
 #include "core/activity.hpp"
 #include "core/error.hpp"
 #include "core/folder.hpp"
+#include "core/lines.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -124,8 +125,7 @@ std::string read_file(const Path& path, std::int64_t most_bytes) {
 
 std::string read_text_file(const Path& path, std::int64_t most_bytes) {
   std::string text = read_file(path, most_bytes);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
+  lines::check_utf8(text, {path.string()});
   return text;
 }
 

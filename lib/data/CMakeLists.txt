@@ -10,4 +10,4 @@ weft_add_layer(data
   context_plan.cpp
   batch_feed.cpp batch_plan.cpp batching.cpp translation_plan.cpp
   USES comm
-  PRIVATE HDF5::HDF5 PkgConfig::pcre2 PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd nlohmann_json::nlohmann_json)
+  PRIVATE HDF5::HDF5 PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd nlohmann_json::nlohmann_json)

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/limits.hpp"
+#include "core/lines.hpp"
 #include "core/text.hpp"
 #include "data/unicode.hpp"
 
@@ -64,16 +65,8 @@ Dictionary Dictionary::build(const WordCounts& counted, const DictionaryLimits& 
 
 Dictionary Dictionary::parse(std::string_view text, const std::string& name) {
   Dictionary dictionary;
-  if (text.starts_with(unicode::kByteOrderMark)) text.remove_prefix(unicode::kByteOrderMark.size());
-  const char line_end = line_end_of(text);
-  text = unicode::strip_right(text);
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const size_t end = std::min(text.find(line_end), text.size());
-    std::string_view line = unicode::strip_right(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-    if (unicode::find_invalid(line) != std::string_view::npos) {
-      throw InputError("{}, line {}: not UTF-8. Save the dictionary as UTF-8.", name, number);
-    }
+  const auto add_line = [&](std::string_view whole_line, int64_t number) {
+    std::string_view line = unicode::strip_right(whole_line);
     const bool overwrites = line.ends_with(kOverwrite);
     if (overwrites) line.remove_suffix(kOverwrite.size());
 
@@ -90,7 +83,13 @@ Dictionary Dictionary::parse(std::string_view text, const std::string& name) {
                        kOverwrite);
     }
     dictionary.append(symbol, count);
-  }
+  };
+  // One line end stays, by which a CR in the only symbol is told from those of an old Mac.
+  const std::string_view entries = unicode::strip_right(text);
+  const bool ends_with_lf = !entries.empty() && !lines::has_only_cr(text);
+  if (entries == unicode::kByteOrderMark) return dictionary;
+  lines::for_each(std::string(entries) + (ends_with_lf ? "\n" : ""), {.content = lines::Content::symbols}, name,
+                  add_line);
   return dictionary;
 }
 

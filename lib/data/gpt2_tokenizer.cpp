@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/limits.hpp"
+#include "core/lines.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -42,20 +43,16 @@ Gpt2Tokenizer::Gpt2Tokenizer(const NamedText& encoder_json, const NamedText& voc
 }
 
 void Gpt2Tokenizer::read_merges(const NamedText& vocab_bpe, const std::string& encoder_name) {
-  std::string_view text = vocab_bpe.text;
-  if (text.starts_with(unicode::kByteOrderMark)) text.remove_prefix(unicode::kByteOrderMark.size());
-  const char line_end = line_end_of(text);
-  for (int64_t number = 1; !text.empty(); ++number) {
-    const size_t end = std::min(text.find(line_end), text.size());
-    const std::string_view line = trim(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-    if ((number == 1 && line.starts_with("#version")) || line.empty()) continue;
+  const auto add_merge = [&](std::string_view whole_line, int64_t number) {
+    const std::string_view line = trim(whole_line);
+    if ((number == 1 && line.starts_with("#version")) || line.empty()) return;
     const size_t space = std::min(line.find(' '), line.size());
     if (!pairs_.add_merge(line.substr(0, space), trim(line.substr(space)))) {
       throw InputError("{}, line {}: expected two symbols of {} that merge into a third. Give the vocab.bpe for it.",
                        vocab_bpe.name, number, encoder_name);
     }
-  }
+  };
+  lines::for_each(std::string(vocab_bpe.text), {.content = lines::Content::symbols}, vocab_bpe.name, add_merge);
 
   // A list that was cut short would give other ids in silence. Only special tokens may be left that no merge makes.
   const StringTable& symbols = pairs_.symbols();

@@ -110,6 +110,13 @@ ParallelCorpus open_token_file(const Path& path, const Languages& wanted) {
                         .source = token_file::open(path, token_file::kSourceGroup),
                         .target = sides->has_target ? token_file::open(path, token_file::kTargetGroup) : nullptr};
   if (!forward) std::swap(corpus.source, corpus.target);
+  if (corpus.target) {
+    corpus.references = token_file::open_raw_text(path, forward ? token_file::kTargetGroup : token_file::kSourceGroup);
+  }
+  if (corpus.references && corpus.references->info().documents != corpus.target->info().documents) {
+    throw InputError("{} has {} target sentences, but the raw text of {}. Run weft prep again.", path.string(),
+                     corpus.target->info().documents, corpus.references->info().documents);
+  }
   if (corpus.languages.source.empty()) corpus.languages.source = wanted.source;
   if (corpus.languages.target.empty()) corpus.languages.target = wanted.target;
   return corpus;
@@ -169,6 +176,7 @@ ParallelCorpus open_parallel_corpus(const Path& data, const std::string& split, 
   Languages pair = languages;
   std::vector<std::unique_ptr<Corpus>> sources;
   std::vector<std::unique_ptr<Corpus>> targets;
+  std::vector<std::unique_ptr<Corpus>> references;
   for (const SplitPart& part : parts) {
     ParallelCorpus opened = part.is_token_file ? open_token_file(part.token_file(), pair)
                                                : open_data_bin_part(data, part, infer_languages(data, pair));
@@ -181,12 +189,14 @@ ParallelCorpus open_parallel_corpus(const Path& data, const std::string& split, 
     }
     sources.push_back(std::move(opened.source));
     if (opened.target) targets.push_back(std::move(opened.target));
+    if (opened.references) references.push_back(std::move(opened.references));
   }
   if (!targets.empty() && targets.size() != sources.size()) {
     throw InputError("{}: some parts of {} have no target. Prepare both sides of each.", data.string(), split);
   }
   ParallelCorpus corpus{.languages = pair, .source = concatenate(std::move(sources))};
   if (!targets.empty()) corpus.target = concatenate(std::move(targets));
+  if (references.size() == parts.size()) corpus.references = concatenate(std::move(references));
   return corpus;
 }
 

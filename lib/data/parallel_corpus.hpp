@@ -23,6 +23,9 @@ struct ParallelCorpus {
   Languages languages;
   std::unique_ptr<Corpus> source;
   std::unique_ptr<Corpus> target;  // null if the split has only a source
+
+  // The target's lines as `weft prep` read them, with a token for each byte. Null if they were not kept.
+  std::unique_ptr<Corpus> references{};
 };
 
 // Whether DATA holds parallel token files or a parallel data-bin.

@@ -172,26 +172,32 @@ class TextPrep {
       log::info("--bpe {}: a vocabulary of {}{}", side.spec.kind, format_count(encoder.vocabulary().size),
                 is_parallel() ? " for " + side.request.language : "");
     }
+    for (size_t side = 0; side < sides_.size(); ++side)
+      encoders.emplace_back(pool_, TokenizerSpec{.kind = "bytes"}, false);
     const Languages languages{options_.source_lang, options_.target_lang};
     for (size_t split = 0; split < sides_.front().texts.size(); ++split) {
       const std::string& name = sides_.front().listed[split].split;
       const Path path = destination.temporary(name + ".h5");
       std::vector<CorpusInfo> streams;
-      for (size_t side = 0; side < sides_.size(); ++side) {
-        const TextEncoder::Result result = encoders[side].spool(sides_[side].texts[split], destination.scratch(), name);
+      // Splits that translations are scored on also keep the raw text, of both sides since either may be the target.
+      const size_t count = sides_.size() == 2 && name != "train" ? token_file::kGroups.size() : sides_.size();
+      for (size_t stream = 0; stream < count; ++stream) {
+        const Side& side = sides_[stream % sides_.size()];
+        const bool is_raw = stream >= sides_.size();
+        const TextEncoder::Result result = encoders[stream].spool(side.texts[split], destination.scratch(), name);
         const token_file::Summary& summary = result.summary;
-        if (summary.tokens == summary.documents) refuse_empty(sides_[side].listed[split].origin);
-        report(sides_[side], split, result);
+        if (summary.tokens == summary.documents) refuse_empty(side.listed[split].origin);
+        if (!is_raw) report(side, split, result);
         streams.push_back({.path = path,
                            .tokens = summary.tokens,
                            .documents = summary.documents,
-                           .vocabulary = encoders[side].vocabulary(),
-                           .tokenizer = sides_[side].spec,
+                           .vocabulary = encoders[stream].vocabulary(),
+                           .tokenizer = is_raw ? TokenizerSpec{.kind = "bytes"} : side.spec,
                            .digest = summary.digest.value()});
       }
       token_file::Writer file(pool_, path, std::move(streams), is_parallel() ? &languages : nullptr);
-      for (size_t side = 0; side < sides_.size(); ++side)
-        encoders[side].write(sides_[side].texts[split], file, side, name);
+      for (size_t stream = 0; stream < count; ++stream)
+        encoders[stream].write(sides_[stream % sides_.size()].texts[split], file, stream, name);
       file.finish(name);
     }
   }

@@ -11,18 +11,12 @@
 namespace weft {
 namespace {
 
-// Finds UTF-16 and archives before any work is done. Raw bytes may be anything, so they get only a warning.
-void check_formats(const std::vector<TextFile>& files, const TextRules& rules) {
+void warn_of_json(const std::vector<TextFile>& files, const TextRules& rules) {
   bool looks_like_json = false;
   for (const TextFile& file : files) {
     const Path plain = is_packed(file.name()) ? file.name().stem() : file.name();
     looks_like_json = looks_like_json || plain.extension() == ".jsonl" || plain.extension() == ".json" ||
                       plain.extension() == ".ndjson";
-    const std::string cause = explain_foreign_text(file);
-    if (cause.empty()) continue;
-    if (rules.can_cut != nullptr) throw InputError("{} {}.", file.name().string(), cause);
-    log::warn("{} {}, unless you mean to train on its raw bytes.", file.name().string(), cause);
-    break;
   }
   if (looks_like_json && !rules.json_key) {
     log::warn("a JSON file is read as plain text, braces and all. To take only its texts, give --documents jsonl.");
@@ -94,7 +88,7 @@ std::vector<ListedText> list_texts(const World& world, const PrepOptions& option
 TextSource open_text(const ChunkPool& pool, const ListedText& text, const TextRules& rules, Destination& destination) {
   std::vector<TextFile> files = text.files;
   unpack_all(pool, files, text.split, destination);
-  pool.world().on_root([&] { check_formats(files, rules); });
+  pool.world().on_root([&] { warn_of_json(files, rules); });
   TextSource source(std::move(files), rules);
   if (source.bytes_before(source.chunks()) == 0) refuse_empty(text.origin);
   return source;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/lines.hpp"
 #include "core/text.hpp"
 #include "data/json_lines.hpp"
 #include "data/lookup.hpp"
@@ -17,52 +18,44 @@ void read_range(const File& file, Range range, std::string& text) {
   file.read_at(range.begin, std::as_writable_bytes(std::span(text)));
 }
 
-// As in Python, a line ends with "\n", "\r\n" or "\r".
+// A lone CR is either the end of a line or refused, so text may be cut after it.
 bool line_ends_between(char32_t before, char32_t after) {
   return before == '\n' || (before == '\r' && after != '\n');
 }
 
-void unify_line_ends(std::string& text) {
-  size_t kept = text.find('\r');
-  if (kept == std::string::npos) return;
-  for (size_t at = kept; at < text.size(); ++at) {
-    const bool is_return = text[at] == '\r';
-    if (is_return && text[at + 1] == '\n') continue;
-    text[kept++] = is_return ? '\n' : text[at];
-  }
-  text.resize(kept);
+// Whether the file's lines end with CR alone. Its first MiB decides, so that every chunk gets the same answer.
+bool has_cr_lines(const File& file) {
+  constexpr int64_t opening = 1 << 20;
+  std::string text;
+  read_range(file, {0, std::min(file.size(), opening)}, text);
+  if (file.size() > opening && text.ends_with('\r')) text.pop_back();  // its LF may come next
+  return lines::has_only_cr(text);
 }
 
 int64_t line_at(const File& file, int64_t place) {
   constexpr int64_t step = 1 << 20;
+  const bool cr_ends_line = has_cr_lines(file);
   int64_t line = 1;
   std::string text;
-  for (int64_t begin = 0; begin <= place; begin += step) {
+  for (int64_t begin = 0; begin < place; begin += step) {
     read_range(file, {begin, std::min(begin + step, place) + 1}, text);
     for (size_t at = 1; at < text.size(); ++at) {
-      line += line_ends_between(static_cast<unsigned char>(text[at - 1]), static_cast<unsigned char>(text[at]));
+      line += text[at - 1] == '\n' || (cr_ends_line && text[at - 1] == '\r' && text[at] != '\n') ? 1 : 0;
     }
   }
   return line;
 }
 
-[[noreturn]] void refuse_invalid_byte(const File& file, const Path& name, int64_t place, char byte) {
-  throw InputError(
-      "{}, line {}: byte 0x{:02X} is not UTF-8. Convert the file, as with iconv -f WINDOWS-1252 -t UTF-8, "
-      "or use --bpe bytes.",
-      name.string(), line_at(file, place), static_cast<unsigned char>(byte));
-}
-
-// Replaces whole lines of JSON, which lie at `begin` in the file, with their documents.
-void extract_documents(Chunk& chunk, const std::string& key, const File& file, const Path& name, int64_t begin) {
+// Replaces whole lines of JSON with their documents.
+void extract_documents(Chunk& chunk, const std::string& key, const lines::Origin& origin) {
   std::string documents;
   std::string_view rest = chunk.text;
-  for (int64_t lines = 0; !rest.empty(); ++lines) {
+  for (int64_t passed = 0; !rest.empty(); ++passed) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(line.size() + 1);
     if (trim(line).empty()) continue;
     const std::string problem = append_json_text(line, key, documents);
-    if (!problem.empty()) throw InputError("{}, line {}: {}.", name.string(), line_at(file, begin) + lines, problem);
+    if (!problem.empty()) throw InputError("{}, line {}: {}.", origin.name, origin.first_line() + passed, problem);
     chunk.document_ends.push_back(documents.size());
     documents += '\n';
   }
@@ -95,21 +88,6 @@ void collect(const Path& path, std::vector<TextFile>& files) {
   }
 }
 
-// Each of several files that were joined end to end may have begun with a byte-order mark.
-void drop_marks_of_joined_files(std::string& text, bool starts_line) {
-  constexpr std::string_view mark = unicode::kByteOrderMark;
-  size_t at = text.find(mark);
-  if (at == std::string::npos) return;
-  std::string kept;
-  size_t from = 0;
-  for (; at != std::string::npos; at = text.find(mark, at + mark.size())) {
-    if (at == 0 ? !starts_line : text[at - 1] != '\n') continue;
-    kept.append(text, from, at - from);
-    from = at + mark.size();
-  }
-  text = kept.append(text, from);
-}
-
 }  // namespace
 
 std::vector<TextFile> find_text_files(const Path& path) {
@@ -117,30 +95,6 @@ std::vector<TextFile> find_text_files(const Path& path) {
   for (const Path& match : matches_of(path)) collect(match, files);
   if (files.empty()) throw InputError("the folder {} has no files. Check the path.", path.string());
   return files;
-}
-
-std::string explain_foreign_text(const TextFile& file) {
-  using namespace std::string_view_literals;
-  std::string start;
-  read_range(File(file.path, File::Mode::read), {0, std::min<int64_t>(file.bytes, 512)}, start);
-  const auto wide = [](const char* encoding) {
-    return fmt::format("is {0} text. Save it as UTF-8, as with iconv -f {0} -t UTF-8", encoding);
-  };
-  if (start.starts_with("\xFF\xFE\0\0"sv) || start.starts_with("\0\0\xFE\xFF"sv)) return wide("UTF-32");
-  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) return wide("UTF-16");
-  if (start.starts_with("\x1F\x8B")) return "is compressed with gzip. End its name with .gz";
-  if (start.starts_with("\x28\xB5\x2F\xFD")) return "is compressed with zstd. End its name with .zst";
-  if (start.starts_with("\xFD\x37zXZ") || start.starts_with("PK\x03\x04") ||
-      (start.starts_with("BZh") && start.find("1AY&SY") == 4)) {
-    return "is compressed, but not with gzip or zstd. Unpack it first";
-  }
-  if (start.size() > 262 && start.compare(257, 5, "ustar") == 0) return "is a tar archive. Unpack it first";
-  // Without a mark, UTF-16 shows in the zero half of each Latin character, or at least of each space.
-  size_t even = 0;
-  size_t odd = 0;
-  for (size_t at = 0; at < start.size(); ++at) (at % 2 == 0 ? even : odd) += start[at] == '\0';
-  if (std::max(even, odd) > 2 * std::min(even, odd) + 1) return wide(odd > even ? "UTF-16LE" : "UTF-16BE");
-  return "";
 }
 
 TextSource::TextSource(std::vector<TextFile> files, const TextRules& rules)
@@ -198,19 +152,23 @@ void TextSource::read(int64_t index, Chunk& chunk) const {
   read_range(file, {std::max<int64_t>(begin - 1, 0), begin}, text);
   chunk.starts_line = text.empty() || text == "\n" || text == "\r";
   read_range(file, {begin, end.at}, text);
-  if (rules_.can_cut != nullptr) {
-    const size_t invalid = unicode::find_invalid(text);
-    if (invalid != std::string::npos)
-      refuse_invalid_byte(file, name, begin + static_cast<int64_t>(invalid), text[invalid]);
+  const lines::Origin origin{name.string(), [&] { return line_at(file, begin); }};
+  const bool is_text = rules_.can_cut != nullptr;
+  if (rules_.lines) {
+    const bool has_cr = text.find('\r') != std::string::npos;
+    lines::normalize(text,
+                     {.content = is_text ? lines::Content::text : lines::Content::bytes,
+                      .cr_ends_line = has_cr && has_cr_lines(file),
+                      .starts_line = chunk.starts_line,
+                      .ends_file = end.at == bytes},
+                     origin);
+    if (rules_.json_key) extract_documents(chunk, *rules_.json_key, origin);
+  } else if (is_text) {
+    lines::check_utf8(text, origin);
+    lines::check_no_nul(text, origin);
+    if (begin == 0 && rules_.drop_byte_order_mark && text.starts_with(unicode::kByteOrderMark))
+      text.erase(0, unicode::kByteOrderMark.size());
   }
-  if (begin == 0 && rules_.drop_byte_order_mark && text.starts_with(unicode::kByteOrderMark)) {
-    text.erase(0, unicode::kByteOrderMark.size());
-  }
-  if (!rules_.lines) return;
-  unify_line_ends(text);
-  if (rules_.drop_byte_order_mark) drop_marks_of_joined_files(text, chunk.starts_line);
-  if (end.at == bytes && !text.empty() && text.back() != '\n') text += '\n';
-  if (rules_.json_key) extract_documents(chunk, *rules_.json_key, file, name, begin);
 }
 
 }  // namespace weft

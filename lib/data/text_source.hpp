@@ -20,16 +20,13 @@ struct TextFile {
 // The file itself, or those below a folder or matching a pattern, in the order of their paths and without hidden ones.
 std::vector<TextFile> find_text_files(const Path& path);
 
-// Why, by its first bytes, a file cannot be UTF-8 text, with the cure; empty if it may be.
-std::string explain_foreign_text(const TextFile& file);
-
 struct TextRules {
   // Whether a tokenizer gives the same ids if text is cut between two characters. Null if the text is mere bytes,
   // which may be cut anywhere and need not be UTF-8.
   bool (*can_cut)(char32_t before, char32_t after) = nullptr;
 
-  bool lines = true;  // every line, the last too, comes out with one "\n" at its end
-  bool drop_byte_order_mark = true;
+  bool lines = true;                 // every line, the last too, comes out with one "\n" at its end
+  bool drop_byte_order_mark = true;  // of a whole file; lines always lose theirs
   int64_t chunk_bytes = int64_t{1} << 20;
   int64_t longest_run = int64_t{1} << 20;  // text that offers no cut for this long is cut all the same
 
@@ -57,7 +54,7 @@ class TextSource : public ChunkList {
   const std::vector<TextFile>& files() const { return files_; }
   const TextRules& rules() const { return rules_; }
 
-  // Reuses the memory of `chunk`. Throws InputError, with the line, for text that is not UTF-8 or not JSON.
+  // Reuses the memory of `chunk`. Throws InputError, with the line, for what core/lines.hpp refuses or is not JSON.
   void read(int64_t index, Chunk& chunk) const;
 
  private:

@@ -71,7 +71,7 @@ std::vector<Placement> lay_out(const Path& path, const std::vector<CorpusInfo>& 
   }
   std::vector<Placement> placements(streams.size());
   for (size_t stream = 0; stream < streams.size(); ++stream) {
-    placements[stream] = add_stream(archive, languages != nullptr ? group_of(stream) : "", streams[stream]);
+    placements[stream] = add_stream(archive, languages != nullptr ? kGroups.at(stream) : "", streams[stream]);
   }
   archive.close();
   return placements;

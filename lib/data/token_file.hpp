@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <span>
 #include <vector>
@@ -17,10 +18,8 @@ inline constexpr int64_t kFormatVersion = 1;
 inline constexpr const char* kSourceGroup = "/source";
 inline constexpr const char* kTargetGroup = "/target";
 
-// Of a parallel corpus, whose stream 0 is the source.
-inline const char* group_of(size_t stream) {
-  return stream == 0 ? kSourceGroup : kTargetGroup;
-}
+// The groups of a parallel corpus, by stream: the ids of both sides, and then the raw text of both.
+inline constexpr std::array kGroups{kSourceGroup, kTargetGroup, "/source_text", "/target_text"};
 
 // The bytes of the narrowest unsigned type that holds every id: 1, 2 or 4.
 int64_t id_bytes(const Vocabulary& vocabulary);
@@ -77,8 +76,8 @@ struct Placement {
   ArrayPlace offsets;
 };
 
-// Writes all but the contents of the arrays and their checksums. With `languages` the streams are the source and any
-// target of a parallel corpus; without, there is one.
+// Writes all but the contents of the arrays and their checksums. With `languages` the streams are the first of
+// kGroups; without, there is one.
 std::vector<Placement> lay_out(const Path& path, const std::vector<CorpusInfo>& streams, const Languages* languages);
 
 }  // namespace weft::token_file

@@ -135,4 +135,13 @@ std::unique_ptr<Corpus> open(const Path& path, const std::string& group) {
   return with_second_reading(path, [&] { return std::make_unique<Reader>(path, group); });
 }
 
+std::unique_ptr<Corpus> open_raw_text(const Path& path, const std::string& group) {
+  const std::string text = group + "_text";
+  const bool is_kept = with_second_reading(path, [&] {
+    const hdf5::Archive archive = open_archive(path);
+    return archive.exists(text) && read_digest(archive, group).has_value();
+  });
+  return is_kept ? open(path, text) : nullptr;
+}
+
 }  // namespace weft::token_file

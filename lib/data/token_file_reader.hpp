@@ -21,4 +21,7 @@ std::optional<Sides> sides_of(const Path& path);
 // `group` is empty for a single stream, or else "/source" or "/target".
 std::unique_ptr<Corpus> open(const Path& path, const std::string& group = "");
 
+// The raw text of "/source" or "/target". Null if the file has none, or if the ids of that side have been edited.
+std::unique_ptr<Corpus> open_raw_text(const Path& path, const std::string& group);
+
 }  // namespace weft::token_file

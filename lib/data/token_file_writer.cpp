@@ -82,7 +82,7 @@ void Writer::read_back(size_t stream, const std::string& label) const {
   const CorpusInfo& written = streams_[stream];
   std::unique_ptr<Corpus> corpus;
   pool_.world().together([&] {
-    check_reading(path_, [&] { corpus = open(path_, is_parallel_ ? group_of(stream) : ""); });
+    check_reading(path_, [&] { corpus = open(path_, is_parallel_ ? kGroups.at(stream) : ""); });
     const CorpusInfo& found = corpus->info();
     if (found.tokens != written.tokens || found.documents != written.documents || found.digest != written.digest ||
         found.vocabulary != written.vocabulary || found.tokenizer != written.tokenizer) {

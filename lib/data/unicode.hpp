@@ -5,30 +5,14 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/utf8.hpp"
+
+// White space and the classes of characters, as tokenizers need them.
 namespace weft::unicode {
-
-inline constexpr char32_t kInvalid = 0x110000;
-inline constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
-struct Character {
-  char32_t code = kInvalid;
-  uint32_t bytes = 1;
-};
 
 constexpr bool is_continuation(char byte) {
   return (static_cast<unsigned char>(byte) & 0xC0) == 0x80;
 }
-
-Character decode_multibyte(std::string_view text, size_t at);
-
-// The character that starts at text[at]. A byte that starts none gives kInvalid.
-inline Character decode(std::string_view text, size_t at) {
-  const auto byte = static_cast<unsigned char>(text[at]);
-  return byte < 0x80 ? Character{byte, 1} : decode_multibyte(text, at);
-}
-
-// The place of the first byte that is not UTF-8, or npos.
-size_t find_invalid(std::string_view text);
 
 // Python's str.isspace(), on which fairseq splits words: Unicode's White_Space, and the separators U+001C to U+001F.
 constexpr bool is_space(char32_t c) {

@@ -4,54 +4,9 @@
 #include <cmath>
 #include <map>
 
-#include "data/unicode.hpp"
-#include "infer/sentence_text.hpp"
+#include "core/error.hpp"
 
 namespace weft {
-namespace {
-
-bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-bool is_stop(char c) {
-  return c == '.' || c == ',';
-}
-
-// Wherever two bytes make a pair, sets the one at `mark` (0 or 1) between spaces. Pairs do not overlap.
-template <class IsPair>
-std::string part_pairs(const std::string& text, int mark, const IsPair& is_pair) {
-  std::string parted;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (i + 1 == text.size() || !is_pair(text[i], text[i + 1])) {
-      parted += text[i];
-      continue;
-    }
-    parted += mark == 0 ? std::string{' ', text[i], ' ', text[i + 1]} : std::string{text[i], ' ', text[i + 1], ' '};
-    ++i;
-  }
-  return parted;
-}
-
-}  // namespace
-
-std::vector<std::string> plain_words(std::string_view text) {
-  std::vector<std::string> words;
-  unicode::for_each_word(text, [&](std::string_view word) { words.emplace_back(word); });
-  return words;
-}
-
-std::vector<std::string> words_13a(std::string text) {
-  constexpr std::pair<const char*, const char*> replacements[] = {{"<skipped>", ""}, {"-\n", ""},   {"&quot;", "\""},
-                                                                  {"&amp;", "&"},    {"&lt;", "<"}, {"&gt;", ">"}};
-  for (const auto& [from, to] : replacements) text = replaced(text, from, to);
-  constexpr std::string_view symbols = R"(!"#$%&()*+/:;<=>?@[\]^_`{|}~)";
-  std::string spaced = " ";
-  for (const char c : text)
-    spaced += symbols.find(c) != std::string_view::npos ? std::string{' ', c, ' '} : std::string{c};
-  spaced = part_pairs(spaced + " ", 1, [](char a, char b) { return !is_digit(a) && is_stop(b); });
-  spaced = part_pairs(spaced, 0, [](char a, char b) { return is_stop(a) && !is_digit(b); });
-  return plain_words(part_pairs(spaced, 1, [](char a, char b) { return is_digit(a) && b == '-'; }));
-}
 
 void Bleu::add(const std::vector<std::string>& hypothesis, const std::vector<std::string>& reference) {
   using Gram = std::span<const std::string>;

@@ -2,22 +2,16 @@
 
 #include <array>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "comm/communicator.hpp"
+#include "infer/bleu_tokenizers.hpp"
 
 namespace weft {
 
 // As in fairseq: an unknown word stays one word, and matches nothing.
 inline constexpr const char* kUnknownInHypothesis = "UNKNOWNTOKENINHYP";
 inline constexpr const char* kUnknownInReference = "UNKNOWNTOKENINREF";
-
-// The words of mteval-v13a, which is how sacreBLEU splits text by default.
-std::vector<std::string> words_13a(std::string text);
-
-// Split at white space alone.
-std::vector<std::string> plain_words(std::string_view text);
 
 // What corpus BLEU is made of. The counts are integers, so the order of sentences does not matter.
 class Bleu {

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "data/unicode.hpp"
-#include "infer/bleu.hpp"
+#include "infer/bleu_tokenizers.hpp"
 #include "infer/sentence_text.hpp"
 
 namespace weft {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "infer/bleu_tokenizers.hpp"
 
 namespace weft {
 namespace {
@@ -54,6 +55,11 @@ std::string SentenceText::words(std::span<const int32_t> ids, std::string_view u
 
 std::string SentenceText::text(std::span<const int32_t> ids, std::string_view unknown) const {
   return options_.moses ? moses_detokenize(words(ids, unknown)) : words(ids, unknown);
+}
+
+std::string SentenceText::text_of_raw(std::string line) const {
+  if (!has_pieces_ && options_.remove_bpe) line = remove_bpe(join(plain_words(line), " "), *options_.remove_bpe);
+  return options_.moses ? moses_detokenize(line) : line;
 }
 
 }  // namespace weft

@@ -36,6 +36,9 @@ class SentenceText {
   // Also detokenized.
   std::string text(std::span<const int32_t> ids, std::string_view unknown = "<unk>") const;
 
+  // A line as `weft prep` read it, with the same undone as in text().
+  std::string text_of_raw(std::string line) const;
+
   Tokenizer& tokenizer() const { return *tokenizer_; }
 
  private:

@@ -28,8 +28,12 @@ struct Totals {
   int64_t stop_votes = 0;
   int64_t save_votes = 0;
 
-  bool by_sentence = false;    // --sentence-avg
-  std::optional<double> bleu;  // of a validation
+  bool by_sentence = false;  // --sentence-avg
+
+  // Of a validation with --eval-bleu.
+  std::optional<double> bleu;
+  std::optional<double> chrf{};
+  const char* bleu_tokenizer = "";
 
   // What the loss and its gradient are divided by.
   int64_t sample_size() const { return by_sentence ? sequences : tokens; }

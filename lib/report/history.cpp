@@ -77,7 +77,8 @@ void add_validation(History& history, int64_t number, const Json& line) {
   const std::string split = text_of(member(line, "subset"), "valid");
   if (history.validations.empty()) history.scored_split = split;
   std::vector<Validation>& validations = history.validations[split];
-  const Validation validation{number, real_of(member(line, "loss")), real_of(member(line, "bleu"))};
+  const Validation validation{number, real_of(member(line, "loss")), real_of(member(line, "bleu")),
+                              real_of(member(line, "chrf"))};
   const auto place = std::ranges::lower_bound(validations, number, {}, &Validation::number);
   if (place != validations.end() && place->number == number) {
     *place = validation;
@@ -100,9 +101,9 @@ void add_phases(History& history, const Json& phases) {
 // Looks at the first bytes alone, so that a checkpoint given by mistake is not read as one line.
 void check_opening(std::istream& file, const Path& path) {
   const int first = file.peek();
-  if (first == 0xFF || first == 0xFE) throw InputError("{} is in UTF-16. Save it as UTF-8.", path.string());
   if (first != '{' && first != 0xEF && first != EOF && std::isspace(first) == 0)
-    throw InputError("{} is not a metrics file. Give the metrics.jsonl that `weft train` wrote.", path.string());
+    throw InputError("{} is not a metrics file in UTF-8. Give the metrics.jsonl that `weft train` wrote.",
+                     path.string());
 }
 
 // Only the start of a line that the buffer cannot hold, which then counts as damaged.

@@ -16,7 +16,7 @@ struct Update {
 
 struct Validation {
   int64_t number;
-  float loss, bleu;
+  float loss, bleu, chrf;
 };
 
 // A run as its metrics file tells it, over any number of launches. All lists are in the order of updates.

@@ -279,6 +279,7 @@ std::string page_of(const std::vector<Run>& runs) {
   page += charts.of_updates("Training loss", "bits per token", false, loss_of);
   page += charts.of_validations("Validation loss", "bits per token", &Validation::loss);
   page += charts.of_validations("Validation BLEU", "", &Validation::bleu);
+  page += charts.of_validations("Validation chrF", "", &Validation::chrf);
   page +=
       charts.of_updates("Learning rate", "", true, [](const Update& update) { return Weighted{update.learning_rate}; });
   page += charts.of_updates("Gradient norm", "before clipping", false,

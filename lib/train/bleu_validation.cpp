@@ -2,17 +2,17 @@
 
 #include "core/activity.hpp"
 #include "core/log.hpp"
-#include "infer/bleu.hpp"
+#include "infer/translation_scores.hpp"
 
 namespace weft {
 
-std::optional<double> validation_bleu(const Split& split, const TrainingData& data, const BleuOptions& options,
-                                      Translator& translator, const Mesh& mesh, StopVote& stop) {
+bool score_translations(const Split& split, const TrainingData& data, const BleuOptions& options,
+                        Translator& translator, const Mesh& mesh, StopVote& stop, Totals& totals) {
   const activity::InPhase phase(Phase::validate);
   const SentenceText writer(data.tokenizers.target, options.text);
-  const auto words = [&](const std::string& text) { return options.tokenized ? plain_words(text) : words_13a(text); };
+  const ScoreBasis basis(split.text, data.tokenizers.target, options.tokenizer_name());
   const int64_t lines = split.info().documents;
-  Bleu bleu;
+  TranslationScores scores(basis, writer);
   for (int64_t first = 0; first < lines; first += kSentencesAtOnce) {
     std::vector<Sentence> sources;
     std::vector<std::string> references;
@@ -20,26 +20,35 @@ std::optional<double> validation_bleu(const Split& split, const TrainingData& da
       for (int64_t line = first; line < std::min(first + kSentencesAtOnce, lines); ++line) {
         Sentence source = read_sentence(*split.text.source, line);
         const Sentence target = read_sentence(*split.text.target, line);
-        references.push_back(writer.text(target.words(), kUnknownInReference));
         // Pairs that are too long were skipped for the loss too.
-        if (std::ssize(source.ids) > data.search->source_length || std::ssize(target.ids) > split.plan->limits().length)
-          continue;
-        sources.push_back(std::move(source));
+        const bool fits = std::ssize(source.ids) <= data.search->source_length &&
+                          std::ssize(target.ids) <= split.plan->limits().length;
+        references.push_back(fits ? scores.reference(line) : "");
+        if (fits) sources.push_back(std::move(source));
       }
     });
     bool prints = options.print_samples;
     const auto score = [&](const Sentence& source, const std::vector<Hypothesis>& hypotheses) {
-      const std::string hypothesis = writer.text(hypotheses.front().tokens, kUnknownInHypothesis);
       const std::string& reference = references[source.number - first];
-      bleu.add(words(hypothesis), words(reference));
+      scores.add(hypotheses.front().tokens, reference);
       if (!std::exchange(prints, false)) return;
-      log::info("example hypothesis: {}", hypothesis);
-      log::info("example reference: {}", reference);
+      log::info("example hypothesis: {}", writer.text(hypotheses.front().tokens));
+      log::info("example reference: {}", TranslationScores::shown(reference));
     };
-    if (!translator.translate(std::move(sources), mesh, score, &stop)) return std::nullopt;
+    if (!translator.translate(std::move(sources), mesh, score, &stop)) return false;
   }
-  bleu.sum_over(mesh.world().all());
-  return bleu.score(Bleu::Style::sacrebleu);
+  scores.sum_over(mesh.world().all());
+  totals.bleu = scores.bleu();
+  totals.chrf = scores.chrf();
+  totals.bleu_tokenizer = basis.tokenizer.name;
+  return true;
+}
+
+std::string translation_scoring(const TrainingData& data, const TrainOptions& options) {
+  const ScoreBasis basis(data.valid().front().text, data.tokenizers.target, options.bleu.tokenizer_name());
+  const std::string references = basis.raw != nullptr ? fmt::format("{:016x}", basis.raw->info().digest) : "ids";
+  const bool by_words = options.save.retention.best_checkpoint_metric == "bleu";
+  return by_words ? fmt::format("{} on {}", basis.tokenizer.name, references) : references;
 }
 
 }  // namespace weft

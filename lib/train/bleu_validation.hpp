@@ -1,15 +1,20 @@
 #pragma once
 
-#include <optional>
+#include <string>
 
+#include "infer/tally.hpp"
 #include "infer/translator.hpp"
 #include "train/training_data.hpp"
 
 namespace weft {
 
-// Collective. Translates a validation split, and scores it as sacreBLEU does. Gives nothing if the ranks voted to stop
-// on the way.
-std::optional<double> validation_bleu(const Split& split, const TrainingData& data, const BleuOptions& options,
-                                      Translator& translator, const Mesh& mesh, StopVote& stop);
+// Collective. Translates a validation split, and gives `totals` its BLEU and chrF. Returns false if the ranks voted to
+// stop on the way.
+bool score_translations(const Split& split, const TrainingData& data, const BleuOptions& options,
+                        Translator& translator, const Mesh& mesh, StopVote& stop, Totals& totals);
+
+// The part of a checkpoint's measure that the references and BLEU's tokenizer give.
+inline constexpr const char* kTranslationScoring = "the scoring of translations";
+std::string translation_scoring(const TrainingData& data, const TrainOptions& options);
 
 }  // namespace weft

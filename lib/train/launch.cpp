@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/text.hpp"
+#include "train/bleu_validation.hpp"
 #include "train/requests.hpp"
 #include "train/update.hpp"
 
@@ -32,6 +33,10 @@ std::vector<std::string> measure_changes(const CheckpointHeader& before, const C
   for (const auto& [what, value] : before.measure) {
     if (now.contains(what) && now.at(what) != value) changes.push_back(what);
   }
+  // A BLEU that does not say how it was scored cannot be compared with one that does.
+  if (changes.empty() && !before.measure.empty() && now.contains(kTranslationScoring) &&
+      !before.measure.contains(kTranslationScoring))
+    changes.emplace_back(kTranslationScoring);
   return changes;
 }
 

@@ -85,7 +85,11 @@ void Metrics::valid(const std::string& subset, int64_t updates, const Totals& to
             {"loss", totals.loss_bits()},
             {"nll_loss", totals.nll_loss_bits()},
             {"tokens", totals.tokens}};
-  if (totals.bleu) line["bleu"] = *totals.bleu;
+  if (totals.bleu) {
+    line["bleu"] = *totals.bleu;
+    line["bleu_tokenizer"] = totals.bleu_tokenizer;
+  }
+  if (totals.chrf) line["chrf"] = *totals.chrf;
   write(line_of(line));
 }
 

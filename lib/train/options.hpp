@@ -56,13 +56,21 @@ struct ValidationOptions {
   int64_t patience = -1;
 };
 
+// Whether a value of --best-checkpoint-metric is one of the scores of --eval-bleu, of which a higher is better.
+inline bool scores_translations(const std::string& metric) {
+  return metric == "bleu" || metric == "chrf";
+}
+
 struct BleuOptions {
   bool eval_bleu = false;
   BeamOptions beam;
   std::string beam_text;  // as it was given
   TextOptions text;
+  std::string tokenizer;  // sacreBLEU's name for it; empty to go by the target language
   bool tokenized = false;
   bool print_samples = false;
+
+  std::string tokenizer_name() const { return tokenized ? "none" : tokenizer; }
 };
 
 // Things to do once, as the run starts or starts again.

@@ -62,6 +62,9 @@ Reporter::Fields Reporter::loss_fields(const Totals& totals) const {
     fields.emplace_back("nll_loss", number(totals.nll_loss_bits(), 3));
   fields.emplace_back("ppl", number(std::exp2(totals.nll_loss_bits()), 2));
   if (totals.bleu) fields.emplace_back("bleu", number(*totals.bleu, 2));
+  if (totals.bleu && totals.bleu_tokenizer != std::string_view("13a"))
+    fields.emplace_back("bleu_tokenizer", totals.bleu_tokenizer);
+  if (totals.chrf) fields.emplace_back("chrf", number(*totals.chrf, 2));
   return fields;
 }
 
@@ -100,7 +103,7 @@ void Reporter::write_events(const std::string& tag, const Fields& fields, const 
   if (!tensorboard_) return;
   TensorBoard::Scalars scalars;
   for (const auto& [key, value] : fields) {
-    if (key != "num_updates") scalars.emplace_back(key, std::strtod(value.c_str(), nullptr));
+    if (key != "num_updates" && key != "bleu_tokenizer") scalars.emplace_back(key, std::strtod(value.c_str(), nullptr));
   }
   tensorboard_->write(tag, progress.updates, scalars);
 }

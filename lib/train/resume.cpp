@@ -9,6 +9,7 @@
 #include "comm/abort.hpp"
 #include "comm/cores.hpp"
 #include "core/log.hpp"
+#include "train/bleu_validation.hpp"
 #include "train/planner.hpp"
 
 namespace weft {
@@ -78,6 +79,8 @@ CheckpointHeader Resume::fresh_header() const {
     const Split& scored = data_.valid().front();
     header.measure = measure_of(options_.values);
     header.measure[kValidationData] = fmt::format("{:016x} less {}", scored.digest(), scored.plan->skipped_samples());
+    if (scores_translations(options_.save.retention.best_checkpoint_metric))
+      header.measure[kTranslationScoring] = translation_scoring(data_, options_);
   }
   return header;
 }

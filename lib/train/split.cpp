@@ -75,7 +75,8 @@ void Split::check_ids(const ModelConfig& model, const Tokenizers& owners_tokeniz
 
 void Split::check_same_on_all_ranks(const World& world) const {
   const CorpusInfo& corpus = text.target ? info() : text.source->info();
-  const std::string mine = fmt::format("{} {} {}", digest(), corpus.tokens, corpus.vocabulary.size);
+  const std::string mine = fmt::format("{} {} {} {}", digest(), corpus.tokens, corpus.vocabulary.size,
+                                       text.references ? text.references->info().digest : 0);
   world.require_same(mine, [&](const std::string&) {
     return fmt::format("{} holds other data than on {}. Copy the same files to every host.", corpus.path.string(),
                        world.name_of(0));

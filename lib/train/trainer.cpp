@@ -267,8 +267,7 @@ bool Trainer::validate(std::optional<double>& score) {
     std::optional<Totals> totals = scorer.score(*split.plan, split.name);
     if (!totals) return false;
     if (data_.search && std::isfinite(totals->loss)) {
-      totals->bleu = validation_bleu(split, data_, options_.bleu, solver_->translator(), mesh_, stop_);
-      if (!totals->bleu) return false;
+      if (!score_translations(split, data_, options_.bleu, solver_->translator(), mesh_, stop_, *totals)) return false;
     }
     results.emplace_back(*totals, watch.seconds());
   }
@@ -278,6 +277,7 @@ bool Trainer::validate(std::optional<double>& score) {
   score = retention.best_checkpoint_metric == "loss" ? first.loss_bits() : first.nll_loss_bits();
   if (retention.best_checkpoint_metric == "ppl") score = std::exp2(*score);
   if (retention.best_checkpoint_metric == "bleu") score = first.bleu;
+  if (retention.best_checkpoint_metric == "chrf") score = first.chrf;
   const bool improved = retention.is_better(*score, progress_.best_score);
   if (improved) progress_.best_score = score;
   if (retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;

@@ -2,6 +2,7 @@
 
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "infer/translation_scores.hpp"
 
 namespace weft {
 namespace {
@@ -67,6 +68,8 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
       Split& added = splits.emplace_back(data.data, name, languages);
       added.check_ids(model, tokenizers, info().path);
       added.make_plan(batches);
+      if (options.bleu.eval_bleu)
+        log::info("{}: {}", name, ScoreBasis(added.text, tokenizers.target, options.bleu.tokenizer_name()).in_words());
       longest = std::max(longest, added.plan->limits().length);
     }
     if (options.bleu.eval_bleu && longest > 0) {

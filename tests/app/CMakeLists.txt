@@ -55,7 +55,7 @@ if(WEFT_CUDA_MODE STREQUAL "EMULATED")
     TIMEOUT 900 LABELS emulated ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_TEST_DEVICE=cuda")
 endif()
 
-weft_add_test(translation_test translation_test.cpp USES weft_test_program TIMEOUT 900)
+weft_add_test(translation_test translation_test.cpp USES weft_test_program HDF5::HDF5 TIMEOUT 900)
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   add_test(NAME translation_on_emulator COMMAND translation_test --gtest_filter=TranslationOnDevice.*)
   set_tests_properties(translation_on_emulator PROPERTIES

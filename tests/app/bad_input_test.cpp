@@ -114,7 +114,8 @@ TEST_F(BadInput, Flags) {
   expect_refusal(run("export --path ~/model.h5 --out out"), {"--path", "only a shell expands"});
   expect_refusal(run("prep --trainpref train.txt --destdir $SCRATCH/data"), {"--destdir", "only a shell expands"});
   write_file(dir_ / "wide.json", std::string("\xFF\xFE{\0", 4));
-  expect_refusal(run("prep --trainpref train.txt --bpe hf --tokenizer-json wide.json"), {"wide.json is in UTF-16"});
+  expect_refusal(run("prep --trainpref train.txt --bpe hf --tokenizer-json wide.json"),
+                 {"wide.json, line 1", "UTF-16"});
   expect_refusal(run("trian"), {"trian"});
   expect_refusal(run("train --arch gpt2 --batch-size 1"), {"DATA"});
 }

@@ -178,7 +178,7 @@ TEST_F(Decks, AnyWayOfSavingGivesTheSameValues) {
 
 TEST_F(Decks, WhatCannotBeReadIsNamedWithItsPlace) {
   EXPECT_THAT(error_of(saved("seed = 1\r\n\r\nsave-dir = donn\xE9\x65s\r\n")),
-              HasSubstr("läuf.deck, line 3: the byte 0xE9 is not valid UTF-8"));
+              HasSubstr("läuf.deck, line 3: byte 0xE9 is not UTF-8"));
   for (const std::string& text :
        {std::string("\xFF\xFEs\0", 4), std::string("\xFE\xFF\0s", 4), std::string("s\0e\0", 4)})
     EXPECT_THAT(error_of(saved(text)), AllOf(HasSubstr("läuf.deck"), HasSubstr("UTF-16")));

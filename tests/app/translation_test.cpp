@@ -1,5 +1,7 @@
 // Translation from text to text. The cases of TranslationOnDevice run on the emulator too.
 
+#include <hdf5.h>
+
 #include <random>
 
 #include "core/text.hpp"
@@ -133,6 +135,84 @@ TEST_F(Translation, EvalBleuChoosesTheBestCheckpointOnAnyRanks) {
               testing::StartsWith(fmt::format("Generate test with beam=3: BLEU = {:.2f} ", std::ranges::max(scores))));
 }
 
+// The references are made from the model's own output, so that the right scores are known.
+TEST_F(Translation, ScoresAreTakenOnTheRawReferences) {
+  prepare_pairs("--nwordstgt 12");
+  succeed(translating("run", "--max-epoch 4"));
+  const std::string generate = "generate --path run/checkpoint_last.h5 --beam 1 --max-len-b 8 ";
+  const std::string said = succeed(generate, "1", read_file(dir_ / "valid.xx")).output;
+  ASSERT_THAT(said, HasSubstr("<unk>"));
+  write_file(dir_ / "valid.yy", said);
+  succeed("prep -s xx -t yy --testpref valid --srcdict data/dict.xx.txt --tgtdict data/dict.yy.txt --destdir own");
+  const Outcome outcome = succeed(generate + "own --sacrebleu", "1+2");
+  EXPECT_THAT(last_line(outcome.output), AllOf(HasSubstr("BLEU = 100.00 "), HasSubstr("[tok:13a|refs:raw]")));
+  EXPECT_THAT(outcome.errors, HasSubstr("chrF 100.00"));
+
+  // Without the side's digest, its ids may have been edited, and the raw text no longer counts.
+  const hid_t file = H5Fopen((dir_ / "own/test.h5").c_str(), H5F_ACC_RDWR, H5P_DEFAULT);
+  ASSERT_GE(H5Adelete_by_name(file, "/target", "digest", H5P_DEFAULT), 0);
+  H5Fclose(file);
+  EXPECT_THAT(last_line(succeed(generate + "own --scoring chrf").output),
+              testing::ContainsRegex(R"(chrF2 = [1-9]?[0-9]\.[0-9]+ \[refs:decoded)"));
+}
+
+TEST_F(Translation, TheTargetLanguageChoosesBleusTokenizer) {
+  write_pairs("train", 200, 1);
+  write_pairs("valid", 10, 2);
+  for (const auto& [language, tokenizer] : {std::pair{"zh_CN", "zh"}, {"ja", "char"}}) {
+    for (const std::string prefix : {"train.", "valid."})
+      write_file(dir_ / (prefix + language), read_file(dir_ / (prefix + "yy")));
+    std::filesystem::remove_all(dir_ / "data");
+    succeed(fmt::format("prep -s xx -t {} --trainpref train --validpref valid --destdir data", language));
+    EXPECT_THAT(
+        succeed(translating(language, R"(--max-update 1 --eval-bleu --eval-bleu-args '{"max_len_b": 4}')")).output,
+        HasSubstr(fmt::format("| bleu_tokenizer {} |", tokenizer)));
+    EXPECT_THAT(metrics(language, "valid").at(0).fields.at("bleu_tokenizer"), HasSubstr(tokenizer));
+    const std::string generate =
+        fmt::format("generate data --path {}/checkpoint_last.h5 --gen-subset valid --max-len-b 4 ", language);
+    EXPECT_THAT(last_line(succeed(generate).output), HasSubstr(fmt::format("[tok:{}|", tokenizer)));
+    EXPECT_THAT(last_line(succeed(generate + "--sacrebleu-tokenizer intl").output), HasSubstr("[tok:intl|"));
+  }
+}
+
+TEST_F(Translation, ChrfChoosesTheBestCheckpoint) {
+  prepare_pairs();
+  succeed(translating("run", R"(--max-epoch 4 --eval-bleu --eval-bleu-args '{"beam": 1, "max_len_b": 8}' )"
+                             "--best-checkpoint-metric chrf --maximize-best-checkpoint-metric"),
+          "1+2");
+  const std::vector<double> scores = column(metrics("run", "valid"), "chrf");
+  EXPECT_GT(std::ranges::max(scores), scores.front());
+  EXPECT_THAT(
+      succeed("generate data --path run/checkpoint_best.h5 --beam 1 --max-len-b 8 --scoring chrf --quiet").output,
+      HasSubstr(fmt::format("chrF2 = {:.2f} ", std::ranges::max(scores))));
+  expect_refusal(translating("new", "--eval-bleu --best-checkpoint-metric chrf"), {"chrf would keep the worst"});
+  expect_refusal(translating("new", "--best-checkpoint-metric chrf --maximize-best-checkpoint-metric"),
+                 {"needs --eval-bleu"});
+}
+
+TEST_F(Translation, TheBestScoreIsForgottenWhenItsScoringChanges) {
+  prepare_pairs();
+  int updates = 0;
+  const auto resume = [&](const std::string& flags) {
+    return succeed(
+               translating("run", fmt::format(R"(--max-update {} --eval-bleu --eval-bleu-args '{{"max_len_b": 4}}' )"
+                                              "--maximize-best-checkpoint-metric --best-checkpoint-metric {}",
+                                              ++updates, flags)))
+        .output;
+  };
+  const auto is_forgotten = HasSubstr("forgotten, since the scoring of translations has changed");
+  resume("bleu");
+  EXPECT_THAT(resume("bleu --sacrebleu-tokenizer 13a"), Not(HasSubstr("forgotten")));
+  EXPECT_THAT(resume("bleu --sacrebleu-tokenizer char"), is_forgotten);
+  EXPECT_THAT(resume("chrf"), HasSubstr("forgotten"));
+  EXPECT_THAT(resume("chrf --sacrebleu-tokenizer char"), Not(HasSubstr("forgotten")));
+
+  write_file(dir_ / "valid.yy", " " + read_file(dir_ / "valid.yy"));  // the same ids from other text
+  std::filesystem::remove_all(dir_ / "data");
+  succeed("prep -s xx -t yy --trainpref train --validpref valid --destdir data");
+  EXPECT_THAT(resume("chrf"), is_forgotten);
+}
+
 TEST_F(Translation, StandardInputKeepsItsOrderAndItsEmptyLines) {
   prepare_pairs();
   succeed(translating("run", "--max-epoch 6 --max-source-positions 12"));
@@ -154,6 +234,9 @@ TEST_F(Translation, StandardInputKeepsItsOrderAndItsEmptyLines) {
   EXPECT_THAT(split(skipping.output, '\n'), ElementsAre(expected.at(0).at(1), "", expected.at(1).at(1), ""));
   EXPECT_THAT(skipping.errors, HasSubstr("1 lines are longer"));
   expect_refusal(generate, {"line 1", "not UTF-8"}, "s1 \xFF\n");
+  expect_refusal(generate, {"standard input, line 2", "carriage return"}, "s1\ns2\rs3\n");
+  EXPECT_THAT(split(succeed(generate, "1", sources[0] + "\r" + sources[1]).output, '\n'),
+              ElementsAre(expected.at(0).at(1), expected.at(1).at(1), ""));
 }
 
 TEST_F(Translation, SentenceAverageRescalesTheLossAndItsGradient) {

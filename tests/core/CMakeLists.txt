@@ -1,1 +1,1 @@
-weft_add_test(core_test core_test.cpp)
+weft_add_test(core_test core_test.cpp lines_test.cpp)

@@ -66,8 +66,8 @@ TEST_F(Formats, PackedFilesGiveThePlainTextsResult) {
     EXPECT_THAT(refusal({.trainpref = file(name, "plain text\n")}), HasSubstr("cannot be read as"));
   }
   EXPECT_THAT(refusal({.trainpref = file("latin.gz", gzip("a\ncaf\xE9\n"))}), HasSubstr("latin.gz, line 2: byte 0xE9"));
-  EXPECT_THAT(refusal({.trainpref = file("wide.zst", zstd("\xFF\xFEhi"))}), HasSubstr("wide.zst is UTF-16"));
-  EXPECT_THAT(refusal({.trainpref = file("unnamed", gzip("a\n"))}), HasSubstr("End its name with .gz"));
+  EXPECT_THAT(refusal({.trainpref = file("wide.zst", zstd("\xFF\xFEhi"))}), HasSubstr("wide.zst, line 1: byte 0xFF"));
+  EXPECT_THAT(refusal({.trainpref = file("unnamed", gzip("a\n"))}), HasSubstr("Unpack an archive"));
 }
 
 TEST_F(Formats, ManyFilesAreTakenInTheOrderOfTheirNames) {
@@ -105,6 +105,19 @@ TEST_F(Formats, JsonLinesGiveOneDocumentEach) {
   EXPECT_THAT(refusal(options("{\"text\": \"a\"}\n{\"text\": null}\n")), HasSubstr("line 2: no string has the key"));
   EXPECT_THAT(refusal(options("[{\"text\": \"a\"}]\n")), HasSubstr("line 1: not a JSON object"));
   EXPECT_THAT(refusal({.trainpref = file("text", "a\n"), .json_key = "body"}), HasSubstr("--json-key has no use"));
+}
+
+TEST_F(Formats, JsonLinesMayHaveWhatPythonWrites) {
+  const auto options = [&](const std::string& text) {
+    return PrepOptions{.trainpref = file("a.jsonl", text), .tokenizer = {.bpe = "bytes"}, .documents = "jsonl"};
+  };
+  const std::string lines = R"({"score": NaN, "text": "\"NaN", "range": [-Infinity,Infinity, 1e999]}
+{"title": "cut \ud83d", "text": "\ud83d\ude00\\ud83d", "rest": "\ude00"})";
+  EXPECT_EQ(split_of(run(options(lines)), "train"),
+            (Sentences{{'"', 'N', 'a', 'N', 256}, {0xF0, 0x9F, 0x98, 0x80, '\\', 'u', 'd', '8', '3', 'd', 256}}));
+  EXPECT_THAT(refusal(options(lines + "\n" + R"({"text": "cut \ud83d"})")), HasSubstr("line 3: the text has half of"));
+  EXPECT_THAT(refusal(options(R"({"text": NaN})")), HasSubstr("line 1: no string has the key"));
+  EXPECT_THAT(refusal(options(R"({"text": "a", "score": nan})")), HasSubstr("line 1: not JSON"));
 }
 
 TEST_F(Formats, DataBinsAreConvertedWithTheirDigests) {

@@ -61,6 +61,34 @@ TEST_F(ParallelPrep, RefusesDifferentLineCounts) {
   EXPECT_THAT(refusal(options), HasSubstr("text.xx has 3 lines"));
 }
 
+TEST_F(ParallelPrep, RefusesStrayCarriageReturnsThatLeaveTheCountsEqual) {
+  EXPECT_THAT(refusal(pairs("a\nb\rc\nd\n", "a\nb\nc\rd\n")), HasSubstr("text.xx, line 2: a carriage return"));
+}
+
+TEST_F(ParallelPrep, KeepsTheRawTextOfSplitsThatAreScored) {
+  std::string target;
+  for (int line = 0; line < 12'000; ++line) target += fmt::format(" c  ２{:0>99}\n", line);  // two chunks
+  const std::string source = join(std::vector<std::string>(12'000, "a unseen"), "\n") + "\n";
+  file("held.xx", "\uFEFF" + join(split(source, '\n'), "\r\n"));
+  file("held.yy", target);
+  const Path data = run(pairs("a\n", "c\n", {.validpref = folder_ / "held", .workers = 1}));
+  const auto references = [&](const Languages& languages) {
+    const ParallelCorpus corpus = open_parallel_corpus(data, "valid", languages);
+    return make_tokenizer({.kind = "bytes"})->decode(tokens_of(*corpus.references));
+  };
+  EXPECT_TRUE(references({"xx", "yy"}) == target);
+  EXPECT_TRUE(references({"yy", "xx"}) == source);
+  EXPECT_EQ(train_of(data).references, nullptr);
+  const std::string whole = read_file(data / "valid.h5");
+  EXPECT_TRUE(read_file(run(pairs("a\n", "c\n", {.validpref = folder_ / "held", .workers = 3})) / "valid.h5") == whole);
+
+  std::string damaged = whole;
+  damaged.at(damaged.find(std::string("u\0n\0s\0e\0e\0n", 11))) = 'v';
+  const Path copy = Path(file("damaged/valid.h5", damaged)).parent_path();
+  EXPECT_THAT(input_error_of([&] { tokens_of(*open_parallel_corpus(copy, "valid", {"yy", "xx"}).references); }),
+              HasSubstr("/source_text/tokens do not match their checksum"));
+}
+
 TEST_F(ParallelPrep, ShapesEachDictionaryOrJoinsThem) {
   const auto dictionaries = [&](const PrepOptions& options) {
     const Path data = run(pairs("a a b\n", "b c c c b d\n", options));

@@ -131,17 +131,33 @@ TEST_F(Prep, RefusesBadText) {
   };
   EXPECT_THAT(error_of(""), HasSubstr("bad holds no text"));
   EXPECT_THAT(error_of("\n \n"), HasSubstr("bad holds no text"));
-  EXPECT_THAT(error_of("\xFF\xFEh\0i\0"s), HasSubstr("bad is UTF-16 text"));
-  EXPECT_THAT(error_of("h\0i\0\n\0"s), HasSubstr("bad is UTF-16LE text"));
-  EXPECT_THAT(error_of("\x34\x04\x30\x04 \0\x3D\x04\x35\x04\x42\x04\n\0"s),
-              HasSubstr("bad is UTF-16LE text"));  // Russian
-  EXPECT_THAT(error_of("\x1F\x8B\x08"), HasSubstr("bad is compressed"));
-  EXPECT_THAT(error_of("a\r\nb\rcaf\xE9\n"), HasSubstr("bad, line 3: byte 0xE9 is not UTF-8"));
+  for (const std::string& text : {"\xFF\xFEh\0i\0"s, "h\0i\0\n\0"s, "\x34\x04\x30\x04 \0\x3D\x04\x35\x04\x42\x04\n\0"s})
+    EXPECT_THAT(error_of(text), testing::ContainsRegex("bad, line 1: .*UTF-16"));
+  EXPECT_THAT(error_of("\x1F\x8B\x08"), testing::ContainsRegex("bad, line 1: .*Unpack"));
+  EXPECT_THAT(error_of("a\r\nb\ncaf\xE9\n"), HasSubstr("bad, line 3: byte 0xE9 is not UTF-8"));
+  EXPECT_THAT(refusal({.trainpref = file("wide", "h\0i\0"s), .documents = "files"}), HasSubstr("wide, line 1: a NUL"));
   EXPECT_THAT(error_of(join(std::vector(30'001, std::string(99, 'a')), "\n") + "\xC3"), HasSubstr("bad, line 30001:"));
   EXPECT_THAT(refusal({.trainpref = file("blank", " \n")}), HasSubstr("blank holds no text"));
   EXPECT_THAT(refusal({.trainpref = folder_ / "absent"}), HasSubstr("absent: No such file"));
   EXPECT_THAT(refusal({.trainpref = good, .srcdict = good}), HasSubstr("good, line 1: expected a symbol"));
   EXPECT_THAT(refusal({.trainpref = good, .destdir = good}), HasSubstr("Choose another --destdir"));
+}
+
+TEST_F(Prep, TakesNoTextForAnArchive) {
+  for (const std::string& line : {std::string(257, 'a') + "ustar", "BZh91AY&SY"s, "PK\x03\x04"s})
+    EXPECT_THAT(offsets_of(*open_corpus(run({.trainpref = file("text", line)}), "train")), ElementsAre(0, 2));
+}
+
+// The files have several chunks.
+TEST_F(Prep, ACarriageReturnEndsLinesOnlyInAFileWithNoLineFeed) {
+  const auto text = [](const char* end) { return join(std::vector(25'000, std::string(99, 'a')), end) + end; };
+  EXPECT_TRUE(read_file(run({.trainpref = file("mac", text("\r"))}) / "train.h5") ==
+              read_file(run({.trainpref = file("unix", text("\n"))}) / "train.h5"));
+  EXPECT_THAT(refusal({.trainpref = file("mac", text("\r") + "\xFF")}), HasSubstr("mac, line 25001: byte 0xFF"));
+  for (const char* bpe : {"none", "bytes"}) {
+    EXPECT_THAT(refusal({.trainpref = file("stray", text("\r\n") + "a\rb"), .tokenizer = {.bpe = bpe}}),
+                HasSubstr("stray, line 25001: a carriage return"));
+  }
 }
 
 TEST_F(Prep, RefusesFlagsThatWouldDoNothing) {

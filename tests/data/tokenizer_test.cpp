@@ -92,9 +92,10 @@ TEST(Dictionary, IsReadByFairseqsRules) {
   EXPECT_EQ(dictionary.symbol_of(4), "x");
   EXPECT_EQ(dictionary.text(), "x 5\ny z 4\nx 1 #fairseq:overwrite\n");
   EXPECT_EQ(Dictionary::parse("x 5\ry 4\r", "dict").text(), "x 5\ny 4\n");
+  for (const char* odd : {"\r 1\n", "x 2\n\uFEFFx 1\n"}) EXPECT_EQ(Dictionary::parse(odd, "dict").text(), odd);
   const auto error_of = [](const char* text) { return input_error_of([&] { Dictionary::parse(text, "dict"); }); };
   EXPECT_THAT(error_of("a 1\na 2\n"), HasSubstr("dict, line 2: 'a' already has an id"));
-  EXPECT_THAT(error_of("a 1\n\xFF 2\n"), HasSubstr("dict, line 2: not UTF-8"));
+  EXPECT_THAT(error_of("a 1\n\xFF 2\n"), HasSubstr("dict, line 2: byte 0xFF is not UTF-8"));
   for (const char* text : {"a\n", "a\t1\n", "a 1.5\n", "\na 1"})
     EXPECT_THAT(error_of(text), HasSubstr("line 1: expected"));
 }

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "core/text.hpp"
+#include "infer/chrf.hpp"
 #include "infer/sentence_text.hpp"
 
 namespace weft {
@@ -17,6 +18,40 @@ TEST(Bleu, SplitsWordsAsMteval13a) {
   EXPECT_EQ(split_up("a.,b 1.,2 ,.5 x-1 2-y don't &amp;lt; <skipped>ä.ö 5."),
             "a . , b 1 . , 2 , .5 x-1 2 - y don't < ä . ö 5 .");
   EXPECT_EQ(split_up("«Hyvää päivää», hän sanoi; A/B [x]_y"), "«Hyvää päivää» , hän sanoi ; A / B [ x ] _ y");
+}
+
+TEST(Bleu, SplitsWordsAsSacreBleusOtherTokenizers) {
+  const auto cut = [](const char* name, const char* text) { return join(find_bleu_tokenizer(name).words(text), " "); };
+  EXPECT_EQ(cut("zh", " 他说：“GPT-2有1.5B个参数—真的…”&amp;𠀀𠀁, 共3.\u3000"),
+            "他 说 ： “ GPT-2 有 1.5B 个 参 数 — 真 的 … ” & amp ; 𠀀𠀁 , 共 3.");
+  EXPECT_EQ(cut("zh", ".5个ひらがな😀x"), ".5 个 ひらがな😀x");
+  EXPECT_EQ(cut("intl", "«Hyvää», 3,5 € ja 1.000$—ok?! 2024. "), "« Hyvää » , 3,5 € ja 1.000 $ — ok ? ! 2024.");
+  EXPECT_EQ(cut("intl", "¿a½.b ٣,٤ don't"), "¿ a½ . b ٣,٤ don ' t");
+  EXPECT_EQ(cut("char", "日本語 の\u3000ab."), "日 本 語 の a b .");
+  EXPECT_EQ(cut("none", " a,b\u00A0c. "), "a,b c.");
+}
+
+TEST(Bleu, ChoosesItsTokenizerByTheTargetLanguage) {
+  const auto name_for = [](const char* language) { return find_bleu_tokenizer(bleu_tokenizer_for(language)).name; };
+  for (const char* language : {"zh", "zh_CN", "ZH-Hant", "zho_Hans"}) EXPECT_STREQ(name_for(language), "zh");
+  for (const char* language : {"ja", "ja_XX", "ko", "kor_Hang"}) EXPECT_STREQ(name_for(language), "char");
+  for (const char* language : {"", "de", "jav", "kok"}) EXPECT_STREQ(name_for(language), "13a");
+}
+
+TEST(Chrf, ScoresACorpus) {
+  Chrf chrf;
+  EXPECT_EQ(chrf.score(), 0);
+  chrf.add("Hän on hyvä ystävä.", "Hän on  hyvä ystäväni.");
+  chrf.add("Kyllä, totta kai", "Joo");
+  chrf.add("", "Ei mitään");
+  chrf.add("猫吃小鸟。", "猫看小鸟。");
+  EXPECT_NEAR(chrf.score(), 59.31856410636549, 1e-9);
+}
+
+TEST(Chrf, AveragesOnlyOverOrdersThatBothSidesHave) {
+  Chrf chrf;
+  chrf.add("a bc", "abdabc");
+  EXPECT_NEAR(chrf.score(), 43.72623574144487, 1e-9);
 }
 
 TEST(Bleu, ScoresACorpus) {
@@ -52,6 +87,7 @@ TEST(SentenceText, JoinsPieces) {
   EXPECT_EQ(SentenceText(spec, {}).text(ids), "un@@ do <unk> ▁re do");
   EXPECT_EQ(SentenceText(spec, {"subword_nmt"}).text(ids, "?"), "undo ? ▁re do");
   EXPECT_EQ(SentenceText(spec, {"sentencepiece"}).text(ids), "un@@do<unk> redo");
+  EXPECT_EQ(SentenceText(spec, {"subword_nmt", true}).text_of_raw("un@@  seen ! "), "unseen!");
 }
 
 }  // namespace

@@ -98,7 +98,7 @@ TEST(History, ReadsAFileAsWindowsSavesIt) {
 TEST(History, OtherFilesAreRefusedByName) {
   const auto error = [](const std::string& text) { return test::input_error_of([&] { history_of(text); }); };
   EXPECT_THAT(error("\x89HDF\r\n"), HasSubstr("metrics.jsonl is not a metrics file"));
-  EXPECT_THAT(error(std::string("\xFF\xFE{\0", 4)), HasSubstr("UTF-16"));
+  EXPECT_THAT(error(std::string("\xFF\xFE{\0", 4)), HasSubstr("is not a metrics file in UTF-8"));
   for (const std::string& text : {std::string(), start(0), std::string(R"({"text": "a corpus"})")})
     EXPECT_THAT(error(text), HasSubstr("metrics.jsonl tells of no update"));
 }

@@ -1,1 +1,1 @@
-weft_add_test(histories_test histories_test.cpp USES weft_train)
+weft_add_test(histories_test histories_test.cpp measure_test.cpp USES weft_train)
