@@ -2,7 +2,20 @@
 
 #include <utf8proc.h>
 
+#include <cstring>
+
 namespace weft::unicode {
+namespace {
+
+// Most of a corpus is ASCII, which is passed over eight bytes at a time.
+bool begins_with_ascii_word(std::string_view text) {
+  uint64_t word = 0;
+  if (text.size() < sizeof word) return false;
+  std::memcpy(&word, text.data(), sizeof word);
+  return (word & 0x8080808080808080ULL) == 0;
+}
+
+}  // namespace
 
 Character decode_multibyte(std::string_view text, size_t at) {
   utf8proc_int32_t code = 0;
@@ -13,6 +26,10 @@ Character decode_multibyte(std::string_view text, size_t at) {
 
 size_t find_invalid(std::string_view text) {
   for (size_t at = 0; at < text.size();) {
+    if (begins_with_ascii_word(text.substr(at))) {
+      at += sizeof(uint64_t);
+      continue;
+    }
     const Character character = decode(text, at);
     if (character.code == kInvalid) return at;
     at += character.bytes;

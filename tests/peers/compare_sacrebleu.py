@@ -78,11 +78,15 @@ def compare(comparison: Comparison, language: str, pairs: Pairs, prep: list[str]
     lines = [json.loads(line) for line in (comparison.folder / run / "metrics.jsonl").read_text().splitlines()]
     validation = [line for line in lines if line["kind"] == "valid"][-1]
     chrf = CHRF().corpus_score(said, references).score
-    check(validation["bleu"], BLEU(trg_lang=language).corpus_score(said, references).score, "BLEU in validation")
+    check(
+        validation["bleu"],
+        BLEU(trg_lang=language, force=True).corpus_score(said, references).score,
+        "BLEU in validation",
+    )
     check(validation["chrf"], chrf, "chrF in validation")
     check(printed("--scoring=chrf"), chrf, "--scoring chrf")
     for name in TOKENIZERS if language != "zh" else TOKENIZERS[:-1]:  # with none, each Chinese line is one word
-        theirs = BLEU(tokenize=name).corpus_score(said, references).score
+        theirs = BLEU(tokenize=name, force=True).corpus_score(said, references).score
         check(printed("--sacrebleu-tokenizer", name), theirs, f"--sacrebleu-tokenizer {name}")
 
 
