@@ -181,7 +181,12 @@ TEST(TextSource, CutsOnlyWhereTokenizersAllow) {
       }
       return pieces;
     };
-    const std::string text = awkward_text(random, random() % 400);
+    std::string text = awkward_text(random, random() % 400);
+    // Lines end with CR alone, or else with LF and CRLF.
+    if (lines && trial % 8 < 4) std::ranges::replace(text, '\n', '\r');
+    for (size_t at = 0; lines && trial % 8 >= 4 && at < text.size(); ++at) {
+      if (text[at] == '\r' && text[at + 1] != '\n') text[at] = '\n';
+    }
     test::write_file(dir / "text", text);
     TextRules rules = text_rules(gpt2 ? "gpt2" : "none", lines);
     Chunk chunk;

@@ -75,8 +75,8 @@ def compare(comparison: Comparison, language: str, pairs: Pairs, prep: list[str]
             re.findall(r" = ([0-9.]+)", comparison.weft(*generate, data, "--gen-subset=valid", "--quiet", *flags))[0]
         )
 
-    lines = [json.loads(line) for line in (comparison.folder / run / "metrics.jsonl").read_text().splitlines()]
-    validation = [line for line in lines if line["kind"] == "valid"][-1]
+    metrics = [json.loads(line) for line in (comparison.folder / run / "metrics.jsonl").read_text().splitlines()]
+    validation = [line for line in metrics if line["kind"] == "valid"][-1]
     chrf = CHRF().corpus_score(said, references).score
     check(
         validation["bleu"],
