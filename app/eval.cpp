@@ -6,6 +6,7 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "data/special_tokens.hpp"
 #include "infer/scoring.hpp"
 #include "train/metrics.hpp"
 
@@ -38,6 +39,8 @@ class EvalCommand final : public Command {
     check_with_model(job, [&](Flags& flags) {
       flags.note_unless(!loaded.translates(), {"context-window"}, "in translation");
       loaded.split()->make_plan(batch_options(flags, loaded), context_window_);
+      loaded.split()->plan->begin_documents_with(
+          document_start(loaded.tokenizers().target, loaded.config().vocabulary));
     });
     const BatchPlan& plan = *loaded.split()->plan;
 

@@ -34,7 +34,7 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search) {
     tokenizer = make_tokenizer(loaded.tokenizers().target);
     loaded.check_fits(*tokenizer, loaded.config().vocabulary);
     start = prompt_start(loaded.config(), loaded.tokenizers().target);
-    ends = other_end_ids(loaded.config(), loaded.tokenizers().target);
+    ends = end_ids(loaded.tokenizers().target, loaded.config().vocabulary);
   });
   if (holds_only_numbers(loaded.tokenizers().target, *tokenizer)) {
     log::warn(

@@ -20,12 +20,15 @@ class PrepCommand final : public Command {
     flags.add("source-lang,s", options_.source_lang, "Read PREF.X rather than PREF.");
     flags.add("target-lang,t", options_.target_lang, "Make a parallel corpus, with the translations in PREF.X.");
     flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
-    flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl"}, "What the end-of-text token ends.");
+    flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl"},
+                     "What the end-of-text token ends. With --model or --bpe hf the default goes by the files' names.");
     flags.add("json-key", options_.json_key, "The key of the text in each line, with --documents jsonl.");
     flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.",
               {0, limits::kThreads});
 
     declare_tokenizer(flags, options_.tokenizer);
+    flags.add("model", options_.model,
+              "A Hugging Face folder. Take its tokenizer, start and end tokens and chat template.");
 
     flags.section("Vocabulary", Flags::Scope::job);
     flags.add("vocab-size", options_.vocab_size, "Of the SentencePiece model to learn, or of the ids in --from.");
@@ -38,6 +41,13 @@ class PrepCommand final : public Command {
     flags.add("nwordssrc", options_.nwordssrc, "The size of the dictionary; -1 keeps all words.", {-1});
     flags.add("nwordstgt", options_.nwordstgt, "The same for the target.", {-1});
     flags.add("padding-factor", options_.padding_factor, "Pad the dictionary to a multiple of this.", {1, 1 << 20});
+  }
+
+  // A pretrained model knows line breaks, and its end-of-text token may be the end of a turn.
+  void check(Flags& flags) override {
+    const bool pretrained = !options_.model.empty() || options_.tokenizer.bpe == "hf";
+    const bool pairs_lines = !options_.target_lang.empty();
+    if (pretrained && !flags.given("documents") && !pairs_lines && options_.from.empty()) options_.documents.clear();
   }
 
   int run(const Job& job) override {

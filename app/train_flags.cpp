@@ -6,8 +6,8 @@
 #include "app/schedule_flags.hpp"
 #include "app/tokenizer_flags.hpp"
 #include "app/translation_flags.hpp"
-#include "core/folder.hpp"
 #include "core/text.hpp"
+#include "train/start_model.hpp"
 
 namespace weft {
 namespace {
@@ -167,26 +167,6 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
                     {"skip-invalid-size-inputs-valid-test"}, "with --disable-validation");
   flags.note_unless(!options.save.retention.no_epoch_checkpoints, {"keep-last-epochs"}, "with --no-epoch-checkpoints");
   flags.note_unless(!options.model.no_positions, {"decoder-learned-pos"}, "with --no-token-positional-embeddings");
-}
-
-// A run that has begun can do without the model that it began from. With --arch, only a folder has more to tell.
-std::optional<ModelDescription> describe_start(const TrainOptions& options) {
-  const Path& path = options.finetune_from_model;
-  if (!stamp_of(path)) {
-    std::vector<std::string> names = names_in(options.save.save_dir);
-    std::erase_if(names, std::not_fn(is_named_like_a_checkpoint));
-    std::ranges::stable_partition(names, [](const std::string& name) { return name == kLastCheckpoint; });
-    for (const std::string& name : names) {
-      try {
-        return *ModelFile(options.save.save_dir / name).description();
-      } catch (const InputError&) {
-        continue;  // resuming says what is wrong with it
-      }
-    }
-  }
-  if (!options.model.arch.empty() && !stamp_of(path / ".")) return std::nullopt;
-  const ModelFile file(path);
-  return file.description() != nullptr ? std::optional(*file.description()) : std::nullopt;
 }
 
 // The model's structure is compared by what it comes to, and so is the size of an update.

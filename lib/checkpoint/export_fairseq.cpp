@@ -18,6 +18,7 @@ void add_buffers(ExportPlan& plan, const std::string& side, const StackConfig& s
 void add_tokenizer(ExportPlan& plan, const TokenizerSpec& tokenizer, const std::string& language,
                    const TokenizerSpec& other) {
   for (const auto& [role, bytes] : tokenizer.files) {
+    if (role == kStartIdsRole || role == kEndIdsRole) continue;
     if (role == kEosTokenRole || role == kHfConfig) continue;  // which would pass for transformers' folder
     const auto twin = other.files.find(role);
     const bool apart = role == kDictionaryRole || (twin != other.files.end() && twin->second != bytes);

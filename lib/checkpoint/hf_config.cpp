@@ -121,14 +121,19 @@ ModelConfig read_gpt2(const Keys& keys, const std::string& file) {
   return config;
 }
 
-// transformers 4 writes rope_theta and rope_scaling, and transformers 5 has both in rope_parameters.
+// transformers 4 writes rope_theta and rope_scaling, and transformers 5 has both in rope_parameters. There a
+// rope_scaling that is not empty replaces all of rope_parameters, and a top-level original_max_position_embeddings
+// overrides the group's.
 Rotary read_rotary(const Keys& keys, int64_t max_positions) {
   keys.only("partial_rotary_factor", 1);
   keys.only("rope_interleaved", false);
   Rotary rotary{.theta = keys.real("rope_theta", 10000, 1, 1e15)};
-  const char* group = keys.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  const char* group = keys.has("rope_scaling") && !keys["rope_scaling"].empty() ? "rope_scaling" : "rope_parameters";
   if (!keys.has(group)) return rotary;
   const Keys rope = keys.inside(group);
+  for (const auto& [key, value] : keys[group].items()) {
+    if (value.is_object()) rope.refuse(key, "Weft has one rotary setting for all layers");
+  }
   rope.only("partial_rotary_factor", 1);
   rotary.theta = rope.real("rope_theta", rotary.theta, 1, 1e15);
   const char* type_key = rope.has("type") && !rope.has("rope_type") ? "type" : "rope_type";
@@ -141,8 +146,9 @@ Rotary read_rotary(const Keys& keys, int64_t max_positions) {
   if (rotary.high_frequency_factor <= rotary.low_frequency_factor) {
     rope.refuse("high_freq_factor", "must be above low_freq_factor");
   }
+  const char* original = "original_max_position_embeddings";
   rotary.original_positions =
-      rope.integer("original_max_position_embeddings", max_positions, 1, limits::kSequenceTokens);
+      (keys.has(original) ? keys : rope).integer(original, max_positions, 1, limits::kSequenceTokens);
   return rotary;
 }
 
@@ -234,6 +240,9 @@ ModelConfig read_hf_config(const std::string& text, const std::string& file) {
   if (keys.has("auto_map")) keys.refuse("auto_map", "Weft cannot run a model's own code");
   keys.only("pruned_heads", Json::object());
   keys.only("is_causal", true);
+  keys.only("per_layer_config", Json::object());
+  keys.only("transformers_weights", "model.safetensors");
+  if (keys.has("configuration_files")) keys.refuse("configuration_files", "Weft reads only config.json");
   for (const Json& entry : keys.has("architectures") ? keys["architectures"] : Json::array()) {
     const std::string name = entry.is_string() ? entry.get<std::string>() : "";
     if (name.ends_with("ForCausalLM") || name == "GPT2LMHeadModel") continue;

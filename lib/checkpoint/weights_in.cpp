@@ -5,6 +5,8 @@
 
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/hf_folder.hpp"
+#include "core/activity.hpp"
+#include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/lookup.hpp"
 #include "model/initial_weights.hpp"
@@ -26,16 +28,23 @@ bool is_buffer(const std::string& name) {
   return std::ranges::any_of(endings, [&](const char* ending) { return name.ends_with(ending); });
 }
 
-// A tied table may be stored under each of its names. The last row tells that from separate tables.
+// A tied table may be stored under each of its names.
 bool same_table(const TensorFiles& tensors, const std::string& one, const std::string& other) {
+  constexpr int64_t kRunSize = 1 << 18;
   const std::vector<int64_t>& shape = tensors.shape(one);
-  if (tensors.shape(other) != shape) return false;
-  const auto last_row = [&](const std::string& name) {
-    std::vector<float> row(shape[1]);
-    tensors.read({name, shape}, shape[1], (shape[0] - 1) * shape[1], row);
-    return row;
+  if (shape.size() != 2 || tensors.shape(other) != shape) return false;
+  tensors.read({one}, 1, 0, {});  // only the size of a type that can be read has been checked
+  const int64_t size = shape[0] * shape[1];
+  const auto run_of = [&](const std::string& name, int64_t first) {
+    std::vector<float> values(std::min(kRunSize, size - first));
+    tensors.read({name, shape}, shape[1], first, values);
+    return values;
   };
-  return last_row(one) == last_row(other);
+  for (int64_t first = 0; first < size; first += kRunSize) {
+    if (run_of(one, first) != run_of(other, first)) return false;
+    activity::tick();
+  }
+  return true;
 }
 
 // Before any memory is taken for the model that a header describes.
@@ -92,6 +101,18 @@ void ModelFile::open_folder(const Path& folder, const std::optional<ModelDescrip
   const std::string prefix = hf_body_prefix(description_->model);
   const bool prefixed = std::ranges::any_of(names, [&](const std::string& name) { return name.starts_with(prefix); });
   hf_prefix_ = prefixed ? prefix : "";
+  if (!known) untie_if_tables_differ();
+}
+
+// As in transformers, the weights overrule the config.
+void ModelFile::untie_if_tables_differ() {
+  ModelConfig& model = description_->model;
+  if (!model.tied || !tensors_->contains(kHfOutputTable)) return;
+  const std::string table = place_of({.name = kTokenTable}).tensor;
+  if (table == kHfOutputTable || same_table(*tensors_, table, kHfOutputTable)) return;
+  model.tied = false;
+  log::info("{}: tie_word_embeddings is true, but {} differs from {}, so they are kept apart", path_.string(),
+            kHfOutputTable, table);
 }
 
 void ModelFile::open_safetensors(const Path& file, const std::optional<ModelDescription>& known) {
@@ -102,8 +123,13 @@ void ModelFile::open_safetensors(const Path& file, const std::optional<ModelDesc
 }
 
 TensorPlace ModelFile::place_of(const Parameter& parameter) const {
-  if (hf_prefix_) return hf_place(description_->model, parameter, *hf_prefix_);
-  return {parameter.name, parameter.shape};
+  if (!hf_prefix_) return {parameter.name, parameter.shape};
+  TensorPlace place = hf_place(description_->model, parameter, *hf_prefix_);
+  // A tied table may be stored under either name alone.
+  const bool may_be_head = parameter.name == kTokenTable && description_->model.tied;
+  if (may_be_head && !tensors_->contains(place.tensor) && tensors_->contains(kHfOutputTable))
+    place.tensor = kHfOutputTable;
+  return place;
 }
 
 void ModelFile::check_tensors(const ModelConfig& config, const std::vector<Parameter>& parameters,
@@ -122,8 +148,8 @@ void ModelFile::check_tensors(const ModelConfig& config, const std::vector<Param
     used.insert(place.tensor);
     if (parameter.name == kTokenTable) token_table = place.tensor;
   }
-  const std::vector<std::string> aliases =
-      hf_prefix_ ? std::vector<std::string>{kHfOutputTable} : fairseq_aliases(config);
+  if (hf_prefix_ && config.tied) used.insert(kHfOutputTable);  // which was compared when the folder was described
+  const std::vector<std::string> aliases = hf_prefix_ ? std::vector<std::string>{} : fairseq_aliases(config);
   for (const std::string& name : tensors_->names()) {
     if (used.contains(name) || is_buffer(name)) continue;
     if (std::ranges::count(aliases, name) > 0 && same_table(*tensors_, token_table, name)) continue;

@@ -45,6 +45,7 @@ class ModelFile {
   SaveId open_checkpoint();
   void open_folder(const Path& folder, const std::optional<ModelDescription>& known);
   void open_safetensors(const Path& file, const std::optional<ModelDescription>& known);
+  void untie_if_tables_differ();
   TensorPlace place_of(const Parameter& parameter) const;
   void check_tensors(const ModelConfig& config, const std::vector<Parameter>& parameters, const char* cure) const;
 

@@ -116,8 +116,10 @@ void export_model(const ExportOptions& options) {
   if (options.no_tokenizer) {
     description.tokenizers.source = {};
     description.tokenizers.target.kind.clear();
-    std::erase_if(description.tokenizers.target.files,
-                  [](const auto& file) { return file.first != kHfConfig && file.first != kHfGenerationConfig; });
+    std::erase_if(description.tokenizers.target.files, [](const auto& file) {
+      const std::string& role = file.first;
+      return role != kHfConfig && role != kHfGenerationConfig && role != kStartIdsRole && role != kEndIdsRole;
+    });
   }
   const bool hf = options.format ? options.format == ExportFormat::hf : description.model.family != Family::fairseq;
   const ExportPlan plan = hf ? plan_hf_export(description, options.dtype) : plan_fairseq_export(description);

@@ -6,6 +6,7 @@
 #include "core/hash.hpp"
 #include "data/batching.hpp"
 #include "data/permutation.hpp"
+#include "data/sample_reader.hpp"
 
 namespace weft {
 namespace {
@@ -48,19 +49,11 @@ class LanguageModelPlan : public BatchPlan {
     return options_.shuffle ? Permutation(count, stream_key(options_, RandomStream::order, epoch))[index] : index;
   }
 
-  // The sample is the target. The input is one token behind it, and opens with the end-of-text token at a start.
   void append(MicroBatch& batch, int64_t epoch, Range sample, bool at_start) const {
-    const int64_t first = batch.tokens();
-    const int64_t end = first + sample.size();
-    batch.inputs.resize(end);
-    batch.targets.resize(end);
-    batch.offsets.push_back(static_cast<int32_t>(end));
-
-    corpus_.read_tokens(sample.begin, std::span(batch.targets).subspan(first));
-    std::copy(batch.targets.begin() + first, batch.targets.end() - 1, batch.inputs.begin() + first + 1);
-    batch.inputs[first] = corpus_.info().vocabulary.eos_id;
-    if (!at_start) corpus_.read_tokens(sample.begin - 1, {&batch.inputs[first], 1});
-
+    const SampleReader reader{corpus_, start_token_};
+    if (at_start) sample = reader.without_own_start(sample);
+    reader.append(batch, sample, at_start);
+    batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
     append_dropout_keys(stream_key(options_, RandomStream::dropout, epoch), sample, batch.dropout_keys);
   }
 

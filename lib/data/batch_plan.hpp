@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "data/corpus.hpp"
@@ -36,6 +37,13 @@ class BatchPlan {
 
   // Overwrites `batch`, keeping its capacity. Epochs count from 1.
   virtual void load(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
+
+  // Makes this token the first input of each of a language model's documents. It changes neither the size nor the
+  // limits. Call it before any load().
+  void begin_documents_with(std::optional<int32_t> token) { start_token_ = token; }
+
+ protected:
+  std::optional<int32_t> start_token_;
 };
 
 // The corpus must outlive the plan.

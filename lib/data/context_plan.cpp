@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "data/batching.hpp"
+#include "data/sample_reader.hpp"
 
 namespace weft {
 namespace {
@@ -47,30 +48,28 @@ class ContextPlan final : public BatchPlan {
       int64_t context = 0;
       while (first > 0 && context < room) context += sample_at(--first).size();
       for (int64_t part = first; part <= s; ++part)
-        append(batch, sample_at(part), part == first ? std::max<int64_t>(context - room, 0) : 0);
+        append(batch, part, part == first ? std::max<int64_t>(context - room, 0) : 0);
       batch.scored.push_back({batch.tokens() - sample_at(s).size(), batch.tokens()});
       batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
     }
   }
 
  private:
+  SampleReader reader() const { return {corpus_, start_token_}; }
+  bool begins_document(int64_t number) const { return number == 0 || options_.break_mode != BreakMode::none; }
+
   Range sample_at(int64_t number) const {
-    if (options_.break_mode != BreakMode::none) return samples_[number];
     const int64_t length = options_.tokens_per_sample - window_;
-    return {number * length, std::min((number + 1) * length, corpus_.info().tokens)};
+    const Range sample = options_.break_mode != BreakMode::none
+                             ? samples_[number]
+                             : Range{number * length, std::min((number + 1) * length, corpus_.info().tokens)};
+    return begins_document(number) ? reader().without_own_start(sample) : sample;
   }
 
   // The sample without its first `skip` tokens. Its inputs are as they would be with no context.
-  void append(MicroBatch& batch, Range sample, int64_t skip) const {
-    const int64_t at = batch.tokens();
-    const int64_t begin = sample.begin + skip;
-    batch.inputs.resize(at + sample.end - begin);
-    batch.targets.resize(batch.inputs.size());
-    corpus_.read_tokens(begin, std::span(batch.targets).subspan(at));
-    std::copy(batch.targets.begin() + at, batch.targets.end() - 1, batch.inputs.begin() + at + 1);
-    batch.inputs[at] = corpus_.info().vocabulary.eos_id;
-    if (skip > 0 || (begin > 0 && options_.break_mode == BreakMode::none))
-      corpus_.read_tokens(begin - 1, {&batch.inputs[at], 1});
+  void append(MicroBatch& batch, int64_t number, int64_t skip) const {
+    const Range sample = sample_at(number);
+    reader().append(batch, {sample.begin + skip, sample.end}, skip == 0 && begins_document(number));
   }
 
   const Corpus& corpus_;

@@ -179,16 +179,23 @@ HfDescription describe_hf_tokenizer(std::string_view tokenizer_json, const std::
   return description;
 }
 
+void check_hf_settings(const HfSettings& settings, const HfDescription& tokenizer) {
+  settings.check(false);
+  for (const HfSettings::Token& token : settings.tokens) {
+    const auto own = std::ranges::find(tokenizer.added, token.text, &HfDescription::AddedToken::text);
+    if (own != tokenizer.added.end() && token.id.value_or(own->id) == own->id) continue;
+    throw InputError(
+        "{} has the token '{}'{}, but the added_tokens of tokenizer.json do not. Load the tokenizer in transformers, "
+        "and save it again.",
+        token.origin, token.text, token.id ? fmt::format(" with the id {}", *token.id) : "");
+  }
+}
+
 std::string find_hf_eos_token(const std::string& folder, const HfDescription& tokenizer) {
-  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json", "config.json"}) {
-    const Path path = Path(folder) / file;
-    if (kind_of(path) == PathKind::nothing) continue;
+  if (const Path path = Path(folder) / "config.json"; kind_of(path) != PathKind::nothing) {
     const std::string name = path.string();
     const Json json = parse_object(read_text_file(path), name);
     const Node root(json, name);
-    for (const Node& token : {root["eos_token"], root["eos_token"]["content"]}) {
-      if (token.json().is_string()) return token.json().get<std::string>();
-    }
     const Json& ids = root["eos_token_id"].json();
     const Json& id = ids.is_array() && !ids.empty() ? ids[0] : ids;
     if (id.is_number_integer()) return text_of(tokenizer, id.get<int64_t>());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/byte_pairs.hpp"
+#include "data/hf_settings.hpp"
 
 namespace weft {
 
@@ -31,7 +32,10 @@ struct HfDescription {
 // Throws InputError, with `name` and the key, for what is malformed or not supported.
 HfDescription describe_hf_tokenizer(std::string_view tokenizer_json, const std::string& name);
 
-// The text of the end-of-text token, from the settings that transformers saves in this folder; empty if they name none.
+// Throws InputError if the settings would make transformers give other ids than the tokenizer alone gives.
+void check_hf_settings(const HfSettings& settings, const HfDescription& tokenizer);
+
+// The text of the first end token in this folder's config.json, or else of the only special token; empty if neither.
 std::string find_hf_eos_token(const std::string& folder, const HfDescription& tokenizer);
 
 }  // namespace weft

@@ -1,58 +1,14 @@
 #include "data/hf_tokenizer.hpp"
 
-#include <algorithm>
-#include <array>
-#include <functional>
 #include <map>
 
 #include "data/gpt2_split.hpp"
 #include "data/hf_description.hpp"
 #include "data/llama_split.hpp"
+#include "data/token_finder.hpp"
 
 namespace weft {
 namespace {
-
-// Finds tokens in text: the leftmost, and there the longest.
-class TokenFinder {
- public:
-  void add(const std::string& text, int32_t id) {
-    if (texts_.insert(text) == std::ssize(ids_)) ids_.push_back(id);
-    std::vector<size_t>& lengths = lengths_[static_cast<unsigned char>(text[0])];
-    if (std::ranges::count(lengths, text.size()) > 0) return;
-    lengths.push_back(text.size());
-    std::ranges::sort(lengths, std::greater<>());
-  }
-
-  // Appends the id of each, and gives the text around them to `between`.
-  template <class Between>
-  void scan(std::string_view text, std::vector<int32_t>& ids, const Between& between) const {
-    size_t begin = 0;
-    for (size_t at = ids_.empty() ? text.size() : 0; at < text.size();) {
-      const int32_t found = longest_at(text.substr(at));
-      if (found == StringTable::kAbsent) {
-        ++at;
-        continue;
-      }
-      between(text.substr(begin, at - begin));
-      ids.push_back(ids_[found]);
-      begin = at += texts_[found].size();
-    }
-    between(text.substr(begin));
-  }
-
- private:
-  int32_t longest_at(std::string_view text) const {
-    for (const size_t length : lengths_[static_cast<unsigned char>(text[0])]) {
-      const int32_t found = texts_.find(text.substr(0, length));
-      if (found != StringTable::kAbsent) return found;
-    }
-    return StringTable::kAbsent;
-  }
-
-  StringTable texts_;
-  std::vector<int32_t> ids_;
-  std::array<std::vector<size_t>, 256> lengths_;  // of the tokens that start with each byte, longest first
-};
 
 int32_t id_of_eos(const HfDescription& description, const std::string& eos_token, const std::string& name) {
   for (const HfDescription::AddedToken& token : description.added) {
@@ -129,9 +85,18 @@ class HfTokenizer final : public Tokenizer {
 }  // namespace
 
 TokenizerSpec read_hf_tokenizer(const Path& tokenizer_json, const std::string& eos_token) {
-  const std::string text = read_text_file(tokenizer_json);
+  TokenizerSpec files{.files = {{kTokenizerJsonRole, read_text_file(tokenizer_json)}}};
+  read_hf_settings_files(tokenizer_json.parent_path(), files);
+  return hf_tokenizer_from(files, tokenizer_json, eos_token);
+}
+
+TokenizerSpec hf_tokenizer_from(const TokenizerSpec& files, const Path& tokenizer_json, const std::string& eos_token) {
+  const std::string& text = files.files.at(kTokenizerJsonRole);
   const HfDescription description = describe_hf_tokenizer(text, tokenizer_json.string());
-  const std::string eos = eos_token.empty() ? find_hf_eos_token(tokenizer_json.parent_path(), description) : eos_token;
+  const HfSettings settings = hf_settings_of(files, tokenizer_json.parent_path());
+  check_hf_settings(settings, description);
+  std::string eos = eos_token.empty() ? settings.eos_token : eos_token;
+  if (eos.empty()) eos = find_hf_eos_token(tokenizer_json.parent_path(), description);
   if (eos.empty()) {
     throw InputError(
         "no tokenizer_config.json or config.json beside {} says which token ends a text. Copy one there, or name the "

@@ -13,6 +13,9 @@ namespace weft {
 // is given, it comes from the files beside the tokenizer's. Throws InputError with the key that cannot be honoured.
 TokenizerSpec read_hf_tokenizer(const Path& tokenizer_json, const std::string& eos_token = "");
 
+// The same from files that have been read: the tokenizer's and its settings.
+TokenizerSpec hf_tokenizer_from(const TokenizerSpec& files, const Path& tokenizer_json, const std::string& eos_token);
+
 // Gives the ids of the tokenizers library with add_special_tokens=False. Errors call the file by `name`.
 std::unique_ptr<Tokenizer> make_hf_tokenizer(std::string_view tokenizer_json, const std::string& eos_token,
                                              const std::string& name);

@@ -6,6 +6,8 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "data/document_kind.hpp"
+#include "data/model_tokenizer.hpp"
 #include "data/prep_from.hpp"
 #include "data/prep_options.hpp"
 #include "data/prep_texts.hpp"
@@ -31,10 +33,13 @@ struct Side {
 // Collective. Only rank 0 reads the files.
 TokenizerSpec share_tokenizer(const World& world, const PrepOptions& options) {
   TokenizerSpec own;
-  world.on_root([&] { own = read_tokenizer_files(options.tokenizer); });
+  world.on_root([&] {
+    own = options.model.empty() ? read_tokenizer_files(options.tokenizer)
+                                : tokenizer_for_data(options.model, options.tokenizer.eos_token);
+  });
   std::string roles;
   for (const auto& file : own.files) roles += file.first + "\n";
-  TokenizerSpec spec{.kind = tokenizer_kind(options)};
+  TokenizerSpec spec{.kind = options.model.empty() ? tokenizer_kind(options) : world.all().broadcast(own.kind, 0)};
   for (const std::string& role : split(world.all().broadcast(roles, 0), '\n')) {
     if (!role.empty()) spec.files[role] = world.all().broadcast(own.files[role], 0);
   }
@@ -111,10 +116,17 @@ class TextPrep {
     return !world_.all().any(present);
   }
 
+  TextRules rules_for(const Side& side, size_t split) const {
+    PrepOptions settled = options_;
+    settled.tokenizer.bpe = side.spec.kind;
+    world_.together([&] { settled.documents = document_kind(options_, side.listed[split]); });
+    return text_rules(settled);
+  }
+
   void open_texts(Destination& destination) {
     for (size_t split = 0; split < sides_.front().listed.size(); ++split) {
       for (Side& side : sides_) {
-        side.texts.push_back(open_text(pool_, side.listed[split], text_rules(options_), destination));
+        side.texts.push_back(open_text(pool_, side.listed[split], rules_for(side, split), destination));
       }
       if (sides_.size() > 1) check_aligned(pool_, sides_[0].texts[split], sides_[1].texts[split]);
     }

@@ -39,6 +39,7 @@ void check_conversion(const PrepOptions& options) {
   refuse_unused({{"--trainpref", !options.trainpref.empty()},
                  {"--validpref", !options.validpref.empty()},
                  {"--testpref", !options.testpref.empty()},
+                 {"--model", !options.model.empty()},
                  {"--only-source", options.only_source},
                  {"--documents", options.documents != PrepOptions().documents},
                  {"--srcdict", !options.srcdict.empty()},
@@ -47,6 +48,24 @@ void check_conversion(const PrepOptions& options) {
                 "with --from, which keeps the ids as they are");
   refuse_limits(options, true, true, "with --from, which keeps the ids as they are");
   check_tokenizer_options(options.tokenizer);
+}
+
+void check_with_model(const PrepOptions& options) {
+  const TokenizerOptions& tokenizer = options.tokenizer;
+  const std::string when = "with --model, which gives the ids of that model's tokenizer for one language";
+  refuse_unused({{"--bpe", !tokenizer.bpe.empty()},
+                 {"--gpt2-encoder-json", !tokenizer.gpt2_encoder_json.empty()},
+                 {"--gpt2-vocab-bpe", !tokenizer.gpt2_vocab_bpe.empty()},
+                 {"--sentencepiece-model", !tokenizer.sentencepiece_model.empty()},
+                 {"--tokenizer-json", !tokenizer.tokenizer_json.empty()},
+                 {"--vocab-size", options.vocab_size > 0},
+                 {"--eos-id", options.eos_id >= 0},
+                 {"--target-lang", !options.target_lang.empty()},
+                 {"--srcdict", !options.srcdict.empty()},
+                 {"--tgtdict", !options.tgtdict.empty()},
+                 {"--joined-dictionary", options.joined_dictionary}},
+                when);
+  refuse_limits(options, true, true, when);
 }
 
 void check_languages(const PrepOptions& options) {
@@ -135,10 +154,11 @@ std::vector<Path> paths_in(const char* flag, const std::string& list, const std:
 }  // namespace
 
 void check_prep_options(const PrepOptions& options) {
-  if (options.documents != "lines" && options.documents != "files" && options.documents != "jsonl") {
+  const bool may_be_json = options.documents.empty() || options.documents == "jsonl";
+  if (options.documents != "lines" && options.documents != "files" && !may_be_json) {
     throw InputError("--documents {} is not known. Choose lines, files or jsonl.", options.documents);
   }
-  refuse_unused({{"--json-key", options.documents != "jsonl" && options.json_key != PrepOptions().json_key}},
+  refuse_unused({{"--json-key", !may_be_json && options.json_key != PrepOptions().json_key}},
                 "without --documents jsonl");
   if (options.destdir.empty()) throw InputError("--destdir is empty. Name a folder.");
   check_language(options.source_lang, "--source-lang");
@@ -150,6 +170,7 @@ void check_prep_options(const PrepOptions& options) {
   if (options.trainpref.empty() && options.validpref.empty() && options.testpref.empty()) {
     throw InputError("there is nothing to prepare. Give --trainpref, --validpref or --testpref, or else --from.");
   }
+  if (!options.model.empty()) return check_with_model(options);
   check_languages(options);
   check_tokenizer(options);
   check_dictionaries(options);
@@ -160,10 +181,11 @@ std::vector<SideRequest> requested_sides(const PrepOptions& options) {
   std::vector<SideRequest> sides;
   const auto add = [&](const std::string& language, const std::string& own, int64_t threshold, int64_t words) {
     const std::string given = own.empty() && options.joined_dictionary ? options.srcdict + options.tgtdict : own;
-    sides.push_back({.language = language,
-                     .dictionary = given,
-                     .makes_dictionary = given.empty() && (parallel || tokenizer_kind(options) == "none"),
-                     .limits = {threshold, words, options.padding_factor}});
+    sides.push_back(
+        {.language = language,
+         .dictionary = given,
+         .makes_dictionary = given.empty() && options.model.empty() && (parallel || tokenizer_kind(options) == "none"),
+         .limits = {threshold, words, options.padding_factor}});
   };
   add(options.source_lang, options.srcdict, options.thresholdsrc, options.nwordssrc);
   if (parallel && !options.only_source) {

@@ -16,13 +16,16 @@ namespace {
 constexpr std::string_view kWordStart = "▁";
 constexpr size_t kLongestSentence = 4000;  // the trainer skips longer ones
 
+void load(sentencepiece::SentencePieceProcessor& processor, std::string_view model, const std::string& name) {
+  if (processor.LoadFromSerializedProto({model.data(), model.size()}).ok()) return;
+  throw InputError("{} is not a SentencePiece model. Give the .model file, not the .vocab.", name);
+}
+
 class SentencePieceTokenizer final : public Tokenizer {
  public:
   SentencePieceTokenizer(std::string_view model, const std::string& name, std::optional<Dictionary> dictionary)
       : dictionary_(std::move(dictionary)) {
-    if (!model_.LoadFromSerializedProto({model.data(), model.size()}).ok()) {
-      throw InputError("{} is not a SentencePiece model. Give the .model file, not the .vocab.", name);
-    }
+    load(model_, model, name);
     // A model with no end-of-text token is given one after its own ids.
     const int32_t pieces = model_.GetPieceSize();
     vocabulary_ = model_.eos_id() < 0 ? Vocabulary{pieces + 1, pieces} : Vocabulary{pieces, model_.eos_id()};
@@ -127,6 +130,14 @@ class Sentences final : public sentencepiece::SentenceIterator {
 std::unique_ptr<Tokenizer> make_sentencepiece(std::string_view model, const std::string& name,
                                               std::optional<Dictionary> dictionary) {
   return std::make_unique<SentencePieceTokenizer>(model, name, std::move(dictionary));
+}
+
+std::vector<std::string> sentencepiece_pieces(std::string_view model, const std::string& name) {
+  sentencepiece::SentencePieceProcessor processor;
+  load(processor, model, name);
+  std::vector<std::string> pieces(processor.GetPieceSize());
+  for (int id = 0; id < processor.GetPieceSize(); ++id) pieces[id] = processor.IdToPiece(id);
+  return pieces;
 }
 
 std::string learn_sentencepiece(std::string_view text, int64_t size) {

@@ -14,6 +14,9 @@ namespace weft {
 std::unique_ptr<Tokenizer> make_sentencepiece(std::string_view model, const std::string& name,
                                               std::optional<Dictionary> dictionary = std::nullopt);
 
+// By id, the control symbols too.
+std::vector<std::string> sentencepiece_pieces(std::string_view model, const std::string& name);
+
 // A BPE model of at most `size` pieces, fairseq's four special symbols among them, from lines of text. Equal arguments
 // give equal bytes.
 std::string learn_sentencepiece(std::string_view text, int64_t size);

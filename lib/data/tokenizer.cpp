@@ -2,6 +2,7 @@
 
 #include "data/dictionary.hpp"
 #include "data/gpt2_tokenizer.hpp"
+#include "data/hf_sentencepiece.hpp"
 #include "data/hf_tokenizer.hpp"
 #include "data/sentencepiece.hpp"
 #include "data/unicode.hpp"
@@ -130,6 +131,7 @@ std::unique_ptr<Tokenizer> make_tokenizer(const TokenizerSpec& spec) {
   if (spec.kind == "none") return std::make_unique<WordTokenizer>(dictionary_of(spec));
   if (spec.kind == "sentencepiece") {
     const NamedText model = file_of(spec, kSentencePieceRole);
+    if (spec.files.contains(kEosTokenRole) && !has_dictionary) return make_hf_sentencepiece(spec);
     return make_sentencepiece(model.text, model.name,
                               has_dictionary ? std::optional(dictionary_of(spec)) : std::nullopt);
   }

@@ -7,6 +7,7 @@
 #include "data/gpt2_tokenizer.hpp"
 #include "data/hf_tokenizer.hpp"
 #include "data/sentencepiece.hpp"
+#include "data/tokenizer_match.hpp"
 
 namespace weft {
 namespace {
@@ -129,8 +130,15 @@ TokenizerSpec attach_tokenizer(const TokenizerSpec& stored, const Vocabulary& vo
   check_tokenizer_options(options);
   if (options.bpe.empty()) return stored;
   TokenizerSpec given = read_tokenizer_files(options);
-  if (stored.kind.empty() || stored.kind == given.kind) given.files.insert(stored.files.begin(), stored.files.end());
+  const bool suits = stored.files.contains(kDictionaryRole) || given.kind == "none" || suits_model(given, stored);
+  const TokenizerSpec replaced = stored.kind == given.kind ? TokenizerSpec{} : only_own_files(stored);
+  for (const auto& file : stored.files) {
+    if (!replaced.files.contains(file.first)) given.files.insert(file);
+  }
   if (stored.kind.empty()) {
+    if (!suits) {
+      throw InputError("--bpe {} is not the tokenizer that the model's own files describe. Give that one.", given.kind);
+    }
     check_fits_ids(given, vocabulary);
     return given;
   }
@@ -138,7 +146,7 @@ TokenizerSpec attach_tokenizer(const TokenizerSpec& stored, const Vocabulary& vo
     if (stored.kind == "none" && given.kind != "none") check_fits_dictionary(given, dictionary_in(stored));
     given.files[kDictionaryRole] = stored.files.at(kDictionaryRole);
   }
-  if (same_ids(stored, given) && make_tokenizer(given)->vocabulary().eos_id == vocabulary.eos_id) return given;
+  if (suits && same_ids(stored, given) && make_tokenizer(given)->vocabulary().eos_id == vocabulary.eos_id) return given;
   throw InputError(
       "--bpe {} is not the tokenizer that made these ids, a {} one that is stored with them. Leave it out.", given.kind,
       stored.kind);

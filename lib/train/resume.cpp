@@ -3,13 +3,14 @@
 #include <cstdlib>
 
 #include "checkpoint/checksum.hpp"
-#include "checkpoint/hf_folder.hpp"
 #include "checkpoint/migration.hpp"
 #include "checkpoint/weights_in.hpp"
 #include "comm/abort.hpp"
 #include "comm/cores.hpp"
 #include "core/log.hpp"
 #include "train/bleu_validation.hpp"
+#include "data/special_tokens.hpp"
+#include "data/tokenizer_match.hpp"
 #include "train/planner.hpp"
 
 namespace weft {
@@ -35,14 +36,24 @@ Path restore_path(const TrainOptions& options, const World& world) {
 
 // Ids mean what the dictionary says, if there is one, whatever BPE is attached to it.
 uint64_t ids_digest(const Tokenizers& tokenizers) {
-  const auto of = [](TokenizerSpec spec) {
-    spec.files.erase(kHfConfig);
-    for (const char* name : kHfCompanions) spec.files.erase(name);
+  const auto of = [](const TokenizerSpec& tokenizer) {
+    const TokenizerSpec spec = only_own_files(tokenizer);
     const auto dictionary = spec.files.find(kDictionaryRole);
     return checkpoint_format::tokenizer_digest(dictionary == spec.files.end() ? spec
                                                                               : TokenizerSpec{"none", {*dictionary}});
   };
   return of(tokenizers.target) + 3 * of(tokenizers.source);
+}
+
+// A run's documents begin as they did at its start.
+void record_start_token(CheckpointHeader& header, const std::optional<FoundCheckpoint>& found,
+                        const TrainingData& data) {
+  if (!found) {
+    const std::optional<int32_t> token = document_start(data.tokenizers.target, data.model.vocabulary);
+    header.options[kStartTokenOption] = token ? std::to_string(*token) : "";
+  } else if (found->header.options.contains(kStartTokenOption)) {
+    header.options[kStartTokenOption] = found->header.option(kStartTokenOption);
+  }
 }
 
 }  // namespace
@@ -219,6 +230,7 @@ CheckpointHeader Resume::start(Solver& solver, int threads) {
   for (const auto& [text, is_warning] : decision_.log) log::write(is_warning ? "WARNING" : "INFO", "weft", text);
   if (decision_.resets_moments) solver.reset_moments();
   decision_.header.threads = threads;
+  mesh_.world().together([&] { record_start_token(decision_.header, found_, data_); });
   if (!found_) return decision_.header;
 
   const CheckpointHeader& before = found_->header;

@@ -3,6 +3,8 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/context_plan.hpp"
+#include "data/special_tokens.hpp"
+#include "data/tokenizer_match.hpp"
 #include "data/translation_plan.hpp"
 
 namespace weft {
@@ -35,7 +37,10 @@ Tokenizers Split::complete(Tokenizers own) const {
   const auto fill = [](TokenizerSpec& spec, const TokenizerSpec& other) {
     if (other.kind.empty() || (!spec.kind.empty() && spec.kind != "none")) return;
     spec.kind = other.kind;
-    for (const auto& [role, contents] : other.files) spec.files[role] = contents;
+    for (const auto& [role, contents] : only_own_files(other).files) spec.files[role] = contents;
+    for (const auto& file : other.files) {  // but how a model's texts begin and end is the model's to say
+      if (file.first != kStartIdsRole && file.first != kEndIdsRole) spec.files.insert(file);
+    }
   };
   fill(own.source, tokenizers().source);
   fill(own.target, tokenizers().target);
@@ -63,10 +68,11 @@ void Split::check_ids(const ModelConfig& model, const Tokenizers& owners_tokeniz
     constexpr int64_t kMostSpareIds = 1024;
     const int64_t spare = vocabulary.size - corpus.vocabulary.size;
     const bool padded = model.family != Family::fairseq && spare > 0 && (both_known || spare <= kMostSpareIds);
-    if ((spare == 0 || padded) && (!both_known || same_ids(corpus.tokenizer, tokenizer))) return;
-    throw InputError(
-        "{} ({} ids) was not made with the tokenizer of {} ({} ids). Prepare it with the same --bpe and {}.",
-        corpus.path.string(), corpus.vocabulary.size, owner.string(), vocabulary.size, flag);
+    if ((spare == 0 || padded) && suits_model(corpus.tokenizer, tokenizer)) return;
+    const std::string cure = is_pretrained(tokenizer) ? "weft prep --model and the model's folder"
+                                                      : fmt::format("the same --bpe and {}", flag);
+    throw InputError("{} ({} ids) was not made with the tokenizer of {} ({} ids). Prepare it with {}.",
+                     corpus.path.string(), corpus.vocabulary.size, owner.string(), vocabulary.size, cure);
   };
   if (text.source && model.encoder)
     check(text.source->info(), model.encoder->vocabulary, owners_tokenizers.source, "--srcdict");

@@ -125,6 +125,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   backend_ = open_backend(mesh_, resume.backend_options());
   allocate(resume);
   run_ = resume.start(*solver_, backend_.threads);
+  world.together([&] { data_.begin_documents_as_in(run_); });
   unsaved_ = !resume.decision().is_saved;
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);

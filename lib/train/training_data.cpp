@@ -1,8 +1,11 @@
 #include "train/training_data.hpp"
 
+#include <algorithm>
+
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "infer/translation_scores.hpp"
+#include "data/special_tokens.hpp"
 
 namespace weft {
 namespace {
@@ -15,6 +18,19 @@ std::vector<std::string> validation_names(const TrainOptions& options, const std
   if (validation.patience > 0 || validation.validate_interval_updates > 0 || options.bleu.eval_bleu) return {"valid"};
   log::warn("{} has no split named valid, so there will be no validation", options.data.data.string());
   return {};
+}
+
+// A model learns to stop at the token that ends its training documents. A token file need not say truly which that is.
+void add_end_token(TokenizerSpec& tokenizer, const Vocabulary& vocabulary, const Corpus& corpus) {
+  const CorpusInfo& info = corpus.info();
+  std::vector<int32_t> ids = end_ids(tokenizer, vocabulary);
+  if (std::ranges::count(ids, info.vocabulary.eos_id) > 0) return;
+  int32_t last = 0;
+  corpus.read_tokens(info.tokens - 1, {&last, 1});
+  if (last != info.vocabulary.eos_id && info.tokenizer.kind.empty()) return;
+  ids.push_back(info.vocabulary.eos_id);
+  record_ids(tokenizer, kEndIdsRole, ids);
+  log::info("the documents end with the id {}, which is added to the model's end tokens", ids.back());
 }
 
 }  // namespace
@@ -43,7 +59,9 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     if (languages) languages = train().text.languages;
     if (start) train().check_ids(start->model, start->tokenizers, options.finetune_from_model);
     model = options.model_for(info().vocabulary, train().source_vocabulary());
-    tokenizers = attach_tokenizers(train().complete(start ? start->tokenizers : Tokenizers{}), model, data.tokenizer);
+    tokenizers =
+        attach_tokenizers(start ? train().complete(start->tokenizers) : train().tokenizers(), model, data.tokenizer);
+    if (!model.encoder) add_end_token(tokenizers.target, model.vocabulary, *train().text.target);
     if (model.shared_embeddings && !same_ids(tokenizers.source, tokenizers.target)) {
       throw InputError(
           "--share-all-embeddings needs one dictionary for both languages, but {} has two. Prepare it with "
@@ -82,6 +100,21 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     throw InputError("{} lacks the split valid, which other hosts have. Copy it there.", data.data.string());
   });
   for (const Split& split : splits) split.check_same_on_all_ranks(world);
+}
+
+void TrainingData::begin_documents_as_in(const CheckpointHeader& run) {
+  TokenizerSpec& tokenizer = tokenizers.target;
+  const std::string recorded = run.option(kStartTokenOption);
+  if (recorded.empty()) {
+    if (!is_pretrained(tokenizer)) tokenizer.files.erase(kStartIdsRole);
+    if (start_ids(tokenizer, model.vocabulary).empty()) return;
+    log::warn("this run began without the model's start token, and goes on so. To train with it, begin a new run.");
+    return;
+  }
+  tokenizer.files[kStartIdsRole] = recorded;
+  const std::optional<int32_t> token = document_start(tokenizer, model.vocabulary);
+  for (Split& split : splits) split.plan->begin_documents_with(token);
+  log::info("each document begins with the start token, id {}", recorded);
 }
 
 BatchLimits TrainingData::limits() const {

@@ -15,6 +15,10 @@ BatchOptions with_validation_sizes(BatchOptions batches, const DataOptions& data
 // The least limits that hold for both.
 BatchLimits covering(const BatchLimits& a, const BatchLimits& b);
 
+// Among a header's options, the id that begins the run's documents; empty if there is none. A run whose header lacks
+// the key has none either.
+inline constexpr const char* kStartTokenOption = "start token";
+
 // The splits of a run, and the model that suits them.
 struct TrainingData {
   TrainingData(const TrainOptions& options, const World& world);  // collective
@@ -23,6 +27,9 @@ struct TrainingData {
   std::span<const Split> valid() const { return std::span(splits).subspan(1); }
   const CorpusInfo& info() const { return train().info(); }
   BatchLimits limits() const;
+
+  // Gives all splits, and the tokenizer that checkpoints will have, the start token that this run's header records.
+  void begin_documents_as_in(const CheckpointHeader& run);
 
   std::vector<Split> splits;
   ModelConfig model;

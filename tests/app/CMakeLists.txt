@@ -13,6 +13,7 @@ weft_add_test(app_test
 add_test(NAME thousand_kills CONFIGURATIONS Soak COMMAND app_test --gtest_filter=*KillsAtAnyMoment*)
 set_tests_properties(thousand_kills PROPERTIES TIMEOUT 7200 ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_SOAK_KILLS=1000")
 weft_add_test(models_test export_test.cpp hf_models_test.cpp USES weft_test_program weft_checkpoint)
+weft_add_test(pretrained_test pretrained_test.cpp USES weft_test_program weft_checkpoint)
 weft_add_test(limits_test crafted_files_test.cpp limits_test.cpp
   USES weft_test_program weft_checkpoint weft_infer HDF5::HDF5)
 weft_add_test(soak_test soak_test.cpp USES weft_test_program TIMEOUT 900)

@@ -177,7 +177,7 @@ TEST_F(CraftedFiles, NumbersInASafetensorsHeader) {
 
 TEST_F(CraftedFiles, EndIdsThatWouldWrap) {
   const TokenizerSpec spec{.files = {{kHfConfig, R"({"eos_token_id": [3, 18446744073709551615]})"}}};
-  EXPECT_THAT(other_end_ids(valid_header().model, spec), testing::ElementsAre(3));
+  EXPECT_THAT(end_ids(spec, {.size = 8, .eos_id = 2}), testing::ElementsAre(2, 3));
 }
 
 }  // namespace

@@ -30,9 +30,7 @@ class HfModel : public ProgramTest, public testing::WithParamInterface<std::stri
   void SetUp() override {
     std::filesystem::copy(recorded(GetParam()), dir_ / "model");
     write_file(dir_ / "text", expected_["text"].get<std::string>());
-    succeed(
-        "prep --only-source --trainpref text --testpref text --destdir data --bpe hf "
-        "--tokenizer-json model/tokenizer.json");
+    succeed("prep --only-source --trainpref text --testpref text --destdir data --model model --documents lines");
   }
 
   double nats(const std::string& model, const std::string& layout = "1") const {
@@ -207,7 +205,6 @@ TEST(HfFolder, IsRefusedIfItsFilesDisagree) {
   EXPECT_THAT(error_with("config.json", R"({"num_hidden_layers": 4000})"), HasSubstr("has no model.layers.2."));
   EXPECT_THAT(error_with("config.json", R"({"num_hidden_layers": 1})"), HasSubstr("has a model.layers.1."));
   EXPECT_THAT(error_with("config.json", R"({"vocab_size": 2000000000})"), HasSubstr("has the shape [272, 8]"));
-  EXPECT_THAT(error_with("config.json", R"({"tie_word_embeddings": true})"), HasSubstr("has a lm_head.weight"));
   const char* index = "model.safetensors.index.json";
   EXPECT_THAT(error_with(index, R"({"weight_map": {"x": "../x.safetensors"}})"), HasSubstr("its own folder"));
   EXPECT_THAT(error_with(index, R"({"weight_map": {"x": "lost.safetensors"}})"), HasSubstr("lost.safetensors"));

@@ -1,4 +1,4 @@
-weft_add_test(data_test batch_plan_test.cpp corpus_test.cpp hdf5_test.cpp tokenizer_test.cpp
+weft_add_test(data_test batch_plan_test.cpp corpus_test.cpp hdf5_test.cpp sample_reader_test.cpp tokenizer_test.cpp
   USES weft_data HDF5::HDF5 PkgConfig::pcre2)
 weft_add_test(prep_test prep_formats_test.cpp prep_parallel_test.cpp prep_test.cpp
   USES weft_data PkgConfig::sentencepiece PkgConfig::zlib PkgConfig::zstd RANKS 1 2 3)

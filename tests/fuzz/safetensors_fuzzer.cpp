@@ -54,7 +54,7 @@ void consume(const Parts& parts) {
   const ModelFile again("out");
   const ModelDescription& description = *again.description();
   prompt_start(description.model, description.tokenizers.target);
-  other_end_ids(description.model, description.tokenizers.target);
+  end_ids(description.tokenizers.target, description.model.vocabulary);
 }
 
 }  // namespace weft::fuzz

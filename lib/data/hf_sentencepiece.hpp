@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "core/file.hpp"
+#include "data/tokenizer.hpp"
+
+namespace weft {
+
+inline constexpr const char* kHfSentencePieceFile = "tokenizer.model";
+
+// A SentencePiece model with the special and added tokens of its Hugging Face folder, which are recognised in the text.
+// `spec` has the model, the role "eos_token", and any settings and tokenizer.json. Messages put those in `folder`.
+std::unique_ptr<Tokenizer> make_hf_sentencepiece(const TokenizerSpec& spec, const Path& folder = {});
+
+}  // namespace weft
