@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "data/hf_listing.hpp"
+#include "data/hf_tokenizer.hpp"
 #include "data/sentencepiece.hpp"
 #include "data/token_finder.hpp"
 
 namespace weft {
 namespace {
 
-// SentencePiece puts a space before each text. Text that follows a special token gets none, so it is encoded and
-// decoded behind this private-use character, which merges with nothing.
+// SentencePiece puts a space before each text. transformers puts none before a space, or after a special token, so such
+// text is encoded and decoded behind this private-use character, which merges with nothing.
 constexpr std::string_view kFiller = "\U000F0000";
 
 class HfSentencePiece final : public Tokenizer {
@@ -45,7 +46,8 @@ class HfSentencePiece final : public Tokenizer {
   void encode(std::string_view text, std::vector<int32_t>& ids) override {
     finder_.scan(text, ids, [&](std::string_view plain) {
       if (plain.empty()) return;
-      if (legacy_ || plain.data() == text.data()) return base_->encode(plain, ids);
+      const bool gets_space = (legacy_ || plain.data() == text.data()) && !plain.starts_with(' ');
+      if (gets_space) return base_->encode(plain, ids);
       std::vector<int32_t> behind;
       base_->encode(std::string(kFiller).append(plain), behind);
       ids.insert(ids.end(), behind.begin() + std::min(std::ssize(filler_), std::ssize(behind)), behind.end());
@@ -106,6 +108,11 @@ class HfSentencePiece final : public Tokenizer {
 
 std::unique_ptr<Tokenizer> make_hf_sentencepiece(const TokenizerSpec& spec, const Path& folder) {
   return std::make_unique<HfSentencePiece>(spec, folder);
+}
+
+// No piece goes on past the end of a word, and a text that begins with a space gets no other.
+bool can_cut_for_hf_sentencepiece(char32_t before, char32_t after) {
+  return after == U' ' && can_cut_for_hf(before, after);
 }
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "data/document_kind.hpp"
+#include "data/hf_sentencepiece.hpp"
 #include "data/model_tokenizer.hpp"
 #include "data/prep_from.hpp"
 #include "data/prep_options.hpp"
@@ -120,7 +121,10 @@ class TextPrep {
     PrepOptions settled = options_;
     settled.tokenizer.bpe = side.spec.kind;
     world_.together([&] { settled.documents = document_kind(options_, side.listed[split]); });
-    return text_rules(settled);
+    TextRules rules = text_rules(settled);
+    const bool from_folder = !options_.model.empty() && side.spec.kind == "sentencepiece";
+    if (from_folder && !rules.json_key) rules.can_cut = can_cut_for_hf_sentencepiece;
+    return rules;
   }
 
   void open_texts(Destination& destination) {

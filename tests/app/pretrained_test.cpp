@@ -284,12 +284,22 @@ TEST_F(Pretrained, ASentencePieceFolderIsPreparedTunedAndExported) {
   EXPECT_THAT(ids, testing::Contains(48));
   EXPECT_EQ(make_tokenizer(describe_hf_folder(dir_ / "llama2").tokenizers.target)->decode(ids), text);
   EXPECT_THAT(encoded("llama2", "</s><s>"), ElementsAre(2, 0));
+  EXPECT_EQ(encoded("llama2", " the gate"), encoded("llama2", "the gate"));
 
   prepare("--model llama2");
   EXPECT_THAT(succeed(tuning("llama2", "run", 1)).output, HasSubstr("begins with the start token, id 0"));
   succeed("export --path run/checkpoint_last.h5 --out out");
   EXPECT_EQ(encoded("out", text), ids);
   EXPECT_EQ(loss("out", "--tokens-per-sample 16"), loss("run/checkpoint_last.h5"));
+}
+
+TEST_F(Pretrained, ALongFileHasTheSentencePieceIdsOfItsWholeText) {
+  make_sentencepiece_folder("llama2", 1);
+  std::string text;
+  while (text.size() < (size_t{5} << 19)) text += "the ferry leaves\nat nine ";
+  write_file(dir_ / "long", text);
+  succeed("prep --model llama2 --trainpref long --destdir data");
+  EXPECT_TRUE(ids_in("data") == encoded("llama2", text + "</s>"));
 }
 
 TEST_F(Pretrained, DataOfAnotherSentencePieceModelIsRefused) {
