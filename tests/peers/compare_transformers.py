@@ -114,7 +114,7 @@ def compare_pretrained(run: Comparison, name: str, windows: int, length: int) ->
     run.check(output == "".join(texts), f"{name}: greedy continuations {output!r}")
 
     del model
-    train(run, bpe, ["--finetune-from-model", folder, "--max-update=1"])
+    train(run, [*bpe, "--documents=lines"], ["--finetune-from-model", folder, "--max-update=1"])
     check_export(run, name)
 
 
