@@ -57,7 +57,7 @@ void add_numbered_tokens(HfSettings& settings, const SettingsFile& config, const
       add_token(settings, text, id.is_number_integer() ? id.get<int64_t>() : -1, added.name);
     }
   }
-  std::ranges::stable_sort(settings.tokens, {}, &HfSettings::Token::id);
+  std::ranges::sort(settings.tokens, {}, &HfSettings::Token::id);
 }
 
 // But for those whose keys `overriding` has.
