@@ -8,9 +8,9 @@
 #include "comm/abort.hpp"
 #include "comm/cores.hpp"
 #include "core/log.hpp"
-#include "train/bleu_validation.hpp"
 #include "data/special_tokens.hpp"
 #include "data/tokenizer_match.hpp"
+#include "train/bleu_validation.hpp"
 #include "train/planner.hpp"
 
 namespace weft {

@@ -34,8 +34,9 @@ std::optional<SavedRun> run_in(const Path& save_dir) {
 
 // A run with no record of its start token was begun by a release that read a model's folder by other rules.
 bool read_folder_otherwise(const SavedRun& run, const Path& folder) {
+  const auto name_of = [](const Path& path) { return (path / "").lexically_normal().parent_path().filename(); };
   return !run.header.options.contains(kStartTokenOption) && is_pretrained(run.description.tokenizers.target) &&
-         run.header.start_model.name == name_digest(folder.string());
+         name_of(run.header.option("finetune-from-model")) == name_of(folder);
 }
 
 // With --arch the flags describe the model, so a file matters only if it says how texts begin and end.

@@ -4,8 +4,8 @@
 
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "infer/translation_scores.hpp"
 #include "data/special_tokens.hpp"
+#include "infer/translation_scores.hpp"
 
 namespace weft {
 namespace {

@@ -117,7 +117,7 @@ TEST_P(HfModel, KeepsItsConfigWithoutItsTokenizer) {
   Json config = read_json(dir_ / "model/config.json");
   config.update({{"bos_token_id", 5}, {"pad_token_id", 3}});
   write_file(dir_ / "model/config.json", config.dump());
-  succeed("train data --finetune-from-model model --tokens-per-sample 8 --batch-size 1 --max-update 1 --cpu");
+  succeed("train data --finetune-from-model model --tokens-per-sample 8 --batch-size 1 --lr 1e-3 --max-update 1 --cpu");
   for (const char* path : {"model", "checkpoints/checkpoint_last.h5 --no-tokenizer"}) {
     std::filesystem::remove_all(dir_ / "out");
     succeed(fmt::format("export --out out --path {}", path));
@@ -133,7 +133,7 @@ TEST_P(HfModel, TakesNoSampleBeyondASlidingWindow) {
   config.update({{"model_type", "mistral"}, {"sliding_window", 16}, {"max_position_embeddings", 16}});
   write_file(dir_ / "model/config.json", config.dump());
   const std::string train =
-      "train data --finetune-from-model model --batch-size 1 --max-update 1 --cpu --tokens-per-sample ";
+      "train data --finetune-from-model model --batch-size 1 --lr 1e-3 --max-update 1 --cpu --tokens-per-sample ";
   EXPECT_THAT(run(train + "17").errors, HasSubstr("sliding_window of 16"));
   succeed(train + "16");
   EXPECT_EQ(run("eval data --path checkpoints/checkpoint_last.h5 --cpu --tokens-per-sample 17").exit_code, 2);
