@@ -150,7 +150,7 @@ TEST_F(HfExport, GivesAModelFromScratchATokenizerWithTheSameIds) {
   succeed("prep --only-source --trainpref text --testpref text --destdir data --bpe bytes");
   const std::string train =
       "train data --cpu --arch gpt2 --decoder-layers 1 --decoder-embed-dim 8 "
-      "--decoder-attention-heads 2 --tokens-per-sample 16 --batch-size 1 --max-update 1 ";
+      "--decoder-attention-heads 2 --tokens-per-sample 16 --batch-size 1 --lr 1e-3 --max-update 1 ";
   succeed(train + "--save-dir run");
   succeed("export --path run/checkpoint_last.h5 --out out --format hf");
   const std::string text = read_file(dir_ / "text");

@@ -78,10 +78,9 @@ std::vector<Injection> covering_injections(const std::vector<Call>& calls, unsig
     size_t turn = seed + index;
     if (changes_a_name(call)) {
       for (const Fault& fault : faults) injections.push_back({call, fault});
-    } else if (is_inside_a_loop(calls, index)) {
-      injections.push_back({call, faults[turn % faults.size()]});
     } else {
       for (const Span span : kSpans) {
+        if (span == Span::all && is_inside_a_loop(calls, index)) continue;
         injections.push_back({call, {span, span == Span::kill ? 0 : kErrors.at(turn++ % kErrors.size())}});
       }
     }

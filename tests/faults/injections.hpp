@@ -35,7 +35,8 @@ struct Injection {
 // Ten for each call: EIO, ESTALE and ENOSPC in each of the three spans, and a kill.
 std::vector<Injection> every_injection(const std::vector<Call>& calls);
 
-// At least one for each call, and in all about a fifth of the above. The seed chooses among them.
+// Each call fails once and for good, and is killed. One that changes a name gets all ten; for the others the seed
+// chooses the errors.
 std::vector<Injection> covering_injections(const std::vector<Call>& calls, unsigned seed);
 
 // `count` of them, spread evenly over the kinds of call, so that the few renames are not lost among the many writes.

@@ -14,7 +14,7 @@ std::optional<double> best_after(const Measure& saved, const Measure& now) {
   CheckpointHeader before = facts.fresh;
   before.measure = saved;
   before.progress.best_score = 40;
-  facts.restore = {"old.h5", before, ""};
+  facts.restore = RestoreFile{.path = "old.h5", .header = before};
   return decide_launch(options, facts).header.progress.best_score;
 }
 
