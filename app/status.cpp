@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <set>
 
 #include "app/command.hpp"
@@ -141,9 +142,9 @@ class Status {
 
   // The update of its latest ancestor that is here.
   std::string parent_of(const SaveRecord& save) const {
-    for (auto file = files().rbegin(); file != files().rend(); ++file) {
-      if (file->save && file->save->lineage.id != save.lineage.id && save.descends_from(*file->save))
-        return std::to_string(file->save->updates);
+    for (const SavedFile& file : std::views::reverse(files())) {
+      if (file.save && file.save->lineage.id != save.lineage.id && save.descends_from(*file.save))
+        return std::to_string(file.save->updates);
     }
     return "-";
   }

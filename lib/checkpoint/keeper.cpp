@@ -55,7 +55,8 @@ Keeper::Keeper(const Path& folder, RetentionOptions options, const std::string& 
 }
 
 // A file that would go is opened first, in case a user has just put another in its place.
-Keeper::Plan Keeper::plan(const SaveRecord& newest, const std::vector<std::string>& new_names, Soundness soundness) {
+Keeper::Plan Keeper::plan(const SaveRecord& newest, const std::vector<std::string>& new_names,
+                          const Soundness& soundness) {
   lease_.renew();
   aside_.clear();
   return retry_io([&] {
@@ -68,7 +69,7 @@ Keeper::Plan Keeper::plan(const SaveRecord& newest, const std::vector<std::strin
   });
 }
 
-void Keeper::publish(const std::vector<NewFile>& files, const SaveRecord& save, Soundness soundness) {
+void Keeper::publish(const std::vector<NewFile>& files, const SaveRecord& save, const Soundness& soundness) {
   std::vector<std::string> names;
   for (const NewFile& file : files) names.insert(names.end(), file.names.begin(), file.names.end());
   bool has_name = false;
@@ -127,7 +128,7 @@ void Keeper::tidy(const Plan& plan) {
   log::info("{} stays until the loss has recovered, since it is from before the spike", (folder_ / kept).string());
 }
 
-void Keeper::prune(const SaveRecord& newest, Soundness soundness) {
+void Keeper::prune(const SaveRecord& newest, const Soundness& soundness) {
   try {
     const Plan next = plan(newest, {}, soundness);
     tidy(next);

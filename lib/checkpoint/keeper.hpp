@@ -29,10 +29,10 @@ class Keeper {
 
   // Gives the files their names, each atomically and in order, and gives the first name to --after-save. If that cannot
   // even begin, the save gets a name of its own that harms nothing, and the error says so.
-  void publish(const std::vector<NewFile>& files, const SaveRecord& save, Soundness soundness);
+  void publish(const std::vector<NewFile>& files, const SaveRecord& save, const Soundness& soundness);
 
   // Removes what the newest save has made needless. A failure only draws a message, since nothing is lost by it.
-  void prune(const SaveRecord& newest, Soundness soundness);
+  void prune(const SaveRecord& newest, const Soundness& soundness);
 
  private:
   struct Plan {
@@ -40,7 +40,7 @@ class Keeper {
     FolderChanges changes;
   };
 
-  Plan plan(const SaveRecord& newest, const std::vector<std::string>& new_names, Soundness soundness);
+  Plan plan(const SaveRecord& newest, const std::vector<std::string>& new_names, const Soundness& soundness);
   void give_names(const std::vector<NewFile>& files, const Plan& plan, bool& has_name);
   void tidy(const Plan& plan);
   void set_aside(const Plan& plan, bool those_replaced);

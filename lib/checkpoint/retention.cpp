@@ -198,18 +198,17 @@ class Retention {
   }
 
   void keep_what_is_needed() {
-    for (size_t i = 0; i < entries_.size(); ++i) {
-      Entry& entry = entries_[i];
-      if (!facts_.pending.contains(entry.name) || entry.save == &newest_) continue;
-      if (entry.fate == Fate::removed) entry.fate = Fate::stays;
-      if (entry.fate == Fate::replaced) keep(*entry.save);
-    }
+    std::set<SaveId> linked_to;
     for (const SavedFile& file : facts_.files) {
-      for (size_t i = 0; file.is_link && file.save && i < entries_.size(); ++i) {
-        if (entries_[i].id() == file.save->lineage.id && entries_[i].fate == Fate::removed)
-          entries_[i].fate = Fate::stays;
-      }
+      if (file.is_link && file.save) linked_to.insert(file.save->lineage.id);
     }
+    std::vector<const SaveRecord*> displaced;
+    for (Entry& entry : entries_) {
+      const bool is_pending = facts_.pending.contains(entry.name);
+      if (entry.fate == Fate::removed && (is_pending || linked_to.contains(entry.id()))) entry.fate = Fate::stays;
+      if (entry.fate == Fate::replaced && is_pending) displaced.push_back(entry.save);
+    }
+    for (const SaveRecord* save : displaced) keep(*save);
     keep(newest_);
 
     const SaveRecord* before = latest([&](const Entry& entry) { return entry.save->work < newest_.work; });

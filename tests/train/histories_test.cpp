@@ -258,7 +258,7 @@ class History {
 
   SavePointer save(std::vector<std::string> names, std::optional<double> score, bool by_clock) {
     CheckpointHeader& header = state_.header;
-    header.lineage.advance(launch_id_, 1000 * ids_ + below(5000));  // the clocks of hosts differ
+    header.lineage.advance(launch_id_, int64_t{1000} * ids_ + below(5000));  // the clocks of hosts differ
     header.score = score;
     header.by_clock = by_clock;
     header.without_last = options_.save.retention.no_last_checkpoints;
