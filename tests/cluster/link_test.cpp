@@ -30,7 +30,7 @@ class Link : public ClusterTest {
     if (!std::filesystem::exists(dir_ / "data")) prepare_data();
     std::filesystem::remove_all(dir_ / "run");
     Outcome outcome = execute(tool("run.sh") + words(placement) + Words{weft_program(), "train"} + run_flags(more) +
-                              words("--no-save --metrics-file run/metrics.jsonl"));
+                              words("--lr 0.001 --no-save --metrics-file run/metrics.jsonl"));
     EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
     return outcome;
   }
