@@ -5,7 +5,7 @@
 #   kills        kills a rank at 1,000 seeded moments, restarting on a random layout each time, and compares the final
 #                weights with an unbroken run's
 #   faults       makes each file-system call of saving and resuming fail in turn, kills the job at the calls, and checks
-#                that no work is lost. The seed chooses each call's faults; with WEFT_SWEEP=every it gets all ten.
+#                that no work is lost. The seed chooses the errors; with WEFT_SWEEP=every each call gets all ten.
 #   steady       trains for 2,000 updates with saves and validation, and fails if a rank's memory or open files grow
 #   sanitizers   builds and runs the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   threads      builds the program under ThreadSanitizer, and runs the tests that reach its threads
