@@ -29,6 +29,14 @@ bool is_mpich_over_ucx() {
   return library_version().find("ch4:ucx") != std::string::npos;
 }
 
+bool aborts_on_wrong_host() {
+#ifdef OPEN_MPI
+  return OMPI_MAJOR_VERSION >= 5;
+#else
+  return is_mpich_over_ucx();
+#endif
+}
+
 std::string srun_with_plugin() {
   return is_open_mpi() ? "srun --mpi=pmix" : "srun --mpi=pmi2";
 }

@@ -40,11 +40,15 @@ void warn_of_pmi2() {
   log::alert("srun uses PMI-2, which few builds of Open MPI speak. If MPI fails to start, use srun --mpi=pmix.");
 }
 
-// MPICH connects its ranks inside MPI_Init, and ends the job there, before Weft could name the cause.
+bool launched_on_several_hosts() {
+  if (under_srun()) return variable("SLURM_STEP_NUM_NODES", 1) > 1;
+  return is_open_mpi() ? variable("OMPI_COMM_WORLD_SIZE", 1) > variable("OMPI_COMM_WORLD_LOCAL_SIZE", 1)
+                       : variable("PMI_SIZE", 1) > variable("MPI_LOCALNRANKS", 1);
+}
+
+// Some MPIs end the job inside MPI_Init or at its first message, before the watchdog could name the cause.
 void warn_of_bridges() {
-  const bool several_hosts =
-      under_srun() ? variable("SLURM_STEP_NUM_NODES", 1) > 1 : variable("PMI_SIZE", 1) > variable("MPI_LOCALNRANKS", 1);
-  if (!several_hosts || !is_first_process() || !is_mpich_over_ucx() || network_is_chosen()) return;
+  if (!launched_on_several_hosts() || !is_first_process() || !aborts_on_wrong_host() || network_is_chosen()) return;
   const std::vector<std::string> bridges = local_bridges(network_interfaces());
   if (bridges.empty()) return;
   log::alert(fmt::format("MPI may fail to start if another host has the same address as {} here. {}",

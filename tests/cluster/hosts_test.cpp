@@ -192,8 +192,9 @@ TEST_F(Hosts, CheckNamesABridgeThatHangsMpi) {
   Process job(mpirun_script(check), launch());
   const bool mpich = built_with("MPICH");
   job.wait_for_output(mpich ? "UCX_NET_DEVICES=eth0" : "--mca btl_tcp_if_exclude lo,docker0");
-  const int exit_code = job.finish(120).exit_code;                    // long before the watchdog's 300 s
-  EXPECT_TRUE(mpich ? exit_code != 0 : exit_code == 1) << exit_code;  // MPICH aborts in MPI_Init, with its own code
+  const int exit_code = job.finish(120).exit_code;  // long before the watchdog's 300 s
+  // Open MPI 4 hangs until Weft ends the job. The others may abort first, with a code of their own.
+  EXPECT_TRUE(built_with("Open MPI 4") ? exit_code == 1 : exit_code != 0) << exit_code;
 
   environment_.emplace_back(mpich ? "UCX_NET_DEVICES=eth0" : "OMPI_MCA_btl_tcp_if_exclude=lo,docker0");
   const Outcome cured = execute(mpirun_script(check));
