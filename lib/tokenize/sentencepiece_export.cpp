@@ -1,9 +1,14 @@
 #include "tokenize/sentencepiece_export.hpp"
 
+#include <fmt/ranges.h>
+#include <utf8proc.h>
+
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "tokenize/hf_settings.hpp"
 #include "tokenize/piece_table.hpp"
@@ -151,16 +156,51 @@ std::string to_base64(std::string_view bytes) {
   return text;
 }
 
-Json replace(const char* kind, const char* pattern, const char* content) {
+Json replace(const char* kind, const std::string& pattern, const char* content) {
   return {{"type", "Replace"}, {"pattern", {{kind, pattern}}}, {"content", content}};
+}
+
+// A pattern for each place before a mark or jamo that continues no character's canonical decomposition.
+std::string places_that_do_not_compose() {
+  constexpr auto kCompose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  std::map<int32_t, std::set<int32_t>> predecessors;
+  for (int32_t code = 0; code < 0x20000; ++code) {
+    std::array<int32_t, 4> parts{};
+    int boundary = 0;
+    const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), UTF8PROC_DECOMPOSE, &boundary);
+    if (count < 2 || count > std::ssize(parts)) continue;
+    std::array composed = parts;
+    if (utf8proc_normalize_utf32(composed.data(), count, kCompose) > 1) continue;
+    for (int64_t i = 1; i < count; ++i) predecessors[parts[i]].insert(parts[i - 1]);
+  }
+  std::vector<std::string> pairs;
+  for (const auto& [mark, before] : predecessors)
+    pairs.push_back(fmt::format(R"((?<=[\x{{{:X}}}])\x{{{:X}}})", fmt::join(before, R"(}\x{)"), mark));
+  return fmt::format(R"((?<=.)(?=[\p{{M}}\x{{1161}}-\x{{11C2}}])(?!{}))", fmt::join(pairs, "|"));
+}
+
+// The tokenizers library looks up short graphemes whole: it drops a mark behind a character that the table replaces,
+// and cannot compose jamo or several marks. So a control character, which the table removes, keeps each mark apart, and
+// NFC composes. A noncharacter stops it where SentencePiece would leave the marks as they are.
+Json nmt_nfkc_steps(const Json& table) {
+  return {replace("Regex", R"((?<=.)(?=[\p{M}\x{200C}\x{200D}\x{FF9E}\x{FF9F}\x{0E33}\x{0EB3}]))", "\x01"),
+          table,
+          replace("Regex", places_that_do_not_compose(), "\uFDD0"),
+          {{"type", "NFC"}},
+          replace("String", "\uFDD0", "")};
 }
 
 Json normalizer_of(const Message& spec) {
   Json steps = Json::array();
-  // The tokenizers library cannot compose jamo or several marks by the table, and drops some of those marks.
-  if (spec.part(kName).find("nfkc") != std::string_view::npos) steps.push_back({{"type", "NFC"}});
-  if (!spec.part(kCharsmap).empty())
-    steps.push_back({{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(spec.part(kCharsmap))}});
+  if (!spec.part(kCharsmap).empty()) {
+    const Json table{{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(spec.part(kCharsmap))}};
+    if (spec.part(kName).starts_with("nmt_nfkc")) {
+      steps = nmt_nfkc_steps(table);
+    } else {
+      if (spec.part(kName).starts_with("nfkc")) steps.push_back({{"type", "NFC"}});
+      steps.push_back(table);
+    }
+  }
   if (spec.number(kRemovesSpaces, 1) != 0) {
     steps.push_back(replace("Regex", " {2,}", " "));
     steps.push_back(replace("Regex", R"(\A | \z)", ""));
