@@ -21,6 +21,9 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_llama_like(spec, keys, {{32, 4096, 32, mistral ? 8 : 0, mistral ? 14336 : 11008}, mistral ? 131072 : 2048});
   read_rotary(stack, keys, top_level_rotary(keys, 10000));
   read_biases(stack, keys, true);
+  // Configs often name a padding token that was added to the tokenizer alone, and so has no row to freeze.
+  if (!keys.has("pad_token_id") || keys.integer("pad_token_id", 0, INT32_MIN, INT32_MAX) < stack.vocabulary.size)
+    read_frozen_id(stack, keys);
   const int64_t window = read_window(keys, mistral ? 4096 : 0);
   if (!mistral && window > 0 && window < stack.max_positions)
     keys.refuse("sliding_window", "transformers trains a llama with none. For a window, make model_type mistral");
@@ -38,6 +41,7 @@ nlohmann::json write_config(const ModelSpec& spec) {
   if (spec.arch == "llama") require_heads_to_divide_width(spec);
   nlohmann::json config = write_llama_like(spec);
   config.update({{"attention_bias", block.biases}, {"mlp_bias", block.has_mlp_biases()}});
+  if (spec.decoder.embedding.frozen_id >= 0) config.update(write_frozen_id(spec.decoder));
   if (spec.arch == "mistral") config["sliding_window"] = nullptr;
   if (block.attention.window > 0) config["sliding_window"] = block.attention.window;
   return config;

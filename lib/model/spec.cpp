@@ -122,7 +122,7 @@ int64_t format_version(const ModelSpec& spec) {
     return block.has_mlp_biases() != block.biases || block.mlp.gate != Activation::silu ||
            (scaling != RotaryScaling::none && scaling != RotaryScaling::llama3);
   };
-  return std::ranges::any_of(spec.decoder.blocks, is_misread) ? 2 : 1;
+  return spec.decoder.embedding.frozen_id >= 0 || std::ranges::any_of(spec.decoder.blocks, is_misread) ? 2 : 1;
 }
 
 }  // namespace weft

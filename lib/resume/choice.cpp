@@ -167,6 +167,8 @@ class Launch {
     progress_ = before.progress;
     header_.lineage = before.lineage;
     header_.work_without_lineage = before.work_without_lineage;
+    // No flag sets it, so the run goes on as it began.
+    header_.model.decoder.embedding.frozen_id = before.model.decoder.embedding.frozen_id;
     if (facts_.newest && facts_.newest->run_id == before.run_id) {
       header_.run_id = before.run_id;
       header_.returns = facts_.newest->returns + (decision_.source == Source::restore_file ? 1 : 0);

@@ -77,6 +77,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     if (languages) languages = train().text.languages;
     if (start) train().check_ids(start->model, start->tokenizers, options.finetune_from_model);
     model = options.model_for(info().vocabulary, train().source_vocabulary());
+    if (start) model.decoder.embedding.frozen_id = start->model.decoder.embedding.frozen_id;  // with --arch too
     tokenizers =
         attach_tokenizers(start ? train().complete(start->tokenizers) : train().tokenizers(), model, data.tokenizer);
     if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *train().text.target);

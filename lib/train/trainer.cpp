@@ -125,6 +125,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
   Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
+  data_.model.decoder.embedding.frozen_id = resume.decision().header.model.decoder.embedding.frozen_id;
   backend_ = open_backend(mesh_, resume.backend_options());
   allocate(resume);
   run_ = resume.start(*solver_, backend_.threads);

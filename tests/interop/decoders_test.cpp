@@ -111,6 +111,25 @@ TEST_F(Decoders, FineTuningMayChangeWhatHasNoWeightsAndAResumeMayNot) {
   for (const auto& [command, words] : refusals) EXPECT_THAT(run(command).errors, HasSubstr(words));
 }
 
+TEST_F(Decoders, ARunKeepsThePaddingIdThatItBeganWith) {
+  use("mistral");
+  const std::string padded = read_file(dir_ / "model/config.json");
+  Json plain = Json::parse(padded);
+  plain["pad_token_id"] = nullptr;
+  for (const auto& [name, first, later] :
+       {std::tuple<std::string, std::string, std::string>{"plain", plain.dump(), padded},
+        {"padded", padded, plain.dump()}}) {
+    write_file(dir_ / "model/config.json", first);
+    succeed(tuning("model", name));
+    succeed(tuning("model", "broken-" + name) + "--max-update 1");
+    write_file(dir_ / "model/config.json", later);
+    succeed(tuning("model", "broken-" + name) + "--max-update 2");
+    succeed(tuning("model", "broken-" + name));
+    EXPECT_EQ(final_hash("broken-" + name), final_hash(name));
+  }
+  EXPECT_NE(final_hash("plain"), final_hash("padded"));
+}
+
 TEST(DecoderConfig, EachArchComesBackFromItsConfig) {
   for (const Family& family : families()) {
     for (const ModelSpec& arch : family.archs) {
@@ -166,8 +185,12 @@ TEST(DecoderConfig, IsRefusedByTheKeyThatCannotBeHonoured) {
 
 TEST(DecoderConfig, OnlyWhatVersion1WouldMisreadHasVersion2) {
   EXPECT_EQ(format_version(patched("llama-mlp_bias", "{}")), 2);
-  EXPECT_EQ(format_version(patched("mistral", R"({"hidden_act": "gelu"})")), 2);
-  EXPECT_EQ(format_version(patched("mistral", R"({"rope_parameters": {"rope_type": "linear", "factor": 2}})")), 2);
+  EXPECT_EQ(format_version(patched("mistral", R"({"pad_token_id": null, "hidden_act": "gelu"})")), 2);
+  EXPECT_EQ(format_version(patched("mistral", "{}")), 2);
+  EXPECT_EQ(format_version(patched("mistral", R"({"pad_token_id": 16})")), 1);
+  EXPECT_EQ(format_version(patched(
+                "mistral", R"({"pad_token_id": null, "rope_parameters": {"rope_type": "linear", "factor": 2}})")),
+            2);
   const ModelSpec llama3 = patched("llama-mlp_bias", R"({"attention_bias": true})");
   EXPECT_EQ(format_version(llama3), 1);
   Json stored = Json::parse(to_json(llama3));

@@ -42,7 +42,6 @@ COMMON = {
     "eos_token_id": EOS,
 }
 GROUPED = {"num_key_value_heads": 2, "head_dim": 6, "rms_norm_eps": 0.02, "pad_token_id": 6}
-LLAMA = GROUPED | {"pad_token_id": None}
 ORIGINAL = "original_max_position_embeddings"
 YARN = {"rope_type": "yarn", "rope_theta": 9.0, "factor": 3.0, ORIGINAL: 8, "beta_fast": 1.1, "beta_slow": 0.3}
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 30.0, "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -55,9 +54,9 @@ NEOX = {"hidden_size": 12, "num_attention_heads": 2, "layer_norm_eps": 0.03}
 
 # A case's model_type is its name up to the dash.
 CASES: dict[str, dict[str, Any]] = {
-    "llama-attention_bias": LLAMA | {"attention_bias": True, "rope_parameters": LINEAR, "hidden_act": "gelu"},
-    "llama-mlp_bias": LLAMA | {"mlp_bias": True, "rope_parameters": LLAMA3 | {ORIGINAL: 20}},
-    "mistral": LLAMA | {"sliding_window": 5, "rope_parameters": PLAIN},
+    "llama-attention_bias": GROUPED | {"attention_bias": True, "rope_parameters": LINEAR, "hidden_act": "gelu"},
+    "llama-mlp_bias": GROUPED | {"pad_token_id": None, "mlp_bias": True, "rope_parameters": LLAMA3 | {ORIGINAL: 20}},
+    "mistral": GROUPED | {"sliding_window": 5, "rope_parameters": PLAIN},
     "qwen2": GROUPED
     | {"use_sliding_window": True, "sliding_window": 3, "max_window_layers": 1, "rope_parameters": YARN},
     "qwen3": GROUPED
