@@ -69,8 +69,7 @@ class Sublayer {
       branch_->forward_output(pass, pass.rows(branch_output_), {}, context);
       output_norm_.forward(pass, y, pass.rows(branch_output_));
       if (dropout(pass).active()) pass.ops.dropout(y, y, dropout(pass));
-      const ConstTensor rows = row_numbers_.col_range(0, y.rows);
-      return pass.ops.embed(y, {y, rows}, {residual, rows}, {});  // which adds them
+      return add_residual(pass, y, residual);
     }
     const Tensor sum = pre_norm_ ? y : pass.rows(beside_norm_);
     branch_->forward_output(pass, sum, {.dropout = dropout(pass), .residual = residual}, context);
@@ -117,6 +116,13 @@ class Sublayer {
 
  private:
   Dropout dropout(const Pass& pass) const { return pass.batch.dropout(dropout_, site_); }
+
+  // y += residual, where a norm keeps the branch's last matmul from adding it. `embed` sums a row of each of two
+  // tables, so with the ids 0, 1, 2, ... it adds two tensors in one pass.
+  void add_residual(const Pass& pass, Tensor y, ConstTensor residual) const {
+    const ConstTensor ids = row_numbers_.col_range(0, y.rows);
+    pass.ops.embed(y, {y, ids}, {residual, ids}, {});
+  }
 
   // The norm's backward pass has the gradient of the branch's output at hand, unless something comes between. So it
   // sums that of the output's bias, if they are in one unit.
