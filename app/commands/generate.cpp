@@ -7,6 +7,7 @@
 #include "infer/model_search.hpp"
 #include "interop/hf_folder.hpp"
 #include "interop/hf_pairs.hpp"
+#include "tokenize/sentence_frame.hpp"
 
 namespace weft {
 namespace {
@@ -45,9 +46,11 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search, boo
   std::unique_ptr<Tokenizer> tokenizer;
   std::vector<int32_t> start;
   std::vector<int32_t> ends;
+  SentenceFrame frame;
+  frame.vocabulary = loaded.spec().decoder.vocabulary;
   world.together([&] {
     tokenizer = make_tokenizer(loaded.tokenizers().target);
-    loaded.check_fits(*tokenizer, loaded.spec().decoder.vocabulary);
+    if (!loaded.tokenizers().target.files.contains(kModelIdsRole)) loaded.check_fits(*tokenizer, frame.vocabulary);
     start = prompt_start(loaded.spec(), loaded.tokenizers().target);
     ends = end_ids(loaded.tokenizers().target, loaded.spec().decoder.vocabulary);
   });
@@ -65,6 +68,7 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search, boo
     world.together([&] {
       if (world.rank() >= std::ssize(lines)) return;
       tokenizer->encode(lines[world.rank()], prompt.emplace(Prompt{start, done + world.rank(), ends}).ids);
+      frame.check_ids(prompt->ids, *tokenizer);
       if (!has_given_room) check_room(loaded, *prompt, search.max_len_b);
     });
     const std::vector<int32_t> added = generator.continue_prompt(prompt);

@@ -6,7 +6,10 @@
 #include "app/flags/train_groups.hpp"
 #include "app/flags/translation_flags.hpp"
 #include "app/loaded_model.hpp"
+#include "core/folder.hpp"
 #include "core/text.hpp"
+#include "interop/hf_folder.hpp"
+#include "interop/hf_pairs.hpp"
 
 namespace weft {
 namespace {
@@ -176,8 +179,8 @@ std::vector<std::string> training_flags(const Flags& flags) {
   std::vector<std::string> names =
       flags.names_in({"Model", "Batches", "Optimizer", "Learning rate", "Precision", "Slow links"});
   std::vector<std::string> apart = arch_flag_names();
-  apart.insert(apart.end(),
-               {"task", "criterion", "train-subset", "batches-per-update", "tokens-per-update", "reproducible"});
+  apart.insert(apart.end(), {"task", "criterion", "new-tokens", "train-subset", "batches-per-update",
+                             "tokens-per-update", "reproducible"});
   std::erase_if(names, [&](const std::string& name) { return std::ranges::count(apart, name) > 0; });
   return names;
 }
@@ -203,6 +206,8 @@ void TrainFlags::declare(Flags& flags) {
   flags.section("Model", Scope::job);
   declare_task(flags, task);
   declare_arch(flags, options.model, true);
+  flags.add("new-tokens", new_tokens,
+            "Tokens of the start model, between commas, whose rows start from the mean of the others.");
   flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
@@ -232,6 +237,7 @@ void TrainFlags::declare(Flags& flags) {
 
 void TrainFlags::check(Flags& flags) {
   if (!flags.given("finetune-from-model")) flags.require("arch", "one of " + join(arch_names(), ", "));
+  if (!new_tokens.empty()) flags.require("finetune-from-model", "the folder whose tokenizer has the --new-tokens");
   if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
   if (options.data.batches_per_update && options.data.tokens_per_update) {
     throw InputError("--batches-per-update and --tokens-per-update say the same thing. Give only one.");
@@ -269,10 +275,25 @@ void TrainFlags::check_against_arch(Flags& flags) const {
     flags.require("max-tokens", "it gives --tokens-per-update its micro-batches' size");
 }
 
+void TrainFlags::adapt_start_model(const Flags& flags) {
+  const Path& path = options.finetune_from_model;
+  std::optional<ModelDescription>& start = options.start_model;
+  if (!new_tokens.empty() && is_present(path)) {  // a run that has begun can do without it
+    if (!start || kind_of(path) != PathKind::folder || !is_present(path / kHfConfig))
+      throw InputError("--new-tokens needs a Hugging Face folder, which {} is not. Export it first.", path.string());
+    mark_new_tokens(*start, split(new_tokens, ','));
+  }
+  for (const std::string side : {"encoder", "decoder"}) {
+    // fairseq's flags, which take no other value than 0.
+    if (start && flags.has(side + "-layerdrop") && flags.given(side + "-layerdrop")) turn_off_layerdrop(*start, side);
+  }
+}
+
 void TrainFlags::open_start_model(const Job& job, decltype(describe_start)* describe) {
   if (options.finetune_from_model.empty()) return;
   check_with_model(job, [&](Flags& flags) {
     options.start_model = describe(options);
+    adapt_start_model(flags);
     if (flags.given("arch")) return;
     if (!options.start_model) flags.require("arch", "this .safetensors file does not say what model it holds");
     check_against_arch(flags);

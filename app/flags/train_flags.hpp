@@ -11,6 +11,7 @@ struct TrainFlags {
   TrainOptions options;
   std::string task;
   std::string criterion = "cross_entropy";
+  std::string new_tokens;
   MemoryFlags memory;
 
   void declare(Flags& flags);
@@ -23,6 +24,7 @@ struct TrainFlags {
 
  private:
   void check_against_arch(Flags& flags) const;
+  void adapt_start_model(const Flags& flags);
 };
 
 }  // namespace weft

@@ -105,6 +105,12 @@ std::string add_tokenizer_json(ExportPlan& plan, const TokenizerSpec& tokenizer)
 
 // The files of a folder's tokenizer that is more than a tokenizer.json go out as they came. False if there are none.
 bool add_folders_tokenizer(ExportPlan& plan, const TokenizerSpec& tokenizer) {
+  if (tokenizer.files.contains(kHfMergesFile)) {
+    for (const char* name : {kVocabFile, kHfMergesFile}) {
+      if (tokenizer.files.contains(name)) plan.files[name] = tokenizer.files.at(name);
+    }
+    return true;
+  }
   if (has_piece_table_files(tokenizer)) {
     for (const char* name : kPieceTableFiles) {
       if (tokenizer.files.contains(name)) plan.files[name] = tokenizer.files.at(name);
@@ -145,15 +151,20 @@ void list_end_ids(std::string& config, const std::vector<int32_t>& ids) {
 
 // Otherwise transformers takes the class of the model's type, which cuts text in its own way.
 void name_tokenizer_class(ExportPlan& plan) {
-  if (Json::parse(plan.files.at(kHfConfig))["model_type"] == "qwen2") {
-    log::warn(
-        "for this type of model, AutoTokenizer cuts text as Qwen does, whatever the tokenizer. Unless this one is "
-        "Qwen's, load it with PreTrainedTokenizerFast.from_pretrained.");
-  }
   if (!plan.files.contains(kTokenizerConfigRole)) return;
   Json settings = Json::parse(plan.files[kTokenizerConfigRole], nullptr, false);
-  if (!settings.is_object() || settings.contains("tokenizer_class")) return;
-  settings["tokenizer_class"] = "PreTrainedTokenizerFast";
+  if (!settings.is_object()) return;
+  const Json name = settings.emplace("tokenizer_class", "PreTrainedTokenizerFast").first.value();
+  if (Json::parse(plan.files.at(kHfConfig))["model_type"] == "qwen2" && name != "Qwen2Tokenizer" &&
+      name != "Qwen2TokenizerFast") {
+    // For this type AutoTokenizer takes Qwen's class whatever is named. In this file the first key runs no code: it
+    // only makes that class load tokenizer.json as it is. The others keep it from adding its own special token.
+    settings["trust_remote_code"] = true;
+    for (const char* key : {"unk_token", "pad_token", "eos_token"}) settings.emplace(key, nullptr);
+    log::warn(
+        "transformers loads this tokenizer as it is, but after its save_pretrained it cuts text as Qwen does. Copy "
+        "tokenizer.json and tokenizer_config.json from this export over those that it saves.");
+  }
   plan.files[kTokenizerConfigRole] = settings.dump(2) + "\n";
 }
 

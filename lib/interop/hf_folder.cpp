@@ -5,20 +5,23 @@
 #include "core/folder.hpp"
 #include "core/log.hpp"
 #include "families/family.hpp"
+#include "tokenize/hf_listing.hpp"
 #include "tokenize/sentence_frame.hpp"
 
 namespace weft {
 namespace {
 
 constexpr int64_t kUsualSampleLength = 1024;
+constexpr const char* kNewIdsRole = "new_ids";
 
 // Any other surplus of ids means that the tokenizer is another model's.
 bool are_added_tokens(const TokenizerSpec& tokenizer, Range ids) {
-  if (!tokenizer.files.contains(kTokenizerJsonRole)) return false;
-  const auto json = nlohmann::json::parse(tokenizer.files.at(kTokenizerJsonRole), nullptr, false);
-  if (!json.contains("added_tokens")) return false;
-  const auto is_new = [&](const nlohmann::json& token) { return token.contains("id") && token["id"] >= ids.begin; };
-  return std::count_if(json["added_tokens"].begin(), json["added_tokens"].end(), is_new) >= ids.size();
+  const std::vector<HfSettings::Token> added =
+      tokenizer.files.contains(kTokenizerJsonRole)
+          ? outline_hf_tokenizer(tokenizer.files.at(kTokenizerJsonRole), kTokenizerJsonRole).added
+          : hf_settings_of(tokenizer).tokens;
+  const auto is_new = [&](const HfSettings::Token& token) { return token.id >= ids.begin; };
+  return std::ranges::count_if(added, is_new) >= ids.size();
 }
 
 void log_added_tokens(const Path& folder, Range ids) {
@@ -28,9 +31,9 @@ void log_added_tokens(const Path& folder, Range ids) {
 
 // Documents end as `weft prep` ends them with this tokenizer.
 void add_tokenizer(ModelDescription& description, const Path& folder) {
-  TokenizerSpec tokenizer = runnable_tokenizer(description.tokenizers.target, folder);
+  auto [tokenizer, whole] = runnable_tokenizer(description.tokenizers.target, folder);
   if (tokenizer.kind.empty()) return;
-  const Vocabulary own = make_tokenizer(tokenizer)->vocabulary();
+  const Vocabulary own = model_vocabulary(tokenizer, whole);
   Vocabulary& vocabulary = description.model.decoder.vocabulary;
   if (own.size > vocabulary.size) {
     if (!are_added_tokens(tokenizer, {vocabulary.size, own.size}))
@@ -88,6 +91,25 @@ Path hf_weights_in(const Path& folder) {
   throw InputError("{} has neither {} nor model.safetensors.index.json. {}", folder.string(), kWeightsFile,
                    pickled ? "Weft reads no pickles: load the model in transformers, and save it again."
                            : "Download the weights too.");
+}
+
+void mark_new_tokens(ModelDescription& description, const std::vector<std::string>& tokens) {
+  auto& [target, source] = description.tokenizers;
+  if (target.kind.empty()) throw InputError("--new-tokens needs a model whose tokenizer Weft can run. Leave it out.");
+  std::vector<int32_t> ids;
+  for (const std::string& token : tokens) {
+    const std::optional<int32_t> id = find_token(target, token);
+    if (!id || *id >= description.model.decoder.vocabulary.size)
+      throw InputError("--new-tokens: the model has no token '{}'. Add it to the folder's tokenizer first.", token);
+    if (description.model.encoder && find_token(source, token) != id)
+      throw InputError("--new-tokens: '{}' is not the same token on both sides. Leave it out.", token);
+    ids.push_back(*id);
+  }
+  record_ids(target, kNewIdsRole, ids);
+}
+
+std::vector<int32_t> new_token_ids(const ModelDescription& description) {
+  return recorded_ids(description.tokenizers.target, kNewIdsRole);
 }
 
 std::vector<int32_t> prompt_start(const ModelSpec& model, const TokenizerSpec& tokenizer) {

@@ -16,6 +16,11 @@ inline constexpr const char* kWeightsIndex = "model.safetensors.index.json";
 ModelDescription describe_hf_folder(const Path& folder);
 Path hf_weights_in(const Path& folder);  // model.safetensors, or the index of its parts
 
+// Makes the rows of these tokens start from the mean of the others, as do those of tokens beyond the tables. No file
+// tells an added token on a spare row from one that has been trained there. Throws InputError.
+void mark_new_tokens(ModelDescription& description, const std::vector<std::string>& tokens);
+std::vector<int32_t> new_token_ids(const ModelDescription& description);
+
 // The ids that come before a prompt: the start token, if the model has one. Otherwise fairseq begins with the
 // end-of-text token, and transformers with nothing.
 std::vector<int32_t> prompt_start(const ModelSpec& model, const TokenizerSpec& tokenizer);

@@ -20,6 +20,13 @@ const HfFormat& format_of(const ModelSpec& spec) {
   return family_of(spec).hf.value();
 }
 
+// No object unless the model is an encoder-decoder that came with one.
+Json pair_config(const ModelSpec& spec, const TokenizerSpec& tokenizer) {
+  if (!spec.encoder || !family_of(spec).hf || !is_pretrained(tokenizer)) return {};
+  limits::check_json(tokenizer.files.at(kHfConfig), "the model's config.json");
+  return Json::parse(tokenizer.files.at(kHfConfig), nullptr, false);
+}
+
 // As transformers stores it, with the first position in row 0.
 std::vector<float> stored_sinusoids(const StackSpec& stack, int64_t rows) {
   const int64_t first = stack.embedding.first_position;
@@ -122,14 +129,20 @@ std::vector<std::string> spare_pair_tensors(const ModelSpec& spec, const TensorF
 }
 
 void check_trainable(const ModelSpec& spec, const TokenizerSpec& tokenizer) {
-  if (!spec.encoder || !family_of(spec).hf || !is_pretrained(tokenizer)) return;
-  limits::check_json(tokenizer.files.at(kHfConfig), "the model's config.json");
-  const Json config = Json::parse(tokenizer.files.at(kHfConfig), nullptr, false);
+  const Json config = pair_config(spec, tokenizer);
+  if (!config.is_object()) return;
   const ConfigKeys keys(config, "the model's config.json");
   for (const char* key : {"encoder_layerdrop", "decoder_layerdrop"}) {
     if (keys.real(key, format_of(spec).layerdrop, 0, 1) > 0)
-      keys.refuse(key, "Weft drops no layers in training. Set encoder_layerdrop and decoder_layerdrop to 0 there");
+      keys.refuse(key, "Weft drops no layers in training. Give --encoder-layerdrop 0 --decoder-layerdrop 0");
   }
+}
+
+void turn_off_layerdrop(ModelDescription& description, const std::string& side) {
+  Json config = pair_config(description.model, description.tokenizers.target);
+  if (!config.is_object()) return;
+  config[side + "_layerdrop"] = 0.0;
+  description.tokenizers.target.files[kHfConfig] = config.dump(2) + "\n";
 }
 
 std::optional<int32_t> decoder_start(const ModelSpec& spec) {

@@ -24,6 +24,9 @@ std::vector<std::string> hf_pair_aliases(const ModelSpec& spec, const std::strin
 // Throws InputError if the config that a model came with asks for a way of training that Weft lacks.
 void check_trainable(const ModelSpec& spec, const TokenizerSpec& tokenizer);
 
+// Sets the LayerDrop of "encoder" or "decoder" to 0 in that config, and so in the run's exports.
+void turn_off_layerdrop(ModelDescription& description, const std::string& side);
+
 // The decoder's first input in training and scoring. Without one, that is the target's last token.
 std::optional<int32_t> decoder_start(const ModelSpec& spec);
 

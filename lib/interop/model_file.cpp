@@ -109,6 +109,7 @@ void ModelFile::open_folder(const Path& folder, const std::optional<ModelDescrip
   hf_prefix_ = prefixed ? prefix : "";
   stored_ids_ =
       read_hf_config(read_text_file(folder / kHfConfig), (folder / kHfConfig).string()).decoder.vocabulary.size;
+  new_ids_ = new_token_ids(*description_);
   if (known) return;
   description_->model.encoder ? read_logits_bias(description_->model, *tensors_) : untie_if_tables_differ();
 }
@@ -202,16 +203,24 @@ void ModelFile::check_fits(const ModelSpec& spec) const {
 void ModelFile::read(const Parameter& parameter, int64_t first, std::span<float> values) const {
   if (checkpoint_) return checkpoint_->read(checkpoint_format::weights, parameter, first, values);
   const TensorPlace place = place_of(parameter);
-  const int64_t width = parameter.row_size();
-  if (has_row_for_each_id(parameter)) {
-    const int64_t stored = std::clamp<int64_t>(place.shape[0] * width - first, 0, std::ssize(values));
-    for (int64_t i = stored; i < std::ssize(values); ++i) values[i] = mean_row(place)[(first + i) % width];
-    values = values.first(stored);
-  } else if (is_logits_bias(parameter)) {  // an added token's is 0
-    std::ranges::fill(values, 0.0F);
-    values = values.first(std::clamp<int64_t>(place.shape.back() - first, 0, std::ssize(values)));
+  const bool is_bias = is_logits_bias(parameter);
+  if (!is_bias && !has_row_for_each_id(parameter)) {
+    if (!values.empty()) tensors_->read(place, parameter.row_size(), first, values);
+    return;
   }
-  if (!values.empty()) tensors_->read(place, width, first, values);
+  // A new token has the mean row, and no bias.
+  const int64_t width = is_bias ? 1 : parameter.row_size();
+  const Range wanted{first, first + std::ssize(values)};
+  const auto renew = [&](Range elements) {
+    elements = elements.intersect(wanted);
+    for (int64_t i = elements.begin; i < elements.end; ++i)
+      values[i - first] = is_bias ? 0 : mean_row(place)[i % width];
+  };
+  const int64_t stored = (is_bias ? place.shape.back() : place.shape.front()) * width;
+  if (const int64_t count = std::min(stored, wanted.end) - first; count > 0)
+    tensors_->read(place, parameter.row_size(), first, values.first(count));
+  renew({stored, parameter.elements.size()});
+  for (const int64_t id : new_ids_) renew({id * width, (id + 1) * width});
 }
 
 // Summed in one order, so that every rank has the same bits.
@@ -221,13 +230,18 @@ const std::vector<float>& ModelFile::mean_row(const TensorPlace& table) const {
   const int64_t width = table.shape[1];
   std::vector<double> sums(width);
   std::vector<float> values;
+  int64_t count = 0;
   for (const Range rows : split_range({0, table.shape[0]}, ceil_div(1 << 18, width))) {
     values.resize(rows.size() * width);
     tensors_->read(table, width, rows.begin * width, values);
-    for (int64_t i = 0; i < std::ssize(values); ++i) sums[i % width] += values[i];
+    for (int64_t row = 0; row < rows.size(); ++row) {
+      if (std::ranges::count(new_ids_, rows.begin + row) > 0) continue;
+      for (int64_t i = 0; i < width; ++i) sums[i] += values[row * width + i];
+      ++count;
+    }
     activity::tick();
   }
-  for (const double sum : sums) mean.push_back(static_cast<float>(sum / static_cast<double>(table.shape[0])));
+  for (const double sum : sums) mean.push_back(static_cast<float>(sum / static_cast<double>(count)));
   return mean;
 }
 

@@ -57,6 +57,7 @@ class ModelFile {
   std::optional<TensorFiles> tensors_;
   std::optional<std::string> hf_prefix_;  // if the tensors have transformers' names
   int64_t stored_ids_ = INT64_MAX;        // the rows of their tables, which added tokens may go beyond
+  std::vector<int32_t> new_ids_;          // whose stored rows are not read
   mutable std::map<std::string, std::vector<float>> mean_rows_;
 };
 

@@ -1,5 +1,7 @@
 #include "tokenize/hf_listing.hpp"
 
+#include <algorithm>
+
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "tokenize/json_files.hpp"
@@ -45,6 +47,36 @@ Json template_that_begins_with(const std::string& token, const Json& id) {
           {"special_tokens", {{token, {{"id", token}, {"ids", Json::array({id})}, {"tokens", Json::array({token})}}}}}};
 }
 
+Json added_token(const HfSettings::Token& token, const Json& id) {
+  const TokenFlags flags = token.flags.value_or(TokenFlags{});
+  return {{"id", id},
+          {"content", token.text},
+          {"single_word", flags.single_word},
+          {"lstrip", flags.lstrip},
+          {"rstrip", flags.rstrip},
+          {"special", token.special},
+          {"normalized", token.normalized}};
+}
+
+// The text with its "model" emptied. That is nearly all of it, and passing over it is much faster than parsing it.
+std::string without_model(std::string_view text) {
+  std::string_view last_string;
+  size_t begin = 0;
+  int64_t depth = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      const size_t start = at++;
+      while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+      last_string = text.substr(start, at + 1 - start);
+    } else if (text[at] == '{') {
+      if (++depth == 2 && last_string == R"("model")") begin = at + 1;
+    } else if (text[at] == '}' && --depth == 1 && begin > 0) {
+      return std::string(text.substr(0, begin)).append(text.substr(at));
+    }
+  }
+  return std::string(text);
+}
+
 }  // namespace
 
 HfListing list_hf_tokenizer(std::string_view tokenizer_json, const std::string& name) {
@@ -76,6 +108,43 @@ HfListing list_hf_tokenizer(std::string_view tokenizer_json, const std::string& 
   return listing;
 }
 
+HfListing outline_hf_tokenizer(std::string_view tokenizer_json, const std::string& name) {
+  return list_hf_tokenizer(without_model(tokenizer_json), name);
+}
+
+void add_listed_tokens(std::string& tokenizer_json, const HfSettings& settings, const std::string& name) {
+  std::vector<HfSettings::Token> missing = settings.tokens;
+  std::erase_if(missing, [](const HfSettings::Token& token) { return !token.id; });
+  if (missing.empty()) return;
+  const HfListing outline = outline_hf_tokenizer(tokenizer_json, name);
+  std::erase_if(missing, [&](const HfSettings::Token& token) {
+    return std::ranges::count(outline.added, token.text, &HfSettings::Token::text) > 0;
+  });
+  if (missing.empty()) return;
+
+  Json json = parse_object(tokenizer_json, name);
+  const Json& vocabulary = json["model"]["vocab"];
+  const auto id_in_model = [&](const std::string& text) -> std::optional<int64_t> {
+    if (!vocabulary.is_array())
+      return vocabulary.contains(text) ? std::optional(id_in(vocabulary[text])) : std::nullopt;
+    const auto is_its = [&](const Json& entry) { return entry.is_array() && !entry.empty() && entry[0] == text; };
+    const auto found = std::find_if(vocabulary.begin(), vocabulary.end(), is_its);
+    return found != vocabulary.end() ? std::optional(found - vocabulary.begin()) : std::nullopt;
+  };
+  int64_t next =
+      std::max<int64_t>(std::ssize(vocabulary), outline.symbols.empty() ? 0 : outline.symbols.rbegin()->first + 1);
+  Json& added = json["added_tokens"];
+  if (!added.is_array() && !added.is_null()) return;  // which is refused by its key
+  const size_t before = added.size();
+  for (const HfSettings::Token& token : missing) {
+    const int64_t id = id_in_model(token.text).value_or(next);
+    if (token.id != id) break;
+    added.push_back(added_token(token, id));
+    next = std::max(next, id + 1);
+  }
+  if (added.size() > before) tokenizer_json = json.dump();
+}
+
 std::string gpt2_as_tokenizer_json(std::string_view encoder, std::string_view merges, const HfSettings& settings) {
   const Json vocabulary = parse_object(encoder, "vocab.json");
   Json pairs = Json::array();
@@ -91,14 +160,7 @@ std::string gpt2_as_tokenizer_json(std::string_view encoder, std::string_view me
   for (const HfSettings::Token& token : tokens) {
     if (ids.contains(token.text)) continue;
     ids[token.text] = vocabulary.contains(token.text) ? vocabulary[token.text] : Json(next++);
-    const TokenFlags flags = token.flags.value_or(TokenFlags{});
-    added.push_back({{"id", ids[token.text]},
-                     {"content", token.text},
-                     {"single_word", flags.single_word},
-                     {"lstrip", flags.lstrip},
-                     {"rstrip", flags.rstrip},
-                     {"special", token.special},
-                     {"normalized", !token.special}});
+    added.push_back(added_token(token, ids[token.text]));
   }
   const Json byte_level{{"type", "ByteLevel"},
                         {"add_prefix_space", settings.add_prefix_space == true},

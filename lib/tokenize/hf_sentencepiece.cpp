@@ -46,7 +46,7 @@ class HfSentencePiece final : public Tokenizer {
     legacy_ = settings.legacy;
     if (spec.files.contains(kTokenizerJsonRole)) {
       const std::string listing = (folder / kTokenizerJsonRole).string();
-      for (const auto& token : list_hf_tokenizer(spec.files.at(kTokenizerJsonRole), listing).added) add(token);
+      for (const auto& token : outline_hf_tokenizer(spec.files.at(kTokenizerJsonRole), listing).added) add(token);
     }
     for (const HfSettings::Token& token : settings.tokens) add(token);
     for (const char* usual : {"<unk>", "<s>", "</s>"}) {

@@ -33,12 +33,18 @@ std::string text_of(const Json& token) {
 void add_token(HfSettings& settings, const Json& json, std::optional<int64_t> id, const std::string& origin) {
   const std::string text = text_of(json);
   if (text.empty()) return;
-  if (!id && std::ranges::count(settings.tokens, text, &HfSettings::Token::text) > 0) return;
+  if (const auto known = std::ranges::find(settings.tokens, text, &HfSettings::Token::text);
+      !id && known != settings.tokens.end()) {
+    if (known->origin.ends_with(kAddedTokensRole))
+      known->normalized = false;  // that file does not say which are special
+    return;
+  }
   const auto is_set = [&](const char* key) { return flag_in(json, key) == true; };
   const TokenFlags flags{is_set("lstrip"), is_set("rstrip"), is_set("single_word")};
   const bool has_flags = flags != TokenFlags{} || (id && json.contains("lstrip"));
-  settings.tokens.push_back(
-      {text, id, origin, flag_in(json, "special").value_or(!id), has_flags ? std::optional(flags) : std::nullopt});
+  const bool special = flag_in(json, "special").value_or(!id);
+  settings.tokens.push_back({text, id, origin, special, has_flags ? std::optional(flags) : std::nullopt,
+                             flag_in(json, "normalized").value_or(!special)});
 }
 
 void add_numbered_tokens(HfSettings& settings, const SettingsFile& config, const SettingsFile& added) {

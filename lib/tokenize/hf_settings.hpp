@@ -25,6 +25,7 @@ struct HfSettings {
     std::string origin;  // the file and the key
     bool special = true;
     std::optional<TokenFlags> flags{};  // if they replace those of a tokenizer.json
+    bool normalized = false;
   };
 
   std::string file;       // tokenizer_config.json, as messages call it

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "tokenize/gpt2_split.hpp"
+#include "tokenize/hf_listing.hpp"
 #include "tokenize/llama_split.hpp"
 #include "tokenize/token_finder.hpp"
 
@@ -126,15 +127,18 @@ class HfTokenizer final : public Tokenizer {
 }  // namespace
 
 TokenizerSpec read_hf_tokenizer(const Path& tokenizer_json, const std::string& eos_token) {
-  TokenizerSpec files{.files = {{kTokenizerJsonRole, read_text_file(tokenizer_json)}}};
+  std::string text = read_text_file(tokenizer_json);
+  TokenizerSpec files;
   read_hf_settings_files(tokenizer_json.parent_path(), files);
-  const std::string eos = checked_hf_eos_token(files, tokenizer_json, eos_token);
-  return {.kind = "hf", .files = {{kTokenizerJsonRole, files.files.at(kTokenizerJsonRole)}, {kEosTokenRole, eos}}};
+  const HfSettings settings = hf_settings_of(files, tokenizer_json.parent_path());
+  add_listed_tokens(text, settings, tokenizer_json.string());
+  const std::string eos =
+      checked_hf_eos_token(describe_hf_tokenizer(text, tokenizer_json.string()), settings, tokenizer_json, eos_token);
+  return {.kind = "hf", .files = {{kTokenizerJsonRole, text}, {kEosTokenRole, eos}}};
 }
 
-std::string checked_hf_eos_token(const TokenizerSpec& files, const Path& tokenizer_json, const std::string& eos_token) {
-  const HfDescription description = describe_hf_tokenizer(files.files.at(kTokenizerJsonRole), tokenizer_json.string());
-  const HfSettings settings = hf_settings_of(files, tokenizer_json.parent_path());
+std::string checked_hf_eos_token(const HfDescription& description, const HfSettings& settings,
+                                 const Path& tokenizer_json, const std::string& eos_token) {
   check_hf_settings(settings, description);
   std::string eos = eos_token.empty() ? settings.eos_token : eos_token;
   if (eos.empty()) eos = find_hf_eos_token(tokenizer_json.parent_path(), description);

@@ -14,7 +14,8 @@ namespace weft {
 TokenizerSpec read_hf_tokenizer(const Path& tokenizer_json, const std::string& eos_token = "");
 
 // The same checks, of files that have been read: the tokenizer's and its settings. Returns the end-of-text token.
-std::string checked_hf_eos_token(const TokenizerSpec& files, const Path& tokenizer_json, const std::string& eos_token);
+std::string checked_hf_eos_token(const HfDescription& description, const HfSettings& settings,
+                                 const Path& tokenizer_json, const std::string& eos_token);
 
 // Gives the ids of the tokenizers library with add_special_tokens=False. Errors call the file by `name`.
 std::unique_ptr<Tokenizer> make_hf_tokenizer(std::string_view tokenizer_json, const std::string& eos_token,

@@ -6,6 +6,7 @@
 #include "tokenize/hf_tokenizer.hpp"
 #include "tokenize/json_files.hpp"
 #include "tokenize/piece_table.hpp"
+#include "tokenize/sentence_frame.hpp"
 #include "tokenize/sentencepiece.hpp"
 
 namespace weft {
@@ -13,6 +14,10 @@ namespace {
 
 HfListing listing_of(const TokenizerSpec& spec, const Path& folder) {
   return list_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string());
+}
+
+HfListing outline_of(const TokenizerSpec& spec, const Path& folder) {
+  return outline_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string());
 }
 
 // transformers' class for a folder with vocab.json and merges.txt.
@@ -47,25 +52,24 @@ bool model_stands_for_json(const TokenizerSpec& spec, const Path& folder) {
 
 // transformers 5 takes only the vocabulary from such a tokenizer.json, and puts spaces where make_hf_sentencepiece()
 // does. Phi-3's, whose tokens strip spaces, it runs as it is.
-bool is_like_llama2(const TokenizerSpec& spec, const Path& folder) {
-  if (!model_stands_for_json(spec, folder)) return false;
-  const HfDescription json = describe_hf_tokenizer(spec.files.at(kTokenizerJsonRole), kTokenizerJsonRole);
+bool is_like_llama2(const HfDescription& json, const TokenizerSpec& spec, const Path& folder) {
   const auto is_plain = [](const HfDescription::AddedToken& token) { return token.flags == TokenFlags{}; };
   return hf_settings_of(spec, folder).add_prefix_space != false && !json.is_byte_level && json.adds_prefix_space &&
-         std::ranges::all_of(json.added, is_plain);
+         std::ranges::all_of(json.added, is_plain) && model_stands_for_json(spec, folder);
 }
 
-void use_sentencepiece(TokenizerSpec& spec, const Path& folder, const std::string& eos_token) {
+Vocabulary use_sentencepiece(TokenizerSpec& spec, const Path& folder, const std::string& eos_token) {
   const std::string own = hf_settings_of(spec, folder).eos_token;
   spec.kind = "sentencepiece";
   spec.files[kEosTokenRole] = eos_token.empty() ? (own.empty() ? "</s>" : own) : eos_token;
-  make_hf_sentencepiece(spec, folder);  // which checks it
+  return make_hf_sentencepiece(spec, folder)->vocabulary();
 }
 
 // A document gets its end-of-text token, and nothing else, behind it.
 void check_nothing_follows(const TokenizerSpec& spec, const Path& folder, const std::string& eos_token) {
-  HfListing listing = listing_of(spec, folder);
-  for (const int32_t id : listing.after) {
+  HfListing listing = outline_of(spec, folder);
+  for (const int32_t id : std::vector(listing.after)) {
+    if (!listing.symbols.contains(id)) listing = listing_of(spec, folder);
     const std::string& text = listing.symbols[id];
     if (text == spec.files.at(kEosTokenRole) || (!eos_token.empty() && listing.after.size() == 1)) continue;
     throw InputError("{}: post_processor puts '{}' after a text, but Weft puts only the end token there. Remove it.",
@@ -73,21 +77,57 @@ void check_nothing_follows(const TokenizerSpec& spec, const Path& folder, const 
   }
 }
 
-void give_kind(TokenizerSpec& files, const Path& folder, bool is_target, const std::string& eos_token) {
-  if (has_piece_table_files(files)) return use_piece_table(files, folder, is_target, eos_token);
-  if (!files.files.contains(kTokenizerJsonRole)) {
-    if (files.files.contains(kSentencePieceRole)) use_sentencepiece(files, folder, eos_token);
-    return;
-  }
+std::string json_of_bpe_files(const TokenizerSpec& spec, const Path& folder) {
+  return folders_bpe_as_tokenizer_json(spec.files.at(kVocabFile), spec.files.at(kHfMergesFile),
+                                       hf_settings_of(spec, folder), bpe_class_of(spec, folder));
+}
+
+void read_bpe_files(TokenizerSpec& spec, const Path& folder) {
+  for (const char* name : {kVocabFile, kHfMergesFile}) spec.files[name] = read_text_file(folder / name);
   try {
-    files.files[kEosTokenRole] = checked_hf_eos_token(files, folder / kTokenizerJsonRole, eos_token);
+    spec.files[kTokenizerJsonRole] = json_of_bpe_files(spec, folder);
   } catch (const InputError&) {
-    if (!model_stands_for_json(files, folder)) throw;
-    return use_sentencepiece(files, folder, eos_token);
+    return;  // it comes again if the tokenizer is needed
   }
-  if (is_like_llama2(files, folder)) return use_sentencepiece(files, folder, eos_token);
-  files.kind = "hf";
-  files.files.erase(kSentencePieceRole);
+  for (const char* name : {kVocabFile, kHfMergesFile}) spec.files.erase(name);
+}
+
+// Nothing if tokenizer.model is to run in place of tokenizer.json.
+std::optional<Vocabulary> use_json(TokenizerSpec& spec, const Path& folder, const std::string& eos_token) {
+  const Path path = folder / kTokenizerJsonRole;
+  try {
+    const HfDescription json = describe_hf_tokenizer(spec.files.at(kTokenizerJsonRole), path.string());
+    const std::string eos = checked_hf_eos_token(json, hf_settings_of(spec, folder), path, eos_token);
+    if (is_like_llama2(json, spec, folder)) return std::nullopt;
+    spec.kind = "hf";
+    spec.files[kEosTokenRole] = eos;
+    spec.files.erase(kSentencePieceRole);
+    return Vocabulary{.size = json.size, .eos_id = json.id_of(eos)};
+  } catch (const InputError&) {
+    if (!model_stands_for_json(spec, folder)) throw;
+    return std::nullopt;
+  }
+}
+
+Vocabulary give_kind(TokenizerSpec& spec, const Path& folder, bool is_target, const std::string& eos_token) {
+  if (has_piece_table_files(spec)) {
+    use_piece_table(spec, folder, is_target, eos_token);
+    return make_tokenizer(spec)->vocabulary();
+  }
+  if (spec.files.contains(kHfMergesFile)) spec.files[kTokenizerJsonRole] = json_of_bpe_files(spec, folder);
+  if (spec.files.contains(kTokenizerJsonRole)) {
+    if (const std::optional<Vocabulary> vocabulary = use_json(spec, folder, eos_token)) return *vocabulary;
+  }
+  return spec.files.contains(kSentencePieceRole) ? use_sentencepiece(spec, folder, eos_token) : Vocabulary{};
+}
+
+// Gemma 3 1B shares the tokenizer of the models that read images, but has no row for their token. transformers adds
+// none, and with one the model would have other logits, and a shape that its adapters and its peers lack.
+bool ends_with_unused_image_token(const CheckedTokenizer& tokenizer, const Path& folder) {
+  const auto& [spec, vocabulary] = tokenizer;
+  const int64_t last = vocabulary.size - 1;
+  return is_pretrained(spec) && outline_of(spec, folder).symbols[last] == "<image_soft_token>" &&
+         parse_object(spec.files.at(kHfConfig), (folder / kHfConfig).string())["vocab_size"] == last;
 }
 
 }  // namespace
@@ -103,32 +143,37 @@ TokenizerSpec read_model_files(const Path& folder) {
   if (is_present(folder / kHfSentencePieceFile))
     spec.files[kSentencePieceRole] = read_file(folder / kHfSentencePieceFile);
   if (is_present(folder / kTokenizerJsonRole)) {
-    spec.files[kTokenizerJsonRole] = read_text_file(folder / kTokenizerJsonRole);
-  } else if (is_present(folder / "vocab.json") && is_present(folder / "merges.txt")) {
-    spec.files[kTokenizerJsonRole] =
-        folders_bpe_as_tokenizer_json(read_text_file(folder / "vocab.json"), read_text_file(folder / "merges.txt"),
-                                      hf_settings_of(spec, folder), bpe_class_of(spec, folder));
+    std::string& text = spec.files[kTokenizerJsonRole] = read_text_file(folder / kTokenizerJsonRole);
+    add_listed_tokens(text, hf_settings_of(spec, folder), (folder / kTokenizerJsonRole).string());
+  } else if (is_present(folder / kVocabFile) && is_present(folder / kHfMergesFile)) {
+    read_bpe_files(spec, folder);
   }
   if (const std::vector<int32_t> ids = hf_start_ids(spec, folder); !ids.empty()) record_ids(spec, kStartIdsRole, ids);
   return spec;
 }
 
-TokenizerSpec runnable_tokenizer(TokenizerSpec files, const Path& folder, const std::string& eos_token) {
-  give_kind(files, folder, false, eos_token);
-  if (files.files.contains(kTokenizerJsonRole)) check_nothing_follows(files, folder, eos_token);
-  return files;
+CheckedTokenizer runnable_tokenizer(TokenizerSpec files, const Path& folder, const std::string& eos_token) {
+  const Vocabulary vocabulary = give_kind(files, folder, false, eos_token);
+  CheckedTokenizer tokenizer{std::move(files), vocabulary};
+  if (!tokenizer.spec.files.contains(kTokenizerJsonRole)) return tokenizer;
+  check_nothing_follows(tokenizer.spec, folder, eos_token);
+  if (ends_with_unused_image_token(tokenizer, folder))
+    tokenizer.spec.files[kModelIdsRole] = fmt::format("{} {}", vocabulary.size - 1, vocabulary.pad_id);
+  return tokenizer;
 }
 
-TokenizerSpec side_tokenizer(const Path& folder, bool is_target) {
+CheckedTokenizer side_tokenizer(const Path& folder, bool is_target) {
   TokenizerSpec files = read_model_files(folder);
-  give_kind(files, folder, is_target, "");
-  return files;
+  const Vocabulary vocabulary = give_kind(files, folder, is_target, "");
+  return {std::move(files), vocabulary};
 }
 
 std::optional<int32_t> find_token(const TokenizerSpec& spec, const std::string& token) {
   if (spec.files.contains(kTokenizerJsonRole)) {
-    for (const auto& [id, symbol] : listing_of(spec, {}).symbols) {
-      if (symbol == token) return static_cast<int32_t>(id);
+    for (const auto list : {outline_of, listing_of}) {
+      for (const auto& [id, symbol] : list(spec, {}).symbols) {
+        if (symbol == token) return static_cast<int32_t>(id);
+      }
     }
     return std::nullopt;
   }
@@ -148,12 +193,12 @@ TokenizerSpec tokenizer_for_data(const Path& folder, const std::string& eos_toke
     throw InputError("--model {} is no folder. Name the folder of a Hugging Face model; Weft downloads nothing.",
                      folder.string());
   }
-  TokenizerSpec spec = runnable_tokenizer(read_model_files(folder), folder, eos_token);
+  auto [spec, own] = runnable_tokenizer(read_model_files(folder), folder, eos_token);
   if (spec.kind.empty()) {
     throw InputError("--model {} has no tokenizer.json, {}, or vocab.json with merges.txt. Download the tokenizer too.",
                      folder.string(), kHfSentencePieceFile);
   }
-  const Vocabulary vocabulary = make_tokenizer(spec)->vocabulary();
+  const Vocabulary vocabulary = model_vocabulary(spec, own);
   document_start(spec, vocabulary);  // which checks it
   record_ids(spec, kEndIdsRole, end_ids(spec, vocabulary));
   for (const char* role : {kHfConfig, kHfGenerationConfig}) spec.files.erase(role);

@@ -12,16 +12,25 @@ namespace weft {
 inline constexpr std::array kHfCompanions{kHfGenerationConfig, kTokenizerConfigRole, kSpecialTokensRole,
                                           kAddedTokensRole, "chat_template.jinja"};
 
+// With vocab.json, it travels under its own name only if Weft can make no tokenizer.json of the two.
+inline constexpr const char* kHfMergesFile = "merges.txt";
+
+// A tokenizer with its own vocabulary, which checking it has shown. Building it again for that can take seconds.
+struct CheckedTokenizer {
+  TokenizerSpec spec;
+  Vocabulary vocabulary;
+};
+
 // The folder's configs, its tokenizer's files and its start token, with no kind.
 TokenizerSpec read_model_files(const Path& folder);
 
 // Those files as a tokenizer that Weft can run: tokenizer.json, or a SentencePiece model. Without either they get no
 // kind. `eos_token` may name another end-of-text token than the folder's.
-TokenizerSpec runnable_tokenizer(TokenizerSpec files, const Path& folder, const std::string& eos_token = "");
+CheckedTokenizer runnable_tokenizer(TokenizerSpec files, const Path& folder, const std::string& eos_token = "");
 
 // The tokenizer for one side of an encoder-decoder, with no kind if the folder has none. Its post-processor is not
 // checked, since the caller frames the sentences.
-TokenizerSpec side_tokenizer(const Path& folder, bool is_target);
+CheckedTokenizer side_tokenizer(const Path& folder, bool is_target);
 
 // The id of a token of such a tokenizer, as "<s>" or "fin_Latn", whether or not it is recognised in text.
 std::optional<int32_t> find_token(const TokenizerSpec& spec, const std::string& token);

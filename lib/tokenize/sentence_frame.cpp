@@ -57,7 +57,7 @@ std::string frame_of(const TokenizerSpec& spec, const Path& folder, int32_t eos)
   }
   if (name == "MarianTokenizer" || !spec.files.contains(kTokenizerJsonRole)) return fmt::format("$A {}", eos);
   const std::string file = (folder / kTokenizerJsonRole).string();
-  const HfListing listing = list_hf_tokenizer(spec.files.at(kTokenizerJsonRole), file);
+  const HfListing listing = outline_hf_tokenizer(spec.files.at(kTokenizerJsonRole), file);
   if (listing.after != std::vector{eos})
     throw InputError("{}: post_processor must put the end token, and nothing else, after a sentence. Mend it.", file);
   return fmt::format("{}{}$A {}", fmt::join(listing.before, " "), listing.before.empty() ? "" : " ", eos);
@@ -68,7 +68,7 @@ int64_t with_added_tokens(int64_t size, const TokenizerSpec& spec, const Vocabul
   if (own.size <= size || (own.size == size + 1 && find_token(spec, "<mask>") == size)) return size;
   const std::vector<HfSettings::Token> added =
       spec.files.contains(kTokenizerJsonRole)
-          ? list_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string()).added
+          ? outline_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string()).added
           : hf_settings_of(spec, folder).tokens;
   if (std::ranges::count_if(added, [&](const auto& token) { return token.id >= size; }) >= own.size - size)
     return own.size;
@@ -116,9 +116,8 @@ bool holds_encoder_decoder(const Path& folder) {
 }  // namespace
 
 TokenizerSpec read_pair_tokenizer(const Path& folder, PairSide side) {
-  TokenizerSpec spec = side_tokenizer(folder, side == PairSide::target);
+  auto [spec, own] = side_tokenizer(folder, side == PairSide::target);
   if (spec.kind.empty()) return spec;
-  const Vocabulary own = make_tokenizer(spec)->vocabulary();
   spec.files[kFrameRole] = frame_of(spec, folder, own.eos_id);
   spec.files[kStartIdsRole] = "";  // those are for documents
   record_model_ids(spec, own, folder, side == PairSide::target);

@@ -17,16 +17,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A word that is not a number becomes -1.
-std::vector<int32_t> recorded_ids(const TokenizerSpec& spec, const char* role) {
-  std::vector<int32_t> ids;
-  if (!spec.files.contains(role)) return ids;
-  for (const std::string& word : split(spec.files.at(role), ' ')) {
-    if (!word.empty()) std::from_chars(word.data(), word.data() + word.size(), ids.emplace_back(-1));
-  }
-  return ids;
-}
-
 // The ids under this key of a model's config. A lone number is a list of one.
 std::vector<int32_t> configured_ids(const TokenizerSpec& spec, const char* role, const char* key) {
   std::vector<int32_t> ids;
@@ -45,7 +35,7 @@ std::vector<int32_t> configured_ids(const TokenizerSpec& spec, const char* role,
 // Where there is a tokenizer.json, transformers follows its post-processor and not add_bos_token.
 std::vector<int32_t> hf_start_ids(const TokenizerSpec& spec, const Path& folder) {
   if (spec.files.contains(kTokenizerJsonRole)) {
-    return list_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string()).before;
+    return outline_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string()).before;
   }
   const HfSettings settings = hf_settings_of(spec, folder);
   if (settings.add_bos_token != true) return {};
@@ -98,6 +88,15 @@ std::vector<int32_t> end_ids(const TokenizerSpec& spec, const Vocabulary& vocabu
 
 void record_ids(TokenizerSpec& spec, const char* role, const std::vector<int32_t>& ids) {
   spec.files[role] = fmt::format("{}", fmt::join(ids, " "));
+}
+
+std::vector<int32_t> recorded_ids(const TokenizerSpec& spec, const char* role) {
+  std::vector<int32_t> ids;
+  if (!spec.files.contains(role)) return ids;
+  for (const std::string& word : split(spec.files.at(role), ' ')) {
+    if (!word.empty()) std::from_chars(word.data(), word.data() + word.size(), ids.emplace_back(-1));
+  }
+  return ids;
 }
 
 }  // namespace weft

@@ -36,4 +36,7 @@ std::vector<int32_t> end_ids(const TokenizerSpec& spec, const Vocabulary& vocabu
 
 void record_ids(TokenizerSpec& spec, const char* role, const std::vector<int32_t>& ids);
 
+// A word that is not a number becomes -1.
+std::vector<int32_t> recorded_ids(const TokenizerSpec& spec, const char* role);
+
 }  // namespace weft

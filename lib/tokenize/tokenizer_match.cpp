@@ -4,6 +4,7 @@
 
 #include "tokenize/hf_description.hpp"
 #include "tokenize/hf_listing.hpp"
+#include "tokenize/model_tokenizer.hpp"
 #include "tokenize/piece_table.hpp"
 #include "tokenize/sentencepiece.hpp"
 #include "tokenize/tokenizer_options.hpp"
@@ -50,6 +51,7 @@ bool has_listed_symbols(const TokenizerSpec& data, const TokenizerSpec& model) {
 
 // Data that a tokenizer.json made suits such a model only if it is that very file, and its settings allow it.
 bool suits_files(const TokenizerSpec& data, const TokenizerSpec& model) {
+  if (model.files.contains(kHfMergesFile)) return false;  // Weft does not know how its class cuts text
   if (!model.files.contains(kTokenizerJsonRole) && !model.files.contains(kSentencePieceRole)) return true;
   if (data.kind == "hf") {
     if (!same_file(data, model, kTokenizerJsonRole)) return false;

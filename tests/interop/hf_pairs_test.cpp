@@ -96,6 +96,10 @@ TEST_F(RecordedPair, WhatWeftLacksIsRefusedByName) {
               HasSubstr("start or language tokens"));
   edit("config.json", {{"decoder_layerdrop", 0.1}});
   EXPECT_THAT(refusal(fine_tuning()), HasSubstr("decoder_layerdrop is 0.1"));
+  EXPECT_THAT(refusal(fine_tuning() + " --encoder-layerdrop 0"), HasSubstr("--decoder-layerdrop 0"));
+  succeed(fine_tuning() + " --decoder-layerdrop 0");
+  succeed("export --path run/checkpoint_last.h5 --out out");
+  EXPECT_EQ(Json::parse(read_file(dir_ / "out/config.json"))["decoder_layerdrop"], 0);
   edit("config.json", {{"architectures", {"BartForCausalLM"}}});
   EXPECT_THAT(refusal("eval data --path model --cpu"), HasSubstr("BartForConditionalGeneration"));
 }
@@ -140,6 +144,28 @@ TEST_F(RecordedPair, ANewLanguageGetsTheMeanRowAndNoBias) {
   double sum = 0;
   for (int64_t row = 0; row < size; ++row) sum += table[row * width];
   EXPECT_NEAR(table[size * width], sum / static_cast<double>(size), 1e-6);
+}
+
+TEST_F(RecordedPair, ANewLanguageOnASpareRowGetsTheMeanRow) {
+  use("m2m_100");
+  const int64_t size = Json::parse(read_file(dir_ / "model/config.json"))["vocab_size"];
+  const int64_t id = size - 2;
+  const int64_t width = 12;
+  Json added = Json::parse(read_file(dir_ / "model/tokenizer_config.json"))["added_tokens_decoder"];
+  added[std::to_string(id)] = {{"content", "__se__"}, {"special", true}};
+  edit("tokenizer_config.json", {{"added_tokens_decoder", added}});
+  std::filesystem::copy(dir_ / "text.de", dir_ / "text.se");
+  std::filesystem::remove_all(dir_ / "data");
+  succeed("prep --model model --trainpref text --destdir data -s en -t se");
+  succeed(fine_tuning() + " --new-tokens __se__ --lr 1e-9");
+  succeed("export --path run/checkpoint_last.h5 --out out");
+  std::vector<float> before(size * width), after(size * width);
+  TensorFiles(dir_ / "model/model.safetensors").read({"model.shared.weight"}, 1, 0, before);
+  TensorFiles(dir_ / "out/model.safetensors").read({"model.shared.weight"}, 1, 0, after);
+  double sum = 0;
+  for (int64_t row = 0; row < size; ++row) sum += row == id ? 0 : before[row * width];
+  EXPECT_NEAR(after[id * width], sum / static_cast<double>(size - 1), 1e-6);
+  EXPECT_NEAR(after.back(), before.back(), 1e-6);
 }
 
 TEST_F(RecordedPair, AFolderWithNoTokenizerSettingsGetsNoneInItsExport) {

@@ -295,6 +295,7 @@ OWN_MODELS = {
     "learned": "--arch transformer --encoder-learned-pos --decoder-learned-pos --layernorm-embedding",
     "marian_arch": "--arch marian",
     "mbart_arch": "--arch mbart_base",
+    "two_dictionaries": "--arch transformer",
 }
 
 
@@ -302,7 +303,8 @@ def compare_own_model(run: Comparison, name: str) -> None:
     pairs = dict(zip(SOURCES, TARGETS, strict=True))
     direction = write_pairs(run, ["en", "fi"], pairs)
     splits = ["--trainpref", "text", "--testpref", "text", "--destdir", "data"]
-    run.weft("prep", *direction, *splits, "--bpe", "sentencepiece", "--vocab-size", 32, "--joined-dictionary")
+    joined = [] if name == "two_dictionaries" else ["--joined-dictionary"]
+    run.weft("prep", *direction, *splits, "--bpe", "sentencepiece", "--vocab-size", 32, *joined)
     sizes = {"layers": 1, "embed-dim": 16, "ffn-embed-dim": 24, "attention-heads": 2}
     flags = [f"--{side}-{flag}={value}" for side in ("encoder", "decoder") for flag, value in sizes.items()]
     flags += ["--lr=0.02", "--max-update=30", "--batch-size=4", "--threads=1", "--no-epoch-checkpoints"]

@@ -22,7 +22,7 @@ import torch
 import transformers
 from comparison import SHARED, Comparison, argument_parser
 
-FROM_SCRATCH = ["gpt2+gpt2", "llama+bytes", "llama+none"]
+FROM_SCRATCH = ["gpt2+gpt2", "llama+bytes", "llama+none", "qwen2+bytes", "qwen2+gpt2"]
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", *FROM_SCRATCH]
 TEXT = SHARED / "data/wikitext-2-raw/wiki.test.raw"
 PROMPTS = ["The capital of Finland is", "In 1905 , the café served 12 kinds of", "def fibonacci(n):"]
@@ -122,7 +122,8 @@ def compare_from_scratch(run: Comparison, arch: str, bpe: str) -> None:
     files = SHARED / "data/gpt2-bpe"
     gpt2 = ["--gpt2-encoder-json", files / "encoder.json", "--gpt2-vocab-bpe", files / "vocab.bpe"]
     sizes = ["--decoder-layers=2", "--decoder-embed-dim=32", "--decoder-attention-heads=4"]
-    sizes += ["--decoder-kv-heads=2"] if arch == "llama" else []
+    sizes += ["--decoder-kv-heads=2"] if arch != "gpt2" else []
+    sizes += ["--decoder-ffn-embed-dim=64"] if arch == "qwen2" else []
     flags: list[object] = ["--arch", arch, *sizes, "--max-update=10", "--lr=0.01", "--save-interval=100"]
     train(run, ["--bpe", bpe, *(gpt2 if bpe == "gpt2" else [])], flags)
     check_export(run, f"{arch} with --bpe {bpe}")

@@ -137,9 +137,9 @@ TEST_F(PieceTables, MarianHasAModelForEachSide) {
   write_file(dir_ / "vocab.json", vocab.dump());
   EXPECT_THAT(input_error_of([&] { side_tokenizer(dir_.path(), true); }), HasSubstr("target.spm is missing"));
   write_file(dir_ / "target.spm", finnish_);
-  const TokenizerSpec spec = side_tokenizer(dir_.path(), false);
+  const TokenizerSpec spec = side_tokenizer(dir_.path(), false).spec;
   const auto source = make_tokenizer(spec);
-  const auto target = make_tokenizer(side_tokenizer(dir_.path(), true));
+  const auto target = make_tokenizer(side_tokenizer(dir_.path(), true).spec);
   EXPECT_EQ(source->symbols(encode(*source, ">>fin<< the gate")), ">>fin<< " + cut(english_, "the gate"));
   EXPECT_EQ(target->symbols(encode(*target, "lautta on")), cut(finnish_, "lautta on"));
   EXPECT_EQ(target->decode(encode(*target, "lautta  on</s>portti")), "lautta on\nportti");
@@ -160,7 +160,7 @@ TEST_F(PieceTables, LanguagesFollowThePieces) {
   write_file(dir_ / "sentencepiece.bpe.model", model);
   const auto ids_of = [&](const std::string& kind, const char* text) {
     write_file(dir_ / "tokenizer_config.json", Json{{"tokenizer_class", kind}}.dump());
-    return encode(*make_tokenizer(side_tokenizer(dir_.path(), false)), text);
+    return encode(*make_tokenizer(side_tokenizer(dir_.path(), false).spec), text);
   };
   Ids shifted = encode(*make_sentencepiece(english_, ""), "the gate");
   for (int32_t& id : shifted) ++id;
@@ -175,7 +175,7 @@ TEST_F(PieceTables, LanguagesFollowThePieces) {
 
 TEST_F(PieceTables, AFoldersModelGivesTheLibrarysIdsWordByWord) {
   write_file(dir_ / "tokenizer.model", english_);
-  const auto tokenizer = make_tokenizer(side_tokenizer(dir_.path(), false));
+  const auto tokenizer = make_tokenizer(side_tokenizer(dir_.path(), false).spec);
   for (const char* text : {"the the  gate, ä 字 字\u00A0 is\t there  ", "gate the"}) {
     EXPECT_EQ(encode(*tokenizer, text), encode(*make_sentencepiece(english_, ""), text));
   }
@@ -191,10 +191,13 @@ TEST_F(PieceTables, ExportsHaveTheSameIds) {
     EXPECT_EQ(encode(*exported, text), encode(*make_tokenizer(spec), text));
     EXPECT_EQ(exported->decode(encode(*exported, "the gate")), "the gate");
   }
-  const TokenizerSpec marks{"sentencepiece", {{kSentencePieceRole, learn_sentencepiece("\u1EC7 \uD55C", 10)}}};
-  const char* decomposed = "e\u0323\u0302 \u1112\u1161\u11AB";
-  EXPECT_EQ(encode(*make_hf_tokenizer(sentencepiece_as_tokenizer_json(marks).text, "</s>", ""), decomposed),
-            encode(*make_tokenizer(marks), decomposed));
+  // Marks that compose, marks on characters that the table replaces, and marks that only NFC would compose or reorder.
+  for (const char* marks : {"e\u0323\u0302 \u1112\u1161\u11AB", "\u2122\uFE0F \uFF76\uFF9E \uFF21\u0301",
+                            "\u00EA\u0301 \u0645\u0651\u064E e\u0301\u0323"}) {
+    const TokenizerSpec spec{"sentencepiece", {{kSentencePieceRole, learn_sentencepiece(marks, 12)}}};
+    EXPECT_EQ(encode(*make_hf_tokenizer(sentencepiece_as_tokenizer_json(spec).text, "</s>", ""), marks),
+              encode(*make_tokenizer(spec), marks));
+  }
 
   TokenizerSpec pruned = with_dictionary(english_);
   pruned.files[kDictionaryRole] = "e 1\n";
@@ -204,7 +207,7 @@ TEST_F(PieceTables, ExportsHaveTheSameIds) {
     write_file(dir_ / name, bytes);
   }
   for (const bool is_target : {false, true}) {
-    EXPECT_EQ(encode(*make_tokenizer(side_tokenizer(dir_.path(), is_target)), text),
+    EXPECT_EQ(encode(*make_tokenizer(side_tokenizer(dir_.path(), is_target).spec), text),
               encode(*make_tokenizer(with_dictionary(is_target ? finnish_ : english_)), text));
   }
 }

@@ -1,248 +1,9 @@
-// A pretrained model is trained and scored as it will be used. Each test edits a copy of the recorded Llama.
+// The files of a model's folder are read as transformers reads them, or refused by name.
 
-#include <nlohmann/json.hpp>
-
-#include "corpus/corpus.hpp"
-#include "interop/hf_folder.hpp"
-#include "interop/model_file.hpp"
-#include "interop/tensor_files.hpp"
-#include "support/program.hpp"
-#include "tokenize/sentencepiece.hpp"
+#include "pretrained.hpp"
 
 namespace weft::test {
 namespace {
-
-namespace fs = std::filesystem;
-using Json = nlohmann::json;
-using Ids = std::vector<int32_t>;
-using Weights = std::map<std::string, std::vector<float>>;
-using testing::ElementsAre;
-using testing::HasSubstr;
-
-constexpr int32_t kEos = 0;
-constexpr int32_t kBos = 270;
-constexpr int32_t kEot = 271;
-constexpr int64_t kWidth = 8;
-constexpr const char* kTable = "model.embed_tokens.weight";
-constexpr const char* kStartTemplate = R"({"post_processor": {
-    "single": [{"SpecialToken": {"id": "<|bos|>"}}, {"Sequence": {"id": "A"}}],
-    "special_tokens": {"<|bos|>": {"ids": [270]}}}})";
-
-class Pretrained : public ProgramTest {
- protected:
-  void SetUp() override {
-    fs::copy(source_dir() / "tests/interop/hf/llama", dir_ / "plain");
-    Json tokenizer = json("plain/tokenizer.json");
-    tokenizer["added_tokens"].push_back({{"id", kBos}, {"content", "<|bos|>"}, {"special", true}});
-    tokenizer["added_tokens"].push_back({{"id", kEot}, {"content", "<|eot|>"}, {"special", true}});
-    write_file(dir_ / "plain/tokenizer.json", tokenizer.dump());
-    copy("plain", "model");
-    patch("model/tokenizer.json", kStartTemplate);
-    write_file(dir_ / "text", "the ferry leaves at nine\nbring a coat\n\nwe meet by the north gate\nso be it\n");
-  }
-
-  Json json(const std::string& file) const { return Json::parse(read_file(dir_ / file)); }
-  void copy(const std::string& from, const std::string& to) const { fs::copy(dir_ / from, dir_ / to); }
-
-  void patch(const std::string& file, const std::string& changes) const {
-    Json contents = fs::exists(dir_ / file) ? json(file) : Json::object();
-    contents.merge_patch(Json::parse(changes));
-    write_file(dir_ / file, contents.dump());
-  }
-
-  // Writes model.safetensors, which is read in place of the recorded parts.
-  void edit_weights(const std::string& folder, const std::function<void(Weights&)>& edit) const {
-    const TensorFiles tensors(source_dir() / "tests/interop/hf/llama/model.safetensors.index.json");
-    Weights weights;
-    for (const std::string& name : tensors.names()) {
-      const std::vector<int64_t>& shape = tensors.shape(name);
-      weights[name].resize(shape.front() * (shape.size() == 2 ? shape.back() : 1));
-      tensors.read({name}, 1, 0, weights[name]);
-    }
-    edit(weights);
-    SafetensorsWriter::Shapes shapes;
-    for (const auto& [name, values] : weights) shapes[name] = tensors.shape(name);
-    const SafetensorsWriter writer(dir_ / folder / kWeightsFile, DType::f32, shapes, {});
-    for (const auto& [name, values] : weights) writer.write({name}, 1, 0, values);
-  }
-
-  // A Llama 2 folder: tokenizer.model, in which <s> is 0 and </s> is 2.
-  void make_sentencepiece_folder(const std::string& folder, unsigned seed) const {
-    copy("plain", folder);
-    fs::remove(dir_ / folder / "tokenizer.json");
-    write_file(dir_ / folder / "tokenizer.model",
-               learn_sentencepiece(sample_text(60, seed) + read_file(dir_ / "text"), 48));
-    write_file(dir_ / folder / "tokenizer_config.json", R"({"add_bos_token": true, "eos_token": "</s>"})");
-  }
-
-  void prepare(const std::string& flags, const std::string& data = "data") const {
-    succeed(fmt::format("prep --trainpref text --validpref text --destdir {} {}", data, flags));
-  }
-
-  Ids ids_in(const std::string& data, const std::string& split = "train") const {
-    const std::unique_ptr<Corpus> corpus = open_corpus(dir_ / data, split);
-    Ids ids(corpus->info().tokens);
-    corpus->read_tokens(0, ids);
-    return ids;
-  }
-
-  Ids encoded(const std::string& folder, const std::string& text) const {
-    Ids ids;
-    make_tokenizer(describe_hf_folder(dir_ / folder).tokenizers.target)->encode(text, ids);
-    return ids;
-  }
-
-  double loss(const std::string& model, const std::string& flags = "", const std::string& data = "data") const {
-    succeed(fmt::format("eval {} --gen-subset valid --cpu --threads 1 --metrics-file scores --path {} {}", data, model,
-                        flags));
-    return read_metrics(dir_ / "scores", "valid").back()["loss"];
-  }
-
-  static std::string tuning(const std::string& model, const std::string& save_dir, int updates) {
-    return fmt::format(
-        "train data --cpu --threads 1 --finetune-from-model {} --save-dir {} --max-update {} --tokens-per-sample 16 "
-        "--batch-size 2 --lr 0.01",
-        model, save_dir, updates);
-  }
-
-  void expect_refused(const std::string& arguments, const std::string& words) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.exit_code, 2) << arguments;
-    EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr(words))) << arguments;
-  }
-
-  // A model with no start token reads the end-of-text token before each document. This one has the start token's row
-  // there, so it must score as `model` does.
-  void make_twin() const {
-    copy("plain", "twin");
-    edit_weights("twin", [](Weights& w) { std::copy_n(&w[kTable][kBos * kWidth], kWidth, &w[kTable][kEos * kWidth]); });
-  }
-};
-
-TEST_F(Pretrained, TheStartTokenBeginsEachDocumentInScoring) {
-  make_twin();
-  prepare("--bpe hf --tokenizer-json plain/tokenizer.json --documents lines");
-  EXPECT_NE(loss("model"), loss("plain"));
-  for (const char* flags : {"--tokens-per-sample 7", "--sample-break-mode eos", "--sample-break-mode complete",
-                            "--tokens-per-sample 16 --context-window 5"}) {
-    EXPECT_EQ(loss("model", flags), loss("twin", flags)) << flags;
-  }
-}
-
-TEST_F(Pretrained, TheStartTokenBeginsEachDocumentInTrainingAndAfterResuming) {
-  make_twin();
-  prepare("--model model --documents lines");
-  succeed(tuning("twin", "twin.run", 4));
-  succeed(tuning("model", "run", 2));
-  fs::rename(dir_ / "model", dir_ / "gone");
-  succeed(tuning("model", "run", 4));
-  EXPECT_EQ(column(metrics("run", "update"), "loss"), column(metrics("twin.run", "update"), "loss"));
-  EXPECT_EQ(metrics("run", "valid").back()["loss"], metrics("twin.run", "valid").back()["loss"]);
-}
-
-TEST_F(Pretrained, ADocumentThatSpellsTheStartTokenGetsNoSecond) {
-  write_file(dir_ / "text", "bring a coat");
-  prepare("--model model");
-  write_file(dir_ / "text", "<|bos|>bring a coat");
-  prepare("--model model", "spelled");
-  EXPECT_EQ(loss("model", "", "spelled"), loss("model"));
-}
-
-TEST_F(Pretrained, SeveralStartTokensAreRefusedInTraining) {
-  prepare("--model model");
-  patch("model/tokenizer.json", R"({"post_processor": {"special_tokens": {"<|bos|>": {"ids": [270, 271]}}}})");
-  expect_refused(tuning("model", "run", 1), "puts 2 tokens before a text");
-}
-
-// The checkpoint is of the release that had no start tokens and read no top-level original_max_position_embeddings.
-TEST_F(Pretrained, ARunOfTheFirstReleaseGoesOnAsItBegan) {
-  patch("model/config.json", R"({"original_max_position_embeddings": 8})");
-  prepare("--bpe hf --tokenizer-json model/tokenizer.json --documents lines");
-  fs::copy(source_dir() / "tests/checkpoint/format_1/fine_tuning", dir_ / "run");
-  EXPECT_THAT(succeed(tuning("model", "run", 3)).all(), HasSubstr("began without the model's start token"));
-  succeed(tuning("model", "run", 4));
-  EXPECT_THAT(column(metrics("run", "update"), "loss"),
-              testing::Pointwise(testing::DoubleNear(1e-4), std::vector{9.038319, 9.190673}));
-}
-
-TEST_F(Pretrained, AModelFromScratchKeepsTheStartTokenAndTemplateOfItsData) {
-  write_file(dir_ / "model/chat_template.jinja", "{{ messages }}");
-  prepare("--model model --documents lines");
-  succeed(
-      "train data --cpu --threads 1 --arch llama --decoder-layers 1 --decoder-embed-dim 8 --decoder-attention-heads 2 "
-      "--decoder-kv-heads 2 --decoder-ffn-embed-dim 8 --tokens-per-sample 16 --batch-size 2 --lr 0.01 --max-update 1");
-  succeed("export --path checkpoints/checkpoint_last.h5 --out out");
-  const ModelDescription exported = describe_hf_folder(dir_ / "out");
-  EXPECT_THAT(prompt_start(exported.model, exported.tokenizers.target), ElementsAre(kBos));
-  EXPECT_EQ(json("out/config.json")["bos_token_id"], kBos);
-  EXPECT_EQ(read_file(dir_ / "out/chat_template.jinja"), "{{ messages }}");
-  EXPECT_NEAR(loss("out", "--tokens-per-sample 16"), metrics("checkpoints", "valid").back()["loss"], 1e-5);
-}
-
-TEST_F(Pretrained, TheTokenThatEndedTheDocumentsStopsGenerationAndIsExported) {
-  std::string text;
-  for (int line = 0; line < 40; ++line) text += "we go\n";
-  write_file(dir_ / "text", text);
-  patch("model/config.json", R"({"eos_token_id": 5})");
-  prepare("--model model --documents lines --eos-token <|eot|>");
-  succeed(tuning("model", "run", 60) + " --lr 0.05 --save-interval 100 --disable-validation");
-  succeed("export --path run/checkpoint_last.h5 --out out");
-  for (const char* path : {"run/checkpoint_last.h5", "out"}) {
-    EXPECT_EQ(succeed(fmt::format("generate --cpu --max-len-b 20 --path {}", path), "1", "we\n").output, "we go\n");
-  }
-  succeed("export --path run/checkpoint_last.h5 --out bare --no-tokenizer");
-  for (const char* file : {"out/config.json", "out/generation_config.json", "bare/config.json"}) {
-    EXPECT_EQ(json(file)["eos_token_id"], Json({kEos, 5, kEot})) << file;
-  }
-}
-
-TEST_F(Pretrained, AResumeWithoutTheStartModelKeepsItsFiles) {
-  prepare("--bpe hf --tokenizer-json model/tokenizer.json --documents lines");
-  const std::string arch =
-      "train data --cpu --threads 1 --arch llama --decoder-layers 1 --decoder-embed-dim 8 --decoder-attention-heads 2 "
-      "--decoder-kv-heads 2 --decoder-ffn-embed-dim 8 --tokens-per-sample 16 --batch-size 2 --lr 0.01 ";
-  succeed(arch + "--max-update 1 --save-dir base");
-  succeed("export --path base/checkpoint_last.h5 --out start");
-  patch("start/config.json", R"({"pad_token_id": 7})");
-  patch("start/generation_config.json", R"({"eos_token_id": [0, 271], "top_k": 3})");
-  patch("start/tokenizer_config.json", R"({"chat_template": "turns"})");
-  succeed(tuning("start", "run", 1));
-  succeed("export --path run/checkpoint_last.h5 --out before");
-  EXPECT_EQ(json("before/config.json")["eos_token_id"], Json({kEos, kEot}));
-
-  // The export's tokenizer.json has lost the start token, so it is not the data's.
-  expect_refused(arch + "--max-update 2 --save-dir run", "Give --finetune-from-model start as before");
-  fs::remove_all(dir_ / "data");
-  prepare("--bpe hf --tokenizer-json start/tokenizer.json --documents lines");
-  succeed(arch + "--max-update 2 --save-dir run", "2x1");
-  succeed(arch + "--max-update 3 --save-dir branch --restore-file run/checkpoint_last.h5");
-  succeed("export --path branch/checkpoint_last.h5 --out after");
-  ASSERT_EQ(files_in("after"), files_in("before"));
-  for (const std::string& name : files_in("before")) {
-    if (name == kWeightsFile) continue;
-    EXPECT_EQ(read_file(dir_ / "after" / name), read_file(dir_ / "before" / name)) << name;
-  }
-}
-
-TEST_F(Pretrained, AResumeOnOtherDataKeepsTheEarlierEndToken) {
-  prepare("--model model --documents lines --eos-token <|eot|>");
-  succeed(tuning("model", "run", 1));
-  fs::remove_all(dir_ / "data");
-  prepare("--model model --documents lines");
-  succeed(tuning("model", "run", 2));
-  succeed("export --path run/checkpoint_last.h5 --out out");
-  EXPECT_EQ(json("out/generation_config.json")["eos_token_id"], Json({kEos, kEot}));
-}
-
-TEST_F(Pretrained, AResumeKeepsTheTokenizerThatWasAttached) {
-  fs::create_directory(dir_ / "ids");
-  write_file(dir_ / "ids/train.bin", std::string("a\0b\0c\0\0\1", 8));
-  succeed("prep --from ids --vocab-size 257 --destdir data");
-  succeed(training("run", "--max-update 1 --bpe bytes"));
-  succeed(training("run", "--max-update 2"));
-  EXPECT_THAT(succeed("generate --cpu --path run/checkpoint_last.h5 --max-len-b 1", "1", "ab\n").output,
-              testing::StartsWith("ab"));
-}
 
 TEST_F(Pretrained, DocumentsThatAreTooLongAreLeftOutOnlyWhenAsked) {
   write_file(dir_ / "text", "we go\n" + std::string(99, '#') + "\n");
@@ -323,6 +84,64 @@ TEST_F(Pretrained, TokensAddedBeyondTheTablesStartFromTheMeanRow) {
   EXPECT_EQ(final_hash("grown"), final_hash("stored"));
 }
 
+TEST_F(Pretrained, NewTokensOnSpareRowsStartFromTheMeanRow) {
+  prepare("--model model");
+  copy("model", "renewed");
+  edit_weights("renewed", [](Weights& w) {
+    for (const char* name : {kTable, kHfOutputTable}) {
+      std::vector<double> sums(kWidth);
+      for (int i = 0; i < kBos * kWidth; ++i) sums[i % kWidth] += w[name][i];
+      for (int i = 0; i < 2 * kWidth; ++i) w[name][kBos * kWidth + i] = static_cast<float>(sums[i % kWidth] / kBos);
+    }
+  });
+  const std::string flags = " --reproducible --batches-per-update 3";
+  const std::string marked = flags + " --new-tokens <|bos|>,<|eot|>";
+  succeed(tuning("model", "marked", 1) + marked, "1+2");
+  succeed(tuning("model", "marked", 2) + marked);
+  succeed(tuning("renewed", "stored", 2) + flags);
+  EXPECT_EQ(final_hash("marked"), final_hash("stored"));
+  expect_refused(tuning("model", "new", 1) + " --new-tokens <|pad|>", "has no token '<|pad|>'");
+  expect_refused(tuning("stored/checkpoint_last.h5", "new", 1) + marked, "needs a Hugging Face folder");
+}
+
+TEST_F(Pretrained, GemmasImageTokenGetsNoRow) {
+  Json tokenizer = json("model/tokenizer.json");
+  tokenizer["added_tokens"].push_back({{"id", 272}, {"content", "<image_soft_token>"}, {"special", true}});
+  write_file(dir_ / "model/tokenizer.json", tokenizer.dump());
+  prepare("--model model");
+  succeed(tuning("model", "run", 1));
+  succeed("export --path run/checkpoint_last.h5 --out out");
+  EXPECT_EQ(json("out/config.json")["vocab_size"], 272);
+  EXPECT_EQ(json("out/tokenizer.json"), tokenizer);
+  const std::string generate = "generate --cpu --max-len-b 1 --path run/checkpoint_last.h5";
+  succeed(generate, "1", "we\n");
+  EXPECT_THAT(run(generate, "1", "<image_soft_token>\n").errors, HasSubstr("whose id is 272"));
+  write_file(dir_ / "text", "a <image_soft_token>");
+  expect_refused("prep --model model --trainpref text --destdir new", "whose id is 272");
+}
+
+TEST_F(Pretrained, TokensThatOnlyTheSettingsListAreAdded) {
+  patch("plain/tokenizer.json", R"({"normalizer": {"type": "NFC"}})");
+  patch("plain/tokenizer_config.json", R"({"added_tokens_decoder": {"270": {"content": "<|bos|>"},
+      "272": {"content": "<think>", "normalized": false}, "273": {"content": "</think>", "lstrip": true}}})");
+  Ids expected = encoded("plain", "\u0338");
+  expected.insert(expected.begin(), 272);
+  expected.push_back(273);
+  EXPECT_EQ(encoded("plain", "<think>\u0338  </think>"), expected);
+  prepare("--bpe hf --tokenizer-json plain/tokenizer.json --documents lines");
+  succeed(tuning("plain", "run", 1));
+}
+
+TEST_F(Pretrained, AQwen2ExportKeepsAnotherTokenizerFromQwensClass) {
+  prepare("--bpe bytes");
+  succeed(
+      "train data --cpu --threads 1 --arch qwen2 --decoder-layers 1 --decoder-embed-dim 8 --decoder-attention-heads 2 "
+      "--decoder-kv-heads 2 --decoder-ffn-embed-dim 8 --tokens-per-sample 16 --batch-size 2 --lr 0.01 --max-update 1");
+  succeed("export --path checkpoints/checkpoint_last.h5 --out out");
+  EXPECT_EQ(json("out/tokenizer_config.json")["trust_remote_code"], true);
+  EXPECT_THAT(encoded("out", "ab"), ElementsAre('a', 'b'));
+}
+
 TEST_F(Pretrained, EachRotarySpellingIsReadAsInTransformers) {
   const auto rotary = [&](const char* changes) {
     Json config = json("model/config.json");
@@ -347,7 +166,7 @@ TEST_F(Pretrained, FilesThatCannotBeHonouredAreRefusedByName) {
       {"tokenizer_config.json", R"({"split_special_tokens": true})", "split_special_tokens", {prep}},
       {"tokenizer_config.json", R"({"added_tokens_decoder": {"9": {"content": "<|bos|>"}}})", "the id 9", {prep}},
       {"special_tokens_map.json", R"({"pad_token": "<pad>"})", "special_tokens_map.json: pad_token", {prep}},
-      {"added_tokens.json", R"({"ferry": 272})", "added_tokens.json has the token 'ferry'", {prep, eval}},
+      {"added_tokens.json", R"({"ferry": 273})", "added_tokens.json has the token 'ferry'", {prep, eval}},
       {"adapter_config.json", "{}", "adapter_config.json", {eval}},
       {"config.json", R"({"transformers_weights": "other.safetensors"})", "transformers_weights", {eval}},
   };
@@ -381,6 +200,17 @@ TEST_F(Pretrained, TheOlderFilesOfATokenizerAreHonoured) {
   EXPECT_EQ(encoded("plain", "e\u0301"), encoded("plain", "\u00E9"));
   patch("plain/tokenizer_config.json", R"({"tokenizer_class": "CLIPTokenizer"})");
   expect_refused("prep --trainpref text --model plain", "CLIPTokenizer");
+
+  // The model still takes ids that were made elsewhere, and its export has the files.
+  fs::create_directory(dir_ / "ids");
+  write_file(dir_ / "ids/train.bin", std::string("a\0b\0c\0\0\1", 8));
+  succeed("prep --from ids --vocab-size 272 --destdir data");
+  succeed(tuning("plain", "run", 1));
+  succeed("export --path run/checkpoint_last.h5 --out out");
+  EXPECT_EQ(read_file(dir_ / "out/merges.txt"), merges);
+  EXPECT_EQ(json("out/vocab.json"), model["vocab"]);
+  prepare("--model model", "other");
+  expect_refused("eval other --gen-subset valid --cpu --path plain", "was not made with the tokenizer of plain");
 }
 
 TEST_F(Pretrained, ASentencePieceFolderIsPreparedTunedAndExported) {
