@@ -6,7 +6,8 @@ compare_tokenizers.py record tests/tokenize/hf_cases.json
 
 `compare` takes each text whole, and a byte-level tokenizer also with Llama 3's pattern and ignore_merges. It gives the
 processor time of both programs for the texts' lines, loading included. `folders` compares `weft prep --model` with
-transformers' AutoTokenizer, by lines. Both add awkward texts. Needs tokenizers, transformers and h5py.
+transformers' AutoTokenizer, by lines, and gives the times of Weft and of the tokenizers library, or of transformers
+where that runs SentencePiece. Both add awkward texts. Needs tokenizers, transformers and h5py.
 """
 
 import itertools
@@ -188,8 +189,16 @@ def compare_folders(weft: str, whole: list[str], folders: list[Path]) -> bool:
     texts = with_awkward([line for text in whole for line in text.split("\n")], 10)
     same = True
     for folder in folders:
-        theirs = AutoTokenizer.from_pretrained(folder)(texts, add_special_tokens=False)["input_ids"]
-        same &= report(str(folder), texts, weft_ids(weft, ["--model", folder], texts)[0], theirs)
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+        start = time.process_time()
+        theirs = tokenizer(texts, add_special_tokens=False)["input_ids"]
+        if tokenizer.is_fast:  # the library alone, with its loading
+            description = tokenizer.backend_tokenizer.to_str()
+            start = time.process_time()
+            Tokenizer.from_str(description).encode_batch_fast(texts, add_special_tokens=False)
+        peer = f"{'the library' if tokenizer.is_fast else 'transformers'} {time.process_time() - start:.2f} s"
+        ours, seconds = weft_ids(weft, ["--model", folder], texts)
+        same &= report(f"{folder} ({seconds:.2f} s, {peer})", texts, ours, theirs)
     return same
 
 

@@ -1,4 +1,4 @@
-"""Trains GPT-2's arch on real tokens with Adam and clipping, in Weft and in PyTorch."""
+"""Trains on real tokens with Adam and clipping: GPT-2's arch in Weft and in PyTorch, and other families in Weft."""
 
 import functools
 import json
@@ -30,6 +30,8 @@ class Model:
     length: int
     batch_size: int  # of each of two ranks
     updates: int  # timed in each run
+    arch: str = "gpt2"
+    shape: str = ""  # flags for the sizes that do not follow from the width
 
     @property
     def heads(self) -> int:
@@ -44,6 +46,18 @@ GPT2 = Model("GPT-2 124M", corpora.gpt2_tokens, layers=12, width=768, length=102
 SMALL = Model("6 x 384", corpora.word_tokens, layers=6, width=384, length=256, batch_size=8, updates=3)
 
 
+def six_layers(name: str, arch: str, width: int, heads: int, kv_heads: int, head_dim: int, mlp_width: int) -> Model:
+    """Six make up Gemma 3's pattern of windows. The vocabulary is small, so that the layers decide the speed."""
+    shape = f"""--decoder-attention-heads={heads} --decoder-kv-heads={kv_heads} --decoder-head-dim={head_dim}
+        --decoder-ffn-embed-dim={mlp_width}"""
+    return Model(name, corpora.word_tokens, 6, width, length=1024, batch_size=1, updates=2, arch=arch, shape=shape)
+
+
+LLAMA = six_layers("a Llama of Qwen3 0.6B's sizes", "llama", 1024, 16, 8, 128, 3072)
+QWEN3 = six_layers("six layers of Qwen3 0.6B", "qwen3", 1024, 16, 8, 128, 3072)
+GEMMA3 = six_layers("six layers of Gemma 3 1B", "gemma3", 1152, 4, 1, 256, 6912)
+
+
 @dataclass(frozen=True)
 class WeftModel(Contender):
     model: Model
@@ -54,12 +68,14 @@ class WeftModel(Contender):
 
     def label(self) -> str:
         layout = f"{self.ranks} rank{'s' * (self.ranks > 1)} of {self.threads} thread{'s' * (self.threads > 1)}"
-        return " ".join([f"Weft, {self.precision}, {layout}", *self.flags])
+        arch = "" if self.model.arch == "gpt2" else f" {self.model.arch},"
+        return " ".join([f"Weft,{arch} {self.precision}, {layout}", *self.flags])
 
     def command(self) -> Command:
         model = self.model
-        flags = f"""--arch=gpt2 --decoder-layers={model.layers} --decoder-embed-dim={model.width}
-            --decoder-attention-heads={model.heads} --max-target-positions={model.length}
+        shape = model.shape or f"--decoder-attention-heads={model.heads}"
+        flags = f"""--arch={model.arch} --decoder-layers={model.layers} --decoder-embed-dim={model.width}
+            {shape} --max-target-positions={model.length}
             --tokens-per-sample={model.length} --batch-size={model.batch_size} --shard-size=world
             --dropout=0 --attention-dropout=0 --lr=1e-4 --weight-decay=0.01 --clip-norm=1""".split()
         start = weft_command(self.settings, "train", self.ranks, self.threads)

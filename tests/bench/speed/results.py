@@ -39,6 +39,7 @@ class Target:
 
     bound: float
     at_most: bool = False
+    in_points: bool = False  # on how far the first side's share of the peak lies below the second's
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .costs import WeftProfile
-from .language_model import GPT2, SMALL, FirstUpdate, Model, TorchModel, WeftModel, fastest_torch
+from .language_model import GEMMA3, GPT2, LLAMA, QWEN3, SMALL, FirstUpdate, Model, TorchModel, WeftModel, fastest_torch
 from .prep import FairseqPreprocess, Tiktoken, WeftPrep
 from .results import Target
 from .rounds import MEMORY, Comparison
@@ -71,6 +71,12 @@ def two_threads(model: Model, settings: Settings) -> list[Comparison]:
     return [Comparison(f"{model.name}, one rank of two threads", SPEED, replace(one, threads=2), one, Target(1.8))]
 
 
+def against_llama(model: Model, settings: Settings) -> list[Comparison]:
+    ours, llama = (WeftModel(settings, each.sized(settings), "bf16") for each in (model, LLAMA))
+    target = Target(5, at_most=True, in_points=True)
+    return [Comparison(f"{model.name}, against {LLAMA.name}", SPEED, ours, llama, target)]
+
+
 def multi30k(precision: str, target: float, settings: Settings) -> list[Comparison]:
     ours, theirs = WeftTraining(settings, precision), FairseqTraining(settings, fast_allocator=True)
     return [Comparison(f"Multi30k, {precision}", SPEED, ours, theirs, Target(target))]
@@ -122,6 +128,8 @@ ROWS = {
     "small-fp32": Row(partial(against_fastest, SMALL, "fp32", 1.3)),
     "small-ranks": Row(partial(two_ranks, SMALL)),
     "small-threads": Row(partial(two_threads, SMALL)),
+    "families-qwen3": Row(partial(against_llama, QWEN3)),
+    "families-gemma3": Row(partial(against_llama, GEMMA3)),
     "multi30k-bf16": Row(partial(multi30k, "bf16", 4)),
     "multi30k-fp32": Row(partial(multi30k, "fp32", 2)),
     "bleu-bf16": Row(partial(bleu, "bf16"), optional=True),

@@ -36,6 +36,9 @@ def verdict(line: Line, judged: float | None) -> str:
     if not target:
         return ""
     bound = f"{'≤' if target.at_most else '≥'} {target.bound:g}{'x' if line.theirs else f' {line.unit}'}"
+    if target.in_points:
+        bound = f"≤ {target.bound:g} points of the peak below"
+        judged = points_below(line.ours, line.theirs) if line.theirs else None
     if judged is None:
         return bound
     met = judged <= target.bound if target.at_most else judged >= target.bound
@@ -50,6 +53,12 @@ def memory(side: Side) -> str:
 def limit(side: Side) -> float:
     """The best of the rounds, since noise can only lower a measured peak."""
     return max(sample.limit for sample in side.samples)
+
+
+def points_below(ours: Side, theirs: Side) -> float | None:
+    if not all(side.samples and limit(side) for side in (ours, theirs)):
+        return None
+    return 100 * (theirs.median() / limit(theirs) - ours.median() / limit(ours))
 
 
 def cells(line: Line) -> list[str]:
