@@ -1,6 +1,7 @@
 #include "app/loaded_model.hpp"
 
 #include "app/flags/common_flags.hpp"
+#include "app/flags/language_flags.hpp"
 #include "app/flags/translation_flags.hpp"
 #include "checkpoint/checksum.hpp"
 #include "comm/nccl_sizes.hpp"
@@ -8,6 +9,7 @@
 #include "core/log.hpp"
 #include "kernels/gpu_sizes.hpp"
 #include "plan/memory_plan.hpp"
+#include "run/language_pairs.hpp"
 #include "telemetry/summary.hpp"
 #include "tokenize/sentence_frame.hpp"
 
@@ -30,6 +32,7 @@ void ModelFlags::declare(Flags& flags) {
   flags.add("path", path, "A checkpoint, a Hugging Face folder, or a .safetensors file with fairseq's names.");
   flags.add("data", data, "DATA: a folder of token files, or a fairseq data-bin.");
   declare_languages(flags, languages);
+  declare_language_tokens(flags, language_tokens);
   declare_tokenizer(flags, tokenizer);
   flags.section("Ranks and precision", Flags::Scope::job);
   declare_placement(flags, backend, shard_size);
@@ -77,12 +80,18 @@ LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job)
       translates_ = flags.arch.translates();
     }
     check_task(given, flags.task, file_->description() != nullptr ? spec_.arch : flags.arch.arch, translates_);
-    given.note_unless(!translates_ || !flags.data.empty() || has_language_token(tokenizers_.target),
+    const std::optional<LanguageTokens> stored = translates_ ? language_tokens_of(tokenizers_.target) : std::nullopt;
+    check_language_tokens(given, flags.task, translates_, stored.has_value());
+    language_tokens_ = flags.language_tokens;
+    if (stored && !given.given("lang-pairs")) language_tokens_.lang_pairs = stored->lang_pairs;
+    given.note_unless(!translates_ || !flags.data.empty() || !language_tokens_.lang_pairs.empty() ||
+                          has_language_token(tokenizers_.target),
                       {"source-lang", "target-lang"}, "without DATA");
   });
 }
 
 Languages LoadedModel::languages() const {
+  if (!language_tokens_.lang_pairs.empty()) return languages_;
   if (split_) return split_->text.languages;
   const Languages& given = flags_.languages;
   return {given.source.empty() ? languages_.source : given.source,
@@ -103,9 +112,57 @@ void LoadedModel::open_split(std::string subset) {
   }
 }
 
+// Both flags together may name a direction that training never saw.
+std::vector<Languages> LoadedModel::chosen_pairs() const {
+  const Languages& given = flags_.languages;
+  std::vector<Languages> pairs = parse_pairs(language_tokens_.lang_pairs);
+  std::erase_if(pairs, [&](const Languages& pair) { return !agree(pair, given); });
+  if (pairs.empty() && !given.source.empty() && !given.target.empty()) {
+    log::warn("{} is not among the model's pairs, which are {}", name_of(given), language_tokens_.lang_pairs);
+    return {given};
+  }
+  if (pairs.size() == 1 || (allows_several_ && !pairs.empty())) return pairs;
+  throw InputError("the model's pairs are {}. Choose one with --source-lang and --target-lang.",
+                   language_tokens_.lang_pairs);
+}
+
+// With no subset, DATA gives only its dictionaries, so any pair will do.
+void LoadedModel::open_pairs(const std::string& subset) {
+  const std::vector<Languages> pairs = chosen_pairs();
+  languages_ = pairs.front();
+  if (!flags_.data.empty()) {
+    if (!subset.empty()) further_splits_ = open_split_of_each(flags_.data, subset, pairs);
+    for (const Languages& pair : parse_pairs(language_tokens_.lang_pairs)) {
+      for (const char* name : {"valid", "train", "test"}) {
+        if (further_splits_.empty() && any_has_split(flags_.data, name, {pair}))
+          further_splits_ = open_split_of_each(flags_.data, name, {pair});
+      }
+    }
+    if (further_splits_.empty()) further_splits_ = open_split_of_each(flags_.data, "train", pairs);
+    split_ = std::move(further_splits_.front());
+    further_splits_.erase(further_splits_.begin());
+  }
+  language_tokens_ = settle_language_tokens(language_tokens_, split_ ? split_->tokenizers().source : tokenizers_.source,
+                                            description() != nullptr ? &tokenizers_ : nullptr);
+  for (Split* split : splits()) mark_languages(*split, language_tokens_);
+  const bool can_choose = language_tokens_.decoder_langtok || language_tokens_.encoder_langtok == "tgt";
+  const std::string only = parse_pairs(language_tokens_.lang_pairs).front().target;
+  if (!can_choose && languages_.target != only)
+    throw InputError("--target-lang {}: the model writes only {}. Choose that.", languages_.target, only);
+}
+
+std::vector<Split*> LoadedModel::splits() {
+  std::vector<Split*> all;
+  if (split_) all.push_back(&*split_);
+  for (Split& split : further_splits_) all.push_back(&split);
+  return all;
+}
+
 void LoadedModel::open(const std::string& subset, int64_t tokens_per_sample) {
   job_.world.together([&] {
-    if (!flags_.data.empty()) open_split(subset);
+    const bool has_pairs = !language_tokens_.lang_pairs.empty();
+    if (has_pairs) open_pairs(subset);
+    if (!has_pairs && !flags_.data.empty()) open_split(subset);
     if (description() == nullptr) {
       spec_ = configure_model(flags_.arch, split_->info().vocabulary, tokens_per_sample, split_->source_vocabulary());
     }
@@ -113,9 +170,15 @@ void LoadedModel::open(const std::string& subset, int64_t tokens_per_sample) {
       split_->check_ids(spec_, tokenizers_, flags_.path);
       tokenizers_ = split_->complete(tokenizers_);
     }
+    for (const Split& split : further_splits_) split.check_ids(spec_, tokenizers_, flags_.path);
     tokenizers_ = attach_tokenizers(tokenizers_, spec_, flags_.tokenizer);
+    if (has_pairs) record_language_tokens(tokenizers_, language_tokens_);
   });
-  if (split_) split_->check_same_on_all_ranks(job_.world);
+  job_.world.require_same(std::to_string(further_splits_.size()), [&](const std::string&) {
+    return fmt::format("{} has other pairs than on {}. Copy the same files to every host.", flags_.data.string(),
+                       job_.world.name_of(0));
+  });
+  for (const Split* split : splits()) split->check_same_on_all_ranks(job_.world);
   BackendOptions backend = flags_.backend;
   backend.timeout_seconds = job_.heartbeat_timeout;
   backend_ = open_backend(mesh_, backend);

@@ -5,6 +5,7 @@
 #include "app/command.hpp"
 #include "interop/model_file.hpp"
 #include "run/split.hpp"
+#include "tokenize/language_tokens.hpp"
 
 namespace weft {
 
@@ -14,6 +15,7 @@ struct ModelFlags {
   Path path;
   std::string task;
   Languages languages;
+  LanguageTokens language_tokens;
   TokenizerOptions tokenizer;
   ModelOptions arch;
   BackendOptions backend;
@@ -34,6 +36,9 @@ class LoadedModel {
   // takes the vocabulary from there, and the arch from the flags.
   void open(const std::string& subset, int64_t tokens_per_sample);
 
+  // Before open(). Lets it open all of a model's pairs of languages that the flags leave, rather than ask for one.
+  void allow_several_pairs() { allows_several_ = true; }
+
   // Allocates the model for this use, in the precision of the flags, and reads its weights.
   ShardedModel& load(ModelUse use);
 
@@ -45,6 +50,7 @@ class LoadedModel {
   const Tokenizers& tokenizers() const { return tokenizers_; }
   Languages languages() const;  // those of DATA, or else of the flags, or else of the model
   std::optional<Split>& split() { return split_; }
+  std::vector<Split*> splits();  // that one, and those of further pairs
   const ModelDescription* description() const { return file_->description(); }
   const Mesh& mesh() const { return mesh_; }
   Device& device() const { return *backend_.device; }
@@ -52,6 +58,8 @@ class LoadedModel {
 
  private:
   void open_split(std::string subset);
+  std::vector<Languages> chosen_pairs() const;
+  void open_pairs(const std::string& subset);
 
   const ModelFlags& flags_;
   const Job& job_;
@@ -61,7 +69,10 @@ class LoadedModel {
   ModelSpec spec_;
   Tokenizers tokenizers_;
   Languages languages_;
+  LanguageTokens language_tokens_;  // has pairs only for a model of many languages
+  bool allows_several_ = false;
   std::optional<Split> split_;
+  std::vector<Split> further_splits_;
   Backend backend_;
   Arena arena_;
   std::optional<ShardedModel> model_;

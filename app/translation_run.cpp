@@ -17,7 +17,10 @@ class TranslationRun {
       : loaded_(loaded), options_(options), limit_(loaded.spec().encoder->max_positions) {
     std::optional<SearchPlan> plan;
     world().together([&] {
-      source_.emplace(loaded.tokenizers().source, options.text, loaded.languages().source, "--source-lang");
+      const auto [source, target] = loaded.languages();
+      const bool names_target = source_names_target(loaded.tokenizers().source);
+      source_.emplace(loaded.tokenizers().source, options.text, names_target ? target : source,
+                      names_target ? "--target-lang" : "--source-lang");
       if (!loaded.tokenizers().source.files.contains(kModelIdsRole))  // with which each id is checked as it comes
         loaded.check_fits(source_->tokenizer(), loaded.spec().encoder->vocabulary);
       target_.emplace(loaded.tokenizers().target, options.text, loaded.languages().target);
@@ -158,7 +161,7 @@ void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
   const Corpus& sources = *split.text.source;
   const World& world = loaded.mesh().world();
   int64_t longest = 0;
-  world.together([&] { longest = longest_document(sources); });
+  world.together([&] { longest = longest_document(sources) + (split.text.source_opening ? 1 : 0); });
   TranslationRun run(loaded, options, longest);
   std::optional<SplitScores> scores;
   const TokenizerSpec& tokenizer = loaded.tokenizers().target;
@@ -171,7 +174,7 @@ void translate_split(LoadedModel& loaded, const TranslationOptions& options) {
     std::vector<SplitScores::Reference> references;
     world.together([&] {
       for (int64_t line = first; line < std::min(first + kSentencesAtOnce, sources.info().documents); ++line) {
-        Sentence sentence = read_sentence(sources, line);
+        Sentence sentence = read_sentence(sources, line, split.text.source_opening);
         const bool admitted = run.admits(sentence, sources.info().path.string());
         if (admitted) sentences.push_back(std::move(sentence));
         if (scores) references.push_back(admitted ? scores->read(line) : SplitScores::Reference{});

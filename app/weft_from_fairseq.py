@@ -99,7 +99,7 @@ def describe_model(weights: dict[str, Any], settings: dict[str, Any]) -> dict[st
     if not str(settings.get("arch")).startswith("transformer"):
         raise Refusal(f"its --arch is {settings.get('arch')}, and Weft has only fairseq's transformers")
     if settings.get("task") not in ("language_modeling", "translation"):
-        raise Refusal(f"its --task is {settings.get('task')}, and Weft has only language_modeling and translation")
+        raise Refusal(f"its --task is {settings.get('task')}, and only language_modeling and translation are converted")
     for key in UNSUPPORTED:
         if settings.get(key):
             raise Refusal(f"it was trained with --{key.replace('_', '-')}, which Weft lacks")

@@ -1,15 +1,20 @@
 #include <cmath>
 
 #include "app/flags/common_flags.hpp"
+#include "app/flags/translation_flags.hpp"
 #include "app/loaded_model.hpp"
 #include "core/activity.hpp"
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "infer/model_search.hpp"
 #include "infer/scoring.hpp"
 #include "interop/hf_pairs.hpp"
+#include "run/language_pairs.hpp"
+#include "run/training_data.hpp"
 #include "telemetry/metrics.hpp"
 #include "tokenize/special_tokens.hpp"
+#include "train/bleu_validation.hpp"
 
 namespace weft {
 namespace {
@@ -26,6 +31,8 @@ class EvalCommand final : public Command {
     flags.add("context-window", context_window_, "So many of a sample's tokens are read but not scored.");
     flags.add("skip-invalid-size-inputs-valid-test", batches_.skip_invalid_size, "Skip samples that are too long.");
     flags.add("metrics-file", metrics_file_, "Append the result here, as a line of JSON.");
+    flags.section("Translation", Flags::Scope::job);
+    declare_bleu(flags, bleu_);
     model_.declare(flags);
   }
 
@@ -36,35 +43,77 @@ class EvalCommand final : public Command {
 
   int run(const Job& job) override {
     LoadedModel loaded(model_, job);
+    loaded.allow_several_pairs();
     loaded.open(subset_, batches_.tokens_per_sample);
+    ModelUse use{.mode = Mode::evaluate, .batches_in_flight = kBatchesInFlight};
+    std::optional<SearchPlan> search;
     check_with_model(job, [&](Flags& flags) {
       flags.note_unless(!loaded.translates(), {"context-window"}, "in translation");
-      loaded.split()->make_plan(batch_options(flags, loaded), context_window_);
-      loaded.split()->plan->begin_documents_with(
-          loaded.translates() ? decoder_start(loaded.spec())
-                              : document_start(loaded.tokenizers().target, loaded.spec().decoder.vocabulary));
+      check_bleu(flags, bleu_, loaded.translates(), loaded.spec().arch);
+      for (Split* split : loaded.splits()) {
+        split->make_plan(batch_options(flags, loaded), context_window_);
+        split->plan->begin_documents_with(
+            loaded.translates() ? decoder_start(loaded.spec())
+                                : document_start(loaded.tokenizers().target, loaded.spec().decoder.vocabulary));
+        use.limits = covering(split->plan->limits(), use.limits);
+      }
+      if (!bleu_.eval_bleu) return;
+      search = plan_search(loaded, use.limits);
+      search->extend(use);
     });
-    const BatchPlan& plan = *loaded.split()->plan;
 
-    ShardedModel& model =
-        loaded.load({.mode = Mode::evaluate, .limits = plan.limits(), .batches_in_flight = kBatchesInFlight});
+    ShardedModel& model = loaded.load(use);
     Metrics metrics(metrics_file_, job.world);
     Tally tally(loaded.device(), loaded.arena());
-    const Stopwatch watch;
-    const Totals totals = *Scorer{model, tally, loaded.mesh()}.score(plan, subset_);
-    if (!std::isfinite(totals.loss)) {
-      throw SharedError(
-          fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", model_.path.string()),
-          false);
+    std::optional<Translator> translator;
+    if (search) translator.emplace(*search, model, loaded.device(), loaded.arena());
+    std::vector<SplitScore> scores;
+    for (const Split* split : loaded.splits()) {
+      const Stopwatch watch;
+      const Totals totals = *Scorer{model, tally, loaded.mesh()}.score(*split->plan, split->name);
+      if (!std::isfinite(totals.loss)) {
+        throw SharedError(
+            fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", model_.path.string()),
+            false);
+      }
+      scores.push_back({split->name, split->whole, totals, watch.seconds()});
+      if (!translator) continue;
+      score_translations(*split, loaded.spec(), loaded.tokenizers().target, bleu_, *translator, loaded.mesh(), nullptr,
+                         scores.back().totals);
     }
-    metrics.valid(subset_, loaded.description() != nullptr ? loaded.description()->updates : 0, totals);
-    log::info("Evaluated {} tokens in {:.1f}s ({:.2f} tokens/s)", format_count(totals.tokens), watch.seconds(),
-              static_cast<double>(totals.tokens) / watch.seconds());
-    log::info("Loss (base 2): {:.4f}, Perplexity: {:.2f}", totals.loss_bits(), std::exp2(totals.loss_bits()));
+    report(with_whole_subsets(scores), metrics, loaded.description() != nullptr ? loaded.description()->updates : 0);
     return 0;
   }
 
  private:
+  SearchPlan plan_search(const LoadedModel& loaded, const BatchLimits& limits) const {
+    const ModelSpec& spec = loaded.spec();
+    if (loaded.tokenizers().target.kind.empty())
+      throw InputError("--eval-bleu needs text, and {} has no tokenizer. Attach one with --bpe.", model_.path.string());
+    return {
+        search_for_model(bleu_.beam, spec, decoder_start(spec), loaded.tokenizers().target, loaded.languages().target),
+        spec, std::min(limits.length, spec.encoder->max_positions), 0, limits.tokens};
+  }
+
+  // The last line is that of the whole split.
+  static void report(const std::vector<SplitScore>& scores, Metrics& metrics, int64_t updates) {
+    const auto text_of = [](const Totals& totals) {
+      const std::string loss =
+          fmt::format("Loss (base 2): {:.4f}, Perplexity: {:.2f}", totals.loss_bits(), std::exp2(totals.loss_bits()));
+      if (!totals.bleu || !totals.chrf) return loss;
+      return fmt::format("{}, BLEU: {:.2f} (tok:{}), chrF: {:.2f}", loss, *totals.bleu, totals.bleu_tokenizer,
+                         *totals.chrf);
+    };
+    for (const SplitScore& score : scores) {
+      metrics.valid(score.name, updates, score.totals);
+      if (!score.whole.empty()) log::info("{}: {}", score.name, text_of(score.totals));
+    }
+    const SplitScore& whole = scores.front();
+    log::info("Evaluated {} tokens in {:.1f}s ({:.2f} tokens/s)", format_count(whole.totals.tokens), whole.seconds,
+              static_cast<double>(whole.totals.tokens) / whole.seconds);
+    log::info("{}", text_of(whole.totals));
+  }
+
   // Samples are cut as they were in training, unless the flags say otherwise.
   BatchOptions batch_options(const Flags& flags, const LoadedModel& loaded) const {
     BatchOptions batches = batches_;
@@ -99,6 +148,7 @@ class EvalCommand final : public Command {
   std::string subset_ = "test";
   BatchOptions batches_;
   int64_t context_window_ = 0;
+  BleuOptions bleu_;
   Path metrics_file_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "app/command.hpp"
 #include "app/flags/common_flags.hpp"
+#include "app/flags/language_flags.hpp"
 #include "core/limits.hpp"
 
 namespace weft {
@@ -19,6 +20,8 @@ class PrepCommand final : public Command {
     flags.add("destdir", options_.destdir, "Where the token files go. Nothing there is overwritten.");
     flags.add("source-lang,s", options_.source_lang, "Read PREF.X rather than PREF.");
     flags.add("target-lang,t", options_.target_lang, "Make a parallel corpus, with the translations in PREF.X.");
+    declare_lang_pairs(flags, options_.lang_pairs,
+                       "Make several with one vocabulary, like en-de,en-fi, from PREF.en-de.en and so on.");
     flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
     options_.documents.clear();
     flags.add_one_of(
@@ -31,6 +34,7 @@ class PrepCommand final : public Command {
     declare_tokenizer(flags, options_.tokenizer);
     flags.add("model", options_.model,
               "A Hugging Face folder. Take its tokenizer, start and end tokens and chat template.");
+    flags.add("add-langs", options_.add_langs, "Give that model tokens for these new languages, between commas.");
 
     flags.section("Vocabulary", Flags::Scope::job);
     flags.add("vocab-size", options_.vocab_size,
@@ -47,7 +51,7 @@ class PrepCommand final : public Command {
   }
 
   void check(Flags& flags) override {
-    const bool goes_by_names = options_.target_lang.empty() && options_.from.empty();
+    const bool goes_by_names = options_.target_lang.empty() && options_.lang_pairs.empty() && options_.from.empty();
     if (!flags.given("documents") && !goes_by_names) options_.documents = "lines";
   }
 

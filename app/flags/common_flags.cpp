@@ -1,15 +1,17 @@
 #include "app/flags/common_flags.hpp"
 
+#include "app/flags/language_flags.hpp"
 #include "core/limits.hpp"
 
 namespace weft {
 
 void declare_task(Flags& flags, std::string& task) {
-  flags.add_one_of("task", task, {"translation", "language_modeling"}, "By default that of the arch.");
+  flags.add_one_of("task", task, {"translation", kMultilingualTask, "language_modeling"},
+                   "By default that of the arch.");
 }
 
 void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates) {
-  if (!task.empty() && (task == "translation") != translates) {
+  if (!task.empty() && (task != "language_modeling") != translates) {
     throw InputError("--task {} does not go with the arch {}, which is for --task {}. Change one of them.", task, arch,
                      translates ? "translation" : "language_modeling");
   }

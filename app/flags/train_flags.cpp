@@ -3,10 +3,12 @@
 #include <set>
 
 #include "app/flags/common_flags.hpp"
+#include "app/flags/language_flags.hpp"
 #include "app/flags/train_groups.hpp"
 #include "app/flags/translation_flags.hpp"
 #include "app/loaded_model.hpp"
 #include "core/text.hpp"
+#include "run/language_pairs.hpp"
 
 namespace weft {
 namespace {
@@ -210,6 +212,8 @@ void TrainFlags::declare(Flags& flags) {
   flags.section("Translation", Scope::job);
   declare_languages(flags, options.data.languages);
   declare_bleu(flags, options.bleu);
+  declare_language_tokens(flags, options.data.language_tokens);
+  declare_pair_sampling(flags, options.data.sampling);
   declare_tokenizer(flags, options.data.tokenizer);
 
   flags.section("Batches", Scope::job);
@@ -264,6 +268,8 @@ void TrainFlags::check(Flags& flags) {
 void TrainFlags::check_against_arch(Flags& flags) const {
   const bool translates = options.translates();
   check_task(flags, task, options.arch(), translates);
+  check_language_tokens(flags, task, translates, false);
+  check_pair_sampling(flags, options.data.sampling);
   check_bleu(flags, options);
   if (translates && options.data.tokens_per_update)
     flags.require("max-tokens", "it gives --tokens-per-update its micro-batches' size");
@@ -273,6 +279,7 @@ void TrainFlags::open_start_model(const Job& job, decltype(describe_start)* desc
   if (options.finetune_from_model.empty()) return;
   check_with_model(job, [&](Flags& flags) {
     options.start_model = describe(options);
+    add_languages_of_data(options);
     if (flags.given("arch")) return;
     if (!options.start_model) flags.require("arch", "this .safetensors file does not say what model it holds");
     check_against_arch(flags);

@@ -95,7 +95,7 @@ void declare_bleu_tokenizer(Flags& flags, std::string& name) {
 }
 
 void declare_bleu(Flags& flags, BleuOptions& bleu) {
-  flags.add("eval-bleu", bleu.eval_bleu, "Translate the validation splits, and give sacreBLEU's BLEU and chrF.");
+  flags.add("eval-bleu", bleu.eval_bleu, "Translate the splits that are scored, and give sacreBLEU's BLEU and chrF.");
   flags.add_custom(
       "eval-bleu-args",
       [&bleu](const std::string& text) {
@@ -111,29 +111,32 @@ void declare_bleu(Flags& flags, BleuOptions& bleu) {
   flags.add("eval-bleu-print-samples", bleu.print_samples, "Log a translation at each validation.");
 }
 
+void check_bleu(Flags& flags, const BleuOptions& bleu, bool translates, const std::string& arch) {
+  if (bleu.eval_bleu && !translates) {
+    throw InputError("--eval-bleu is for translation, and --arch {} is a language model. Leave it out.", arch);
+  }
+  if (bleu.tokenized && !bleu.tokenizer.empty() && bleu.tokenizer != "none") {
+    throw InputError(
+        "--eval-tokenized-bleu splits only at spaces, and --sacrebleu-tokenizer {} does not. Leave one out.",
+        bleu.tokenizer);
+  }
+  check_bpe_removal(bleu.text, "--eval-bleu-remove-bpe");
+  flags.note_unless(bleu.eval_bleu,
+                    {"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu",
+                     "eval-bleu-print-samples", "sacrebleu-tokenizer"},
+                    "without --eval-bleu");
+}
+
 void check_bleu(Flags& flags, const TrainOptions& options) {
   const RetentionOptions& retention = options.save.retention;
   const std::string& metric = retention.best_checkpoint_metric;
-  if (options.bleu.eval_bleu && !options.translates()) {
-    throw InputError("--eval-bleu is for translation, and --arch {} is a language model. Leave it out.",
-                     options.arch());
-  }
+  check_bleu(flags, options.bleu, options.translates(), options.arch());
   if (scores_translations(metric) && !options.bleu.eval_bleu)
     throw InputError("--best-checkpoint-metric {} needs --eval-bleu.", metric);
   if (scores_translations(metric) && !retention.maximize_best_checkpoint_metric) {
     throw InputError("--best-checkpoint-metric {} would keep the worst model. Add --maximize-best-checkpoint-metric.",
                      metric);
   }
-  if (options.bleu.tokenized && !options.bleu.tokenizer.empty() && options.bleu.tokenizer != "none") {
-    throw InputError(
-        "--eval-tokenized-bleu splits only at spaces, and --sacrebleu-tokenizer {} does not. Leave one out.",
-        options.bleu.tokenizer);
-  }
-  check_bpe_removal(options.bleu.text, "--eval-bleu-remove-bpe");
-  flags.note_unless(options.bleu.eval_bleu,
-                    {"eval-bleu-args", "eval-bleu-detok", "eval-bleu-remove-bpe", "eval-tokenized-bleu",
-                     "eval-bleu-print-samples", "sacrebleu-tokenizer"},
-                    "without --eval-bleu");
   flags.note_unless(!options.validation.disable_validation, {"eval-bleu"}, "with --disable-validation");
 }
 

@@ -19,6 +19,7 @@ void declare_bleu_tokenizer(Flags& flags, std::string& name);
 
 // --eval-bleu and its like.
 void declare_bleu(Flags& flags, BleuOptions& bleu);
+void check_bleu(Flags& flags, const BleuOptions& bleu, bool translates, const std::string& arch);
 void check_bleu(Flags& flags, const TrainOptions& options);
 
 }  // namespace weft

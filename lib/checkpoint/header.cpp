@@ -4,6 +4,7 @@
 #include "core/json_values.hpp"
 #include "corpus/parallel_corpus.hpp"
 #include "families/family.hpp"
+#include "tokenize/language_tokens.hpp"
 
 namespace weft {
 namespace {
@@ -138,6 +139,10 @@ struct Reader {
 };
 
 }  // namespace
+
+int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers) {
+  return std::max<int64_t>(format_version(model), has_appended_languages(tokenizers.target) ? 3 : 1);
+}
 
 Measure measure_of(const OptionValues& options) {
   Measure measure;

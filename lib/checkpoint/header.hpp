@@ -12,7 +12,7 @@
 
 namespace weft {
 
-inline constexpr int64_t kCheckpointVersion = 2;  // the newest; see format_version()
+inline constexpr int64_t kCheckpointVersion = 3;  // the newest; see format_version()
 
 // How far a run has come. With the weights and the optimizer's state, it is all that is needed to resume.
 struct Progress {
@@ -42,6 +42,9 @@ struct Tokenizers {
   TokenizerSpec target;
   TokenizerSpec source;
 };
+
+// The version of the format that a file with this model needs.
+int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers);
 
 using OptionValues = std::map<std::string, std::string>;  // by flag, without the dashes
 

@@ -19,21 +19,36 @@ Languages reversed(const Languages& pair) {
   return {pair.target, pair.source};
 }
 
-// An empty language agrees with any.
-bool agree(const Languages& a, const Languages& b) {
-  const auto same = [](const std::string& x, const std::string& y) { return x.empty() || y.empty() || x == y; };
-  return same(a.source, b.source) && same(a.target, b.target);
+std::optional<Languages> pair_named(const std::string& name) {
+  const std::vector<std::string> both = split(name, '-');
+  if (both.size() != 2 || both[0].empty() || both[1].empty()) return std::nullopt;
+  return Languages{both[0], both[1]};
 }
 
-std::string name_of(const Languages& pair) {
-  return fmt::format("{}-{}", pair.source.empty() ? "*" : pair.source, pair.target.empty() ? "*" : pair.target);
+bool is_of_pair(const Path& file, const Languages& pair) {
+  const std::optional<token_file::Sides> sides = is_present(file) ? token_file::sides_of(file) : std::nullopt;
+  return sides && (sides->languages == pair || sides->languages == reversed(pair));
 }
 
-// The pairs of the files SPLIT.SOURCE-TARGET.LANGUAGE.idx. The last part tells which hyphen is the one between them.
+// The token file SPLIT.SOURCE-TARGET.h5, in either direction.
+std::optional<Path> token_file_of(const Path& folder, const std::string& split, const Languages& pair) {
+  for (const Languages& stored : {pair, reversed(pair)}) {
+    Path file = folder / fmt::format("{}.{}.h5", split, name_of(stored));
+    if (is_present(file)) return file;
+  }
+  return std::nullopt;
+}
+
+// The pairs of such token files, and of the files SPLIT.SOURCE-TARGET.LANGUAGE.idx. There the last part tells which
+// hyphen is the one between them.
 std::vector<Languages> pairs_in(const Path& folder) {
   std::vector<Languages> pairs;
   for (const std::string& name : list_folder(folder)) {
     const std::vector<std::string> parts = split(name, '.');
+    if (parts.size() >= 3 && parts.back() == "h5") {
+      const std::optional<Languages> pair = pair_named(parts[parts.size() - 2]);
+      if (pair && std::ranges::count(pairs, *pair) == 0 && is_of_pair(folder / name, *pair)) pairs.push_back(*pair);
+    }
     if (parts.size() < 4 || parts.back() != "idx") continue;
     const std::string& both = parts[parts.size() - 3];
     const std::string& one = parts[parts.size() - 2];
@@ -52,12 +67,13 @@ std::vector<Languages> pairs_in(const Path& folder) {
 
 std::string list_of(const std::vector<Languages>& pairs) {
   std::vector<std::string> names(pairs.size());
-  std::ranges::transform(pairs, names.begin(), name_of);
+  std::ranges::transform(pairs, names.begin(), [](const Languages& pair) { return name_of(pair); });
   return join(names, ", ");
 }
 
 // Fills in what is missing of `wanted` from the names of a data-bin's files, if any pair fits.
 Languages infer_languages(const Path& data, const Languages& wanted) {
+  if (!wanted.source.empty() && !wanted.target.empty()) return wanted;
   if (!wanted.source.empty() && !wanted.target.empty()) return wanted;
   std::vector<Languages> forward;
   std::vector<Languages> backward;
@@ -67,8 +83,9 @@ Languages infer_languages(const Path& data, const Languages& wanted) {
   }
   const std::vector<Languages>& fitting = forward.empty() ? backward : forward;
   if (fitting.size() > 1) {
-    throw InputError("{} holds the pairs {}. Choose one with --source-lang and --target-lang.", data.string(),
-                     list_of(fitting));
+    throw InputError(
+        "{} holds the pairs {}. Choose one with --source-lang and --target-lang, or several with --lang-pairs.",
+        data.string(), list_of(fitting));
   }
   return fitting.empty() ? wanted : fitting.front();
 }
@@ -86,7 +103,8 @@ std::vector<SplitPart> parts_of(const Path& data, const std::string& split, cons
   check_language(wanted.source, "--source-lang");
   check_language(wanted.target, "--target-lang");
   return find_parts(data, split, [&](const Path& folder, const std::string& name) {
-    return stem_of(folder, name, infer_languages(data, wanted)).has_value();
+    const Languages pair = infer_languages(data, wanted);
+    return token_file_of(folder, name, pair) || stem_of(folder, name, pair);
   });
 }
 
@@ -136,6 +154,18 @@ ParallelCorpus open_data_bin_part(const Path& data, const SplitPart& part, const
   return corpus;
 }
 
+ParallelCorpus open_part(const Path& data, const SplitPart& part, const Languages& wanted) {
+  const Languages pair = part.is_token_file ? wanted : infer_languages(data, wanted);
+  if (const std::optional<Path> file = token_file_of(part.folder, part.name, pair)) return open_token_file(*file, pair);
+  return part.is_token_file ? open_token_file(part.token_file(), pair) : open_data_bin_part(data, part, pair);
+}
+
+bool holds_pair(const Path& folder, const std::string& split, const Languages& pair) {
+  refresh_path(folder);
+  return token_file_of(folder, split, pair) || stem_of(folder, split, pair) ||
+         is_of_pair(folder / (split + ".h5"), pair);
+}
+
 [[noreturn]] void refuse_missing(const Path& data, const std::string& split, const Languages& wanted) {
   const Path folder = folders_of(data).front();
   const std::vector<Languages> pairs = pairs_in(folder);
@@ -148,6 +178,37 @@ ParallelCorpus open_data_bin_part(const Path& data, const SplitPart& part, const
 }
 
 }  // namespace
+
+bool agree(const Languages& a, const Languages& b) {
+  const auto same = [](const std::string& x, const std::string& y) { return x.empty() || y.empty() || x == y; };
+  return same(a.source, b.source) && same(a.target, b.target);
+}
+
+std::string name_of(const Languages& pair) {
+  return fmt::format("{}-{}", pair.source.empty() ? "*" : pair.source, pair.target.empty() ? "*" : pair.target);
+}
+
+std::vector<Languages> parse_pairs(const std::string& list) {
+  std::vector<Languages> pairs;
+  for (const std::string& name : split(list, ',')) {
+    const std::optional<Languages> pair = pair_named(name);
+    if (!pair || pair->source == pair->target || !limits::is_plain_name(name)) {
+      throw InputError("'{}' is no pair of two languages. Write it like en-de, with one hyphen.",
+                       name.substr(0, limits::kNameBytes));
+    }
+    pairs.push_back(*pair);
+  }
+  return pairs;
+}
+
+std::optional<Path> folders_with_pair(const Path& data, const std::string& split, const Languages& pair) {
+  check_folders(data);
+  std::vector<std::string> folders;
+  for (const Path& folder : folders_of(data)) {
+    if (holds_pair(folder, split, pair)) folders.push_back(folder.string());
+  }
+  return folders.empty() ? std::nullopt : std::optional<Path>(join(folders, ":"));
+}
 
 void check_language(const std::string& language, const std::string& origin) {
   if (language.empty() || limits::is_plain_name(language)) return;
@@ -177,8 +238,7 @@ ParallelCorpus open_parallel_corpus(const Path& data, const std::string& split, 
   std::vector<std::unique_ptr<Corpus>> targets;
   std::vector<std::unique_ptr<Corpus>> references;
   for (const SplitPart& part : parts) {
-    ParallelCorpus opened = part.is_token_file ? open_token_file(part.token_file(), pair)
-                                               : open_data_bin_part(data, part, infer_languages(data, pair));
+    ParallelCorpus opened = open_part(data, part, pair);
     pair = opened.languages;
     const CorpusInfo& source = opened.source->info();
     if (opened.target && opened.target->info().documents != source.documents) {

@@ -2,7 +2,7 @@
 
 #include "core/limits.hpp"
 #include "families/config_keys.hpp"
-#include "tokenize/sentence_frame.hpp"
+#include "tokenize/language_tokens.hpp"
 #include "tokenize/special_tokens.hpp"
 
 namespace weft {
@@ -106,6 +106,7 @@ BeamOptions search_for_model(BeamOptions flags, const ModelSpec& spec, std::opti
     search.forced_id = id_of("forced_bos_token_id", -1);
     if (!search.no_generation_config) read_search(search, keys, vocabulary);
   }
+  search.forced_id = opening_token(target, language, "--target-lang").value_or(search.forced_id);
   if (!target.files.contains(kFrameRole)) return search;
   const SentenceFrame frame(target, *make_tokenizer(target), language, "--target-lang");
   if (frame.language_id && !frame.before.empty()) search.forced_id = *frame.language_id;

@@ -5,7 +5,9 @@
 #include "core/text.hpp"
 #include "core/unicode.hpp"
 #include "infer/bleu_tokenizers.hpp"
+#include "tokenize/added_languages.hpp"
 #include "tokenize/dictionary.hpp"
+#include "tokenize/language_tokens.hpp"
 
 namespace weft {
 namespace {
@@ -71,8 +73,20 @@ SentenceText::SentenceText(const TokenizerSpec& spec, TextOptions options, const
                            const char* flag)
     : tokenizer_(make_tokenizer(spec)),
       frame_(spec, *tokenizer_, language, flag),
+      language_ids_(appended_language_ids(spec)),
       has_pieces_(spec.kind != "none"),
-      options_(std::move(options)) {}
+      options_(std::move(options)) {
+  if (const std::optional<int32_t> opening = opening_token(spec, language, flag)) frame_.before = {*opening};
+}
+
+std::vector<int32_t> SentenceText::text_of(std::span<const int32_t> ids) const {
+  std::vector<int32_t> text = frame_.text_of(ids);
+  std::erase_if(text, [&](int32_t id) {
+    if (frame_.language_id) return looks_like_language_token(trim(tokenizer_->decode({&id, 1})));
+    return std::ranges::count(language_ids_, id) > 0;
+  });
+  return text;
+}
 
 std::vector<int32_t> SentenceText::read(std::string_view line) const {
   std::vector<int32_t> ids;
@@ -85,13 +99,13 @@ std::vector<int32_t> SentenceText::read(std::string_view line) const {
 }
 
 std::string SentenceText::symbols(std::span<const int32_t> ids, std::string_view unknown) const {
-  return remove_bpe(replaced(tokenizer_->symbols(frame_.text_of(ids)), "<unk>", unknown),
+  return remove_bpe(replaced(tokenizer_->symbols(text_of(ids)), "<unk>", unknown),
                     options_.remove_bpe.value_or("none"));
 }
 
 std::string SentenceText::words(std::span<const int32_t> ids, std::string_view unknown) const {
   if (!has_pieces_) return symbols(ids, unknown);
-  std::string line = replaced(tokenizer_->decode(frame_.text_of(ids)), "<unk>", unknown);
+  std::string line = replaced(tokenizer_->decode(text_of(ids)), "<unk>", unknown);
   std::ranges::replace_if(line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
   return std::string(trim(line));
 }

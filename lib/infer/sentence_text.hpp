@@ -54,8 +54,12 @@ class SentenceText {
   Tokenizer& tokenizer() const { return *tokenizer_; }
 
  private:
+  // Without the frame, and without any language's token.
+  std::vector<int32_t> text_of(std::span<const int32_t> ids) const;
+
   std::unique_ptr<Tokenizer> tokenizer_;
   SentenceFrame frame_;
+  std::vector<int32_t> language_ids_;  // those that follow a dictionary
   bool has_pieces_;
   TextOptions options_;
 };

@@ -48,7 +48,7 @@ void SearchPlan::extend(ModelUse& use) const {
   use.beam_rows = cache_rows;
 }
 
-Sentence read_sentence(const Corpus& corpus, int64_t number) {
+Sentence read_sentence(const Corpus& corpus, int64_t number, std::optional<int32_t> opening) {
   std::array<int64_t, 2> ends{};
   corpus.read_offsets(number, ends);
   if (ends[1] <= ends[0]) {
@@ -61,6 +61,7 @@ Sentence read_sentence(const Corpus& corpus, int64_t number) {
   }
   Sentence sentence{number, std::vector<int32_t>(ends[1] - ends[0])};
   corpus.read_tokens(ends[0], sentence.ids);
+  if (opening) sentence.ids.insert(sentence.ids.begin(), *opening);
   activity::tick();
   return sentence;
 }

@@ -36,7 +36,8 @@ struct Sentence {
 // How many sentences to give to Translator::translate at once, so that all ranks have work and memory is bounded.
 inline constexpr int64_t kSentencesAtOnce = 1 << 16;
 
-Sentence read_sentence(const Corpus& corpus, int64_t number);
+// `opening` is put before its tokens.
+Sentence read_sentence(const Corpus& corpus, int64_t number, std::optional<int32_t> opening = {});
 
 // Beam search with a key/value cache, over all ranks. Sentences of similar length are batched, and batches go to the
 // ranks in turn, so a sentence's result is the same on any number of them.
@@ -44,6 +45,14 @@ class Translator {
  public:
   // Only takes buffers, so the arena may be one that counts.
   Translator(const SearchPlan& plan, ShardedModel& model, Device& device, Arena& arena);
+
+  int64_t longest_source() const { return plan_.source_length; }
+
+  // Takes the start token and the forced token from the search for another target language.
+  void begin_as(const BeamOptions& search) {
+    plan_.options.start_id = search.start_id;
+    plan_.options.forced_id = search.forced_id;
+  }
 
   // Collective, with the same sentences on all ranks. One rank calls `done` for each, with at least one hypothesis.
   // Returns false if the ranks voted to stop on the way.

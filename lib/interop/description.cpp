@@ -40,8 +40,8 @@ ModelDescription parse_metadata(const Safetensors::Metadata& metadata) {
     if (!metadata.contains(key)) throw InputError("{} is missing", key);
     return metadata.at(key);
   };
-  if (text("weft.version") != "1" && text("weft.version") != "2") {
-    throw InputError("it has version {}, and this Weft reads versions 1 and 2", text("weft.version"));
+  if (text("weft.version") != "1" && text("weft.version") != "2" && text("weft.version") != "3") {
+    throw InputError("it has version {}, and this Weft reads versions 1 to 3", text("weft.version"));
   }
   const auto json = [&](const char* key) { return parse_json(text(key), key); };
   const Json training = json("weft.training");
@@ -86,7 +86,7 @@ Safetensors::Metadata to_metadata(const ModelDescription& description) {
                       {"attention_dropout", block.attention.dropout},
                       {"activation_dropout", block.mlp.dropout}};
   return {{"format", "pt"},
-          {"weft.version", std::to_string(format_version(description.model))},
+          {"weft.version", std::to_string(format_version(description.model, description.tokenizers))},
           {"weft.model", to_json(description.model)},
           {"weft.training", training.dump()},
           {"weft.tokenizer", json_of(description.tokenizers.target).dump()},

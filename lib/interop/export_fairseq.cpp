@@ -1,7 +1,9 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
+#include "corpus/parallel_corpus.hpp"
 #include "interop/export.hpp"
 #include "interop/hf_folder.hpp"
+#include "tokenize/language_tokens.hpp"
 
 namespace weft {
 namespace {
@@ -19,7 +21,7 @@ void add_buffers(ExportPlan& plan, const std::string& side, const StackSpec& sta
 void add_tokenizer(ExportPlan& plan, const TokenizerSpec& tokenizer, const std::string& language,
                    const TokenizerSpec& other) {
   for (const auto& [role, bytes] : tokenizer.files) {
-    if (role == kStartIdsRole || role == kEndIdsRole) continue;
+    if (role == kStartIdsRole || role == kEndIdsRole || role == kLanguagesRole) continue;
     if (role == kEosTokenRole || role == kHfConfig) continue;  // which would pass for transformers' folder
     const auto twin = other.files.find(role);
     const bool apart = role == kDictionaryRole || (twin != other.files.end() && twin->second != bytes);
@@ -65,11 +67,18 @@ std::string fairseq_flags(const ModelDescription& description) {
     when(sizes.blocks.front().pre_norm, side + "-normalize-before");
     when(sizes.embedding.positions == Positions::learned, side + "-learned-pos");
   };
-  value("task", spec.encoder ? "translation" : "language_modeling");
+  const std::optional<LanguageTokens> tokens = language_tokens_of(description.tokenizers.target);
+  value("task", !spec.encoder ? "language_modeling" : (tokens ? "translation_multi_simple_epoch" : "translation"));
   value("arch", spec.encoder ? "transformer" : "transformer_lm");
-  if (spec.encoder) {
+  if (tokens) {
+    for (const auto& [flag, given] : tokens->flags()) {
+      if (!given.empty() && given != "false") when(true, given == "true" ? flag : fmt::format("{}={}", flag, given));
+    }
+  } else if (spec.encoder) {
     value("source-lang", description.source_lang);
     value("target-lang", description.target_lang);
+  }
+  if (spec.encoder) {
     stack("encoder", *spec.encoder);
     value("max-source-positions", spec.encoder->max_positions);
     when(spec.shared_embeddings, "share-all-embeddings");
@@ -105,10 +114,12 @@ ExportPlan plan_fairseq_export(const ModelDescription& description) {
   };
   const auto& [target, source] = description.tokenizers;
   add_buffers(plan, "decoder", spec.decoder);
-  add_tokenizer(plan, target, description.target_lang, source);
-  if (spec.encoder) {
-    add_buffers(plan, "encoder", *spec.encoder);
-    add_tokenizer(plan, source, description.source_lang, target);
+  if (spec.encoder) add_buffers(plan, "encoder", *spec.encoder);
+  const std::optional<LanguageTokens> tokens = language_tokens_of(target);
+  const Languages only{description.source_lang, description.target_lang};
+  for (const Languages& pair : tokens ? parse_pairs(tokens->lang_pairs) : std::vector{only}) {
+    add_tokenizer(plan, target, pair.target, source);
+    if (spec.encoder) add_tokenizer(plan, source, pair.source, target);
   }
   if (const std::string why = objection(spec); why.empty()) {
     plan.files["fairseq.flags"] = fairseq_flags(description);

@@ -6,6 +6,7 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "model/layers/position_table.hpp"
+#include "tokenize/language_tokens.hpp"
 #include "tokenize/model_tokenizer.hpp"
 #include "tokenize/sentence_frame.hpp"
 
@@ -173,6 +174,11 @@ Json fresh_pair_config(const ModelDescription& description) {
 void complete_pair_export(ExportPlan& plan, const ModelDescription& description) {
   const ModelSpec& spec = description.model;
   const HfFormat& format = format_of(spec);
+  if (has_appended_languages(description.tokenizers.target)) {
+    throw InputError(
+        "--format hf has no tokenizer that would put this model's language tokens before its sentences. Use --format "
+        "fairseq, or add --no-tokenizer for the weights and the config alone.");
+  }
   plan.places = [spec, &format](const Parameter& parameter) {
     std::vector places{hf_pair_place(spec, parameter, format.body)};
     // Unless its config can do without one, transformers misses a shared table that no layer reads.

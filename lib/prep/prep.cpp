@@ -12,6 +12,7 @@
 #include "prep/prep_options.hpp"
 #include "prep/prep_texts.hpp"
 #include "prep/text_encoder.hpp"
+#include "tokenize/added_languages.hpp"
 #include "tokenize/hf_sentencepiece.hpp"
 #include "tokenize/learn_bpe.hpp"
 #include "tokenize/model_tokenizer.hpp"
@@ -29,6 +30,7 @@ struct Side {
   std::vector<TextSource> texts;
   TokenizerSpec spec;
   std::string dictionary_file;  // empty if none is to be written
+  bool is_repeat = false;       // an earlier pair has the same training text
 };
 
 // Collective. Only rank 0 reads the files.
@@ -37,6 +39,7 @@ TokenizerSpec share_tokenizer(const World& world, const PrepOptions& options, Pa
   world.on_root([&] {
     if (!options.model.empty() && !options.target_lang.empty()) {
       own = pair_tokenizer_for_data(options.model, side);
+      if (!options.add_langs.empty()) add_languages(own, options.add_langs);
       return;
     }
     own = options.model.empty() ? read_tokenizer_files(options.tokenizer)
@@ -67,16 +70,17 @@ void report(const Side& side, size_t split, const TextEncoder::Result& result) {
 // Text to token files. Everything is collective.
 class TextPrep {
  public:
-  TextPrep(const ChunkPool& pool, const PrepOptions& options) : pool_(pool), world_(pool.world()), options_(options) {}
+  TextPrep(const ChunkPool& pool, const std::vector<PrepOptions>& pairs)
+      : pool_(pool), world_(pool.world()), pairs_(pairs), options_(pairs.front()) {}
 
   // Returns the names of the files written.
   std::vector<std::string> run() {
     find_inputs();
     Destination destination(world_, options_.destdir, outputs_);
-    open_texts(destination);
+    for (size_t pair = 0; pair < pairs_.size(); ++pair) open_texts(sides_of(pair), destination);
     if (learns_model()) learn_model(destination);
     make_dictionaries(destination);
-    encode(destination);
+    for (size_t pair = 0; pair < pairs_.size(); ++pair) encode(pairs_[pair], sides_of(pair), destination);
     destination.commit();
     return outputs_;
   }
@@ -87,20 +91,41 @@ class TextPrep {
   const char* learnt_role() const { return learns_bytes() ? kTokenizerJsonRole : kSentencePieceRole; }
   bool is_parallel() const { return !options_.target_lang.empty(); }
 
-  void find_inputs() {
-    for (const SideRequest& request : requested_sides(options_)) {
-      sides_.push_back({.request = request, .listed = list_texts(world_, options_, request.language)});
+  std::span<Side> sides_of(size_t pair) {
+    const size_t count = sides_.size() / pairs_.size();
+    return std::span(sides_).subspan(pair * count, count);
+  }
+
+  // The start of the name of a split's token file.
+  static std::string stem_of(const PrepOptions& pair, const std::string& split) {
+    return pair.lang_pairs.empty() ? split : fmt::format("{}.{}-{}", split, pair.source_lang, pair.target_lang);
+  }
+
+  void list_pair(const PrepOptions& pair) {
+    const size_t first = sides_.size();
+    for (const SideRequest& request : requested_sides(pair)) {
+      Side side{.request = request, .listed = list_texts(world_, pair, request.language)};
+      side.is_repeat = std::ranges::any_of(std::span(sides_).first(first), [&](const Side& earlier) {
+        return earlier.listed.front().origin == side.listed.front().origin;
+      });
+      sides_.push_back(std::move(side));
     }
-    if (sides_.front().listed.size() != sides_.back().listed.size()) {
+    if (sides_[first].listed.size() != sides_.back().listed.size()) {
       throw SharedError("the commas in a file's name leave the two languages with different lists. Rename it.", true);
     }
-    for (const ListedText& text : sides_.front().listed) outputs_.push_back(text.split + ".h5");
+    for (const ListedText& text : sides_[first].listed) outputs_.push_back(stem_of(pair, text.split) + ".h5");
+  }
+
+  void find_inputs() {
+    for (const PrepOptions& pair : pairs_) list_pair(pair);
     const TokenizerSpec spec = share_tokenizer(world_, options_, PairSide::source);
+    const bool has_two = !options_.model.empty() && sides_.size() > 1;
+    const TokenizerSpec target = has_two ? share_tokenizer(world_, options_, PairSide::target) : spec;
     for (Side& side : sides_) {
-      const bool has_own = !options_.model.empty() && &side != sides_.data();
-      side.spec = has_own ? share_tokenizer(world_, options_, PairSide::target) : spec;
+      side.spec = (&side - sides_.data()) % 2 == 0 ? spec : target;
       const bool is_new = side.request.dictionary.empty() ? side.request.makes_dictionary : read_dictionary(side);
-      if (is_new) outputs_.push_back(side.dictionary_file = dictionary_name(side.request.language));
+      const std::string name = dictionary_name(side.request.language);
+      if (is_new && std::ranges::count(outputs_, name) == 0) outputs_.push_back(side.dictionary_file = name);
     }
     if (learns_model()) outputs_.emplace_back(learnt_role());
   }
@@ -131,16 +156,16 @@ class TextPrep {
     return rules;
   }
 
-  void open_texts(Destination& destination) {
-    for (size_t split = 0; split < sides_.front().listed.size(); ++split) {
-      for (Side& side : sides_) {
+  void open_texts(std::span<Side> sides, Destination& destination) {
+    for (size_t split = 0; split < sides.front().listed.size(); ++split) {
+      for (Side& side : sides) {
         side.texts.push_back(open_text(pool_, side.listed[split], rules_for(side, split), destination));
       }
-      if (sides_.size() > 1) check_aligned(pool_, sides_[0].texts[split], sides_[1].texts[split]);
+      if (sides.size() > 1) check_aligned(pool_, sides[0].texts[split], sides[1].texts[split]);
     }
   }
 
-  // One model serves both languages.
+  // One model serves all languages.
   void learn_model(const Destination& destination) {
     log::info("learning a {} of {} pieces", learns_bytes() ? "byte-level BPE" : "SentencePiece model",
               format_count(options_.vocab_size));
@@ -150,7 +175,9 @@ class TextPrep {
     std::string& model = spec.files[learnt_role()];
     world_.on_root([&] {
       std::string text;
-      for (const Side& side : sides_) text += sample_text(side.texts.front(), kSampleBytes);
+      for (const Side& side : sides_) {
+        if (!side.is_repeat) text += sample_text(side.texts.front(), kSampleBytes / std::ssize(pairs_));
+      }
       if (unicode::strip_left(text).empty()) refuse_empty(sides_.front().listed.front().origin);
       const TextRules& rules = sides_.front().texts.front().rules();
       model = learns_bytes() ? learn_byte_level_bpe(text, rules.lines && !rules.json_key, options_.vocab_size, eos)
@@ -167,6 +194,7 @@ class TextPrep {
   std::string make_dictionary(std::span<const Side> sides) const {
     WordCounts counted;
     for (const Side& side : sides) {
+      if (side.is_repeat) continue;
       const TextSource& train = side.texts.front();
       WordCounts part = side.spec.kind == "none" ? count_words(pool_, train)
                                                  : TextEncoder(pool_, side.spec, true).count_symbols(train);
@@ -191,27 +219,27 @@ class TextPrep {
     }
   }
 
-  void encode(Destination& destination) const {
+  void encode(const PrepOptions& pair, std::span<const Side> sides, Destination& destination) const {
     std::deque<TextEncoder> encoders;
-    for (const Side& side : sides_) {
+    for (const Side& side : sides) {
       const TextEncoder& encoder =
           encoders.emplace_back(pool_, side.spec, side.spec.files.contains(kDictionaryRole), side.request.language,
-                                &side == sides_.data() ? "--source-lang" : "--target-lang");
+                                &side == sides.data() ? "--source-lang" : "--target-lang");
       log::info("--bpe {}: a vocabulary of {}{}", side.spec.kind, format_count(encoder.vocabulary().size),
                 is_parallel() ? " for " + side.request.language : "");
     }
-    for (size_t side = 0; side < sides_.size(); ++side)
+    for (size_t side = 0; side < sides.size(); ++side)
       encoders.emplace_back(pool_, TokenizerSpec{.kind = "bytes"}, false);
-    const Languages languages{options_.source_lang, options_.target_lang};
-    for (size_t split = 0; split < sides_.front().texts.size(); ++split) {
-      const std::string& name = sides_.front().listed[split].split;
-      const Path path = destination.temporary(name + ".h5");
+    const Languages languages{pair.source_lang, pair.target_lang};
+    for (size_t split = 0; split < sides.front().texts.size(); ++split) {
+      const std::string& name = sides.front().listed[split].split;
+      const Path path = destination.temporary(stem_of(pair, name) + ".h5");
       std::vector<CorpusInfo> streams;
       // Splits that translations are scored on also keep the raw text, of both sides since either may be the target.
-      const size_t count = sides_.size() == 2 && name != "train" ? token_file::kGroups.size() : sides_.size();
+      const size_t count = sides.size() == 2 && name != "train" ? token_file::kGroups.size() : sides.size();
       for (size_t stream = 0; stream < count; ++stream) {
-        const Side& side = sides_[stream % sides_.size()];
-        const bool is_raw = stream >= sides_.size();
+        const Side& side = sides[stream % sides.size()];
+        const bool is_raw = stream >= sides.size();
         const TextEncoder::Result result = encoders[stream].spool(side.texts[split], destination.scratch(), name);
         const token_file::Summary& summary = result.summary;
         if (summary.tokens == summary.documents) refuse_empty(side.listed[split].origin);
@@ -225,15 +253,16 @@ class TextPrep {
       }
       token_file::Writer file(pool_, path, std::move(streams), is_parallel() ? &languages : nullptr);
       for (size_t stream = 0; stream < count; ++stream)
-        encoders[stream].write(sides_[stream % sides_.size()].texts[split], file, stream, name);
+        encoders[stream].write(sides[stream % sides.size()].texts[split], file, stream, name);
       file.finish(name);
     }
   }
 
   const ChunkPool& pool_;
   const World& world_;
-  const PrepOptions& options_;
-  std::vector<Side> sides_;
+  const std::vector<PrepOptions>& pairs_;
+  const PrepOptions& options_;  // of the first pair
+  std::vector<Side> sides_;     // pair after pair
   std::vector<std::string> outputs_;
 };
 
@@ -241,10 +270,14 @@ class TextPrep {
 
 void prepare(const World& world, const PrepOptions& options) {
   const Stopwatch watch;
-  world.together([&] { check_prep_options(options); });
+  std::vector<PrepOptions> pairs;
+  world.together([&] {
+    pairs = options_by_pair(options);
+    for (const PrepOptions& pair : pairs) check_prep_options(pair);
+  });
   const ChunkPool pool(world, options.workers);
   const std::vector<std::string> outputs =
-      options.from.empty() ? TextPrep(pool, options).run() : convert_token_files(pool, options);
+      options.from.empty() ? TextPrep(pool, pairs).run() : convert_token_files(pool, options);
   log::info("wrote {} to {} in {:.1f} s", join(outputs, ", "), options.destdir.string(), watch.seconds());
 }
 

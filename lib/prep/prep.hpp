@@ -18,6 +18,8 @@ struct PrepOptions {
   std::string from;         // token files of another program, instead of text
   std::string source_lang;  // if given, the text is in PREF.LANG
   std::string target_lang;  // if given, the corpus is parallel
+  std::string lang_pairs;   // several parallel corpora with one vocabulary, in place of those two
+  std::string add_langs;    // to those of `model`
   bool only_source = false;
   Path destdir = "data-bin";
 

@@ -144,12 +144,26 @@ Path with_language(const std::string& prefix, const std::string& language) {
   return plain;
 }
 
-std::vector<Path> paths_in(const char* flag, const std::string& list, const std::string& language) {
+// One of several pairs has its text in PREF.en-de.LANG or PREF.de-en.LANG, or else shares PREF.LANG with the others.
+std::string with_pair(const std::string& prefix, const PrepOptions& options) {
+  if (options.lang_pairs.empty()) return prefix;
+  std::string own = fmt::format("{}.{}-{}", prefix, options.source_lang, options.target_lang);
+  const std::string reversed = fmt::format("{}.{}-{}", prefix, options.target_lang, options.source_lang);
+  for (const std::string& stem : {own, reversed, prefix}) {
+    if (is_present(with_language(stem, options.source_lang)) || is_present(with_language(stem, options.target_lang)))
+      return stem;
+  }
+  return own;
+}
+
+std::vector<Path> paths_in(const PrepOptions& options, const char* flag, const std::string& list,
+                           const std::string& language) {
   if (list.empty()) return {};
-  if (is_present(with_language(list, language))) return {with_language(list, language)};  // with commas in its name
+  const auto path_of = [&](const std::string& prefix) { return with_language(with_pair(prefix, options), language); };
+  if (is_present(path_of(list))) return {path_of(list)};  // with commas in its name
   std::vector<Path> paths;
   for (const std::string& entry : split(list, ',')) {
-    if (!entry.empty()) paths.push_back(with_language(entry, language));
+    if (!entry.empty()) paths.push_back(path_of(entry));
   }
   if (paths.empty()) throw InputError("{} names no file.", flag);
   return paths;
@@ -164,6 +178,8 @@ void check_prep_options(const PrepOptions& options) {
   }
   refuse_unused({{"--json-key", !may_be_json && options.json_key != PrepOptions().json_key}},
                 "without --documents jsonl");
+  refuse_unused({{"--add-langs", !options.add_langs.empty() && (options.model.empty() || options.target_lang.empty())}},
+                "without --model and a parallel corpus");
   if (options.destdir.empty()) throw InputError("--destdir is empty. Name a folder.");
   check_language(options.source_lang, "--source-lang");
   check_language(options.target_lang, "--target-lang");
@@ -178,6 +194,23 @@ void check_prep_options(const PrepOptions& options) {
   if (!options.model.empty()) return check_with_model(options);
   check_tokenizer(options);
   check_dictionaries(options);
+}
+
+std::vector<PrepOptions> options_by_pair(const PrepOptions& options) {
+  if (options.lang_pairs.empty()) return {options};
+  refuse_unused({{"--source-lang", !options.source_lang.empty()},
+                 {"--target-lang", !options.target_lang.empty()},
+                 {"--only-source", options.only_source},
+                 {"--from", !options.from.empty()}},
+                "with --lang-pairs");
+  std::vector<PrepOptions> all;
+  for (const Languages& pair : parse_pairs(options.lang_pairs)) {
+    PrepOptions& own = all.emplace_back(options);
+    own.source_lang = pair.source;
+    own.target_lang = pair.target;
+    own.joined_dictionary |= options.model.empty();
+  }
+  return all;
 }
 
 std::vector<SideRequest> requested_sides(const PrepOptions& options) {
@@ -201,7 +234,7 @@ std::vector<SideRequest> requested_sides(const PrepOptions& options) {
 std::vector<SplitRequest> requested_splits(const PrepOptions& options, const std::string& language) {
   std::vector<SplitRequest> splits;
   const auto add = [&](const std::string& name, const char* flag, const std::string& list, bool is_one) {
-    const std::vector<Path> paths = paths_in(flag, list, language);
+    const std::vector<Path> paths = paths_in(options, flag, list, language);
     for (size_t i = 0; i < paths.size(); ++i) {
       if (i == 0 || !is_one) splits.push_back({i == 0 ? name : name + std::to_string(i), {}});
       splits.back().paths.push_back(paths[i]);

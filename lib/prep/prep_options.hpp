@@ -8,6 +8,9 @@ namespace weft {
 
 void check_prep_options(const PrepOptions& options);
 
+// The options for each of --lang-pairs, with its languages; or else these alone.
+std::vector<PrepOptions> options_by_pair(const PrepOptions& options);
+
 // The source, or the target of a parallel corpus.
 struct SideRequest {
   std::string language;

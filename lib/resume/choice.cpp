@@ -43,6 +43,7 @@ class Launch {
     header_ = fresh_;
     choose_source();
     if (before_ != nullptr) {
+      refuse_other_languages();
       refuse_other_model();
       if (facts_.newest) refuse_other_experiment(*facts_.newest);
       carry_over();
@@ -105,6 +106,24 @@ class Launch {
       throw InputError("{} No whole checkpoint is left in {} on {}. Restore one, or empty the folder to start again.",
                        folder.files.front().fault, folder.path, folder.host);
     }
+  }
+
+  // A run that branches off may mix other pairs, but the tokens are part of the model.
+  void refuse_other_languages() const {
+    if (before_->option("lang-pairs").empty() && fresh_.option("lang-pairs").empty()) return;
+    OptionValues now;
+    const auto take = [&](std::initializer_list<const char*> flags) {
+      for (const char* flag : flags) now[flag] = fresh_.option(flag);
+    };
+    take({"langs", "lang-tok-style", "encoder-langtok", "decoder-langtok"});
+    if (facts_.newest) take({"lang-pairs", "sampling-method", "sampling-temperature", "virtual-data-size"});
+    const bool is_same_run = facts_.newest && facts_.newest->run_id == before_->run_id;
+    const std::vector<std::string> changes = option_changes((is_same_run ? *facts_.newest : *before_).options, now);
+    if (changes.empty()) return;
+    throw InputError(
+        "cannot resume from {}, because its languages would change: {}. Give the former options, or choose another "
+        "--save-dir for a new run, with --finetune-from-model if it is to start from this one.",
+        path_, join(changes, "; "));
   }
 
   void refuse_other_model() const {

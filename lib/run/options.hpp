@@ -4,6 +4,7 @@
 #include <string>
 
 #include "batch/batch_plan.hpp"
+#include "batch/pair_sampling.hpp"
 #include "checkpoint/folder/retention.hpp"
 #include "comm/backend.hpp"
 #include "corpus/parallel_corpus.hpp"
@@ -15,6 +16,7 @@
 #include "optim/optimizer.hpp"
 #include "optim/schedule.hpp"
 #include "shard/replica_link.hpp"
+#include "tokenize/language_tokens.hpp"
 #include "tokenize/tokenizer_options.hpp"
 
 // What `weft train` is told. Fields have the names of their flags.
@@ -23,6 +25,8 @@ namespace weft {
 struct DataOptions {
   Path data;
   Languages languages;
+  LanguageTokens language_tokens;
+  PairSampling sampling;
   TokenizerOptions tokenizer;
   std::string train_subset = "train";
   std::optional<std::string> valid_subset;  // names between commas; by default "valid", if it exists

@@ -1,6 +1,7 @@
 #include "run/split.hpp"
 
 #include "batch/batch_plan.hpp"
+#include "core/hash.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "families/family.hpp"
@@ -49,12 +50,27 @@ Tokenizers Split::complete(Tokenizers own) const {
 }
 
 uint64_t Split::digest() const {
-  return (text.target ? text.target->info().digest : 0) + (text.source ? 3 * text.source->info().digest : 0);
+  const auto of = [](const ParallelCorpus& pair) {
+    return (pair.target ? pair.target->info().digest : 0) + (pair.source ? 3 * pair.source->info().digest : 0);
+  };
+  uint64_t digest = of(text);
+  for (const ParallelCorpus& pair : further_pairs) digest = keyed_random(digest, of(pair));
+  return digest;
+}
+
+int64_t Split::tokens() const {
+  int64_t count = info().tokens;
+  for (const ParallelCorpus& pair : further_pairs) count += pair.target->info().tokens;
+  return count;
 }
 
 void Split::make_plan(const BatchOptions& options, int64_t context) {
   info();
   plan = text.source ? plan_translation(text, options) : plan_with_context(*text.target, options, context);
+  warn_of_skipped();
+}
+
+void Split::warn_of_skipped() const {
   if (plan->skipped_samples() == 0) return;
   log::warn("{}: {} {} are longer than {}--max-target-positions or --max-tokens, and are skipped", name,
             format_count(plan->skipped_samples()), text.source ? "pairs" : "samples",

@@ -23,9 +23,11 @@ struct Split {
   // A model's tokenizers, with the split's where it has only a dictionary, or nothing.
   Tokenizers complete(Tokenizers own) const;
   uint64_t digest() const;
+  int64_t tokens() const;  // of all targets
 
   // Logs how many samples it skips. A language model reads, but does not score, `context` tokens of each.
   void make_plan(const BatchOptions& options, int64_t context = 0);
+  void warn_of_skipped() const;
 
   // Throws InputError unless ids mean the same here as in `owner`, which has this model and these tokenizers.
   void check_ids(const ModelSpec& model, const Tokenizers& owners_tokenizers, const Path& owner) const;
@@ -34,7 +36,9 @@ struct Split {
   void check_same_on_all_ranks(const World& world) const;
 
   std::string name;
+  std::string whole;  // the subset, if this is one of its several pairs of languages
   ParallelCorpus text;
+  std::vector<ParallelCorpus> further_pairs;  // that training mixes with `text`, which has their vocabulary
   std::unique_ptr<BatchPlan> plan;
 };
 

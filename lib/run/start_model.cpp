@@ -35,7 +35,8 @@ std::optional<ModelDescription> if_it_has_special_tokens(const Path& path) {
     if (file.description() == nullptr) return std::nullopt;
     const TokenizerSpec& tokenizer = file.description()->tokenizers.target;
     const bool has_ids = tokenizer.files.contains(kStartIdsRole) || tokenizer.files.contains(kEndIdsRole);
-    return is_pretrained(tokenizer) || has_ids ? std::optional(*file.description()) : std::nullopt;
+    const bool has_languages = tokenizer.files.contains(kLanguagesRole);
+    return is_pretrained(tokenizer) || has_ids || has_languages ? std::optional(*file.description()) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;  // loading says what is wrong with it, if the run still needs it
   }

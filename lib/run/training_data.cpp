@@ -7,6 +7,7 @@
 #include "infer/model_search.hpp"
 #include "infer/translation_scores.hpp"
 #include "interop/hf_pairs.hpp"
+#include "run/language_pairs.hpp"
 #include "tokenize/sentence_frame.hpp"
 #include "tokenize/special_tokens.hpp"
 #include "tokenize/tokenizer_match.hpp"
@@ -14,14 +15,28 @@
 namespace weft {
 namespace {
 
-std::vector<std::string> validation_names(const TrainOptions& options, const std::optional<Languages>& languages) {
+std::vector<std::string> validation_names(const TrainOptions& options, const std::optional<Languages>& languages,
+                                          const std::vector<Languages>& pairs) {
   const ValidationOptions& validation = options.validation;
   if (validation.disable_validation) return {};
   if (options.data.valid_subset) return split(*options.data.valid_subset, ',');
-  if (has_split(options.data.data, "valid", languages)) return {"valid"};
+  if (pairs.empty() ? has_split(options.data.data, "valid", languages)
+                    : any_has_split(options.data.data, "valid", pairs))
+    return {"valid"};
   if (validation.patience > 0 || validation.validate_interval_updates > 0 || options.bleu.eval_bleu) return {"valid"};
   log::warn("{} has no split named valid, so there will be no validation", options.data.data.string());
   return {};
+}
+
+// A model of many languages keeps its tokens when it is tuned on one pair.
+std::optional<LanguageTokens> language_tokens_for(const TrainOptions& options, const Split& train) {
+  LanguageTokens flags = options.data.language_tokens;
+  const Tokenizers* start = options.start_model ? &options.start_model->tokenizers : nullptr;
+  if (flags.lang_pairs.empty()) {
+    if (start == nullptr || !train.text.source || !language_tokens_of(start->target)) return std::nullopt;
+    flags.lang_pairs = name_of(train.text.languages);
+  }
+  return settle_language_tokens(flags, train.info().tokenizer, start);
 }
 
 // A model learns to stop at the token that ends its training documents. A token file need not say truly which that is.
@@ -69,16 +84,22 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     std::optional<Languages> languages;
     const std::optional<ModelDescription>& start = options.start_model;
     if (options.translates()) languages = data.languages;
-    if (languages == Languages{} && options.adopts_model()) {
+    std::vector<Languages> pairs;
+    if (!data.language_tokens.lang_pairs.empty()) pairs = parse_pairs(data.language_tokens.lang_pairs);
+    if (languages == Languages{} && options.adopts_model() && pairs.empty()) {
       const Languages own{start->source_lang, start->target_lang};
       if (has_split(data.data, data.train_subset, own)) languages = own;
     }
-    splits.emplace_back(data.data, data.train_subset, languages);
+    splits.push_back(pairs.empty() ? Split(data.data, data.train_subset, languages)
+                                   : open_mixed_split(data.data, data.train_subset, pairs));
+    language_tokens = language_tokens_for(options, train());
+    if (language_tokens) mark_languages(splits.front(), *language_tokens);
     if (languages) languages = train().text.languages;
     if (start) train().check_ids(start->model, start->tokenizers, options.finetune_from_model);
     model = options.model_for(info().vocabulary, train().source_vocabulary());
     tokenizers =
         attach_tokenizers(start ? train().complete(start->tokenizers) : train().tokenizers(), model, data.tokenizer);
+    if (language_tokens) record_language_tokens(tokenizers, *language_tokens);
     if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *train().text.target);
     check_trainable(model, tokenizers.target);
     if (family_of(model).runs_in_fairseq && !same_frame(tokenizers.target, {})) {
@@ -104,18 +125,26 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     const bool skips = data.skip_invalid_size_inputs_valid_test;
     batches.skip_invalid_size =
         model.encoder ? skips : batches.break_mode != BreakMode::none && (skips || family_of(model).drops_long_samples);
-    splits.front().make_plan(batches);
+    pairs.empty() ? splits.front().make_plan(batches) : plan_mixed_split(splits.front(), batches, data.sampling);
 
     batches.shuffle = false;
     batches.skip_invalid_size = skips;
     batches = with_validation_sizes(batches, data);
     int64_t longest = 0;
-    for (const std::string& name : validation_names(options, languages)) {
-      Split& added = splits.emplace_back(data.data, name, languages);
+    for (const std::string& name : validation_names(options, languages, pairs)) {
+      if (pairs.empty()) {
+        splits.emplace_back(data.data, name, languages);
+      } else {
+        std::ranges::move(open_split_of_each(data.data, name, pairs), std::back_inserter(splits));
+      }
+    }
+    for (Split& added : std::span(splits).subspan(1)) {
+      if (language_tokens) mark_languages(added, *language_tokens);
       added.check_ids(model, tokenizers, info().path);
       added.make_plan(batches);
       if (options.bleu.eval_bleu)
-        log::info("{}: {}", name, ScoreBasis(added.text, tokenizers.target, options.bleu.tokenizer_name()).in_words());
+        log::info("{}: {}", added.name,
+                  ScoreBasis(added.text, tokenizers.target, options.bleu.tokenizer_name()).in_words());
       longest = std::max(longest, added.plan->limits().length);
     }
     if (options.bleu.eval_bleu && longest > 0) {
@@ -160,6 +189,11 @@ void TrainingData::begin_documents_as_in(const CheckpointHeader& run) {
   const std::optional<int32_t> token = document_start(tokenizer, model.decoder.vocabulary);
   for (Split& split : splits) split.plan->begin_documents_with(token);
   log::info("each document begins with the start token, id {}", recorded);
+}
+
+std::span<const Split> TrainingData::scored() const {
+  const std::string& whole = splits.at(1).whole;
+  return valid().first(whole.empty() ? 1 : std::ranges::count(valid(), whole, &Split::whole));
 }
 
 BatchLimits TrainingData::limits() const {

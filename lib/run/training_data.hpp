@@ -21,6 +21,7 @@ struct TrainingData {
 
   const Split& train() const { return splits.front(); }
   std::span<const Split> valid() const { return std::span(splits).subspan(1); }
+  std::span<const Split> scored() const;  // the first of those, or all pairs of the first subset
   const CorpusInfo& info() const { return train().info(); }
   BatchLimits limits() const;
 
@@ -33,8 +34,9 @@ struct TrainingData {
 
   std::vector<Split> splits;
   ModelSpec model;
-  Tokenizers tokenizers;             // with any that --bpe attaches
-  std::optional<SearchPlan> search;  // for --eval-bleu
+  Tokenizers tokenizers;                          // with any that --bpe attaches
+  std::optional<SearchPlan> search;               // for --eval-bleu
+  std::optional<LanguageTokens> language_tokens;  // with --lang-pairs, or a start model that had it
 };
 
 }  // namespace weft

@@ -103,8 +103,10 @@ int32_t language_token(std::string word, const TokenizerSpec& spec, const std::s
   word.replace(word.find("$L"), 2, language);
   const std::optional<int32_t> id = find_token(spec, word);
   if (id && word.find('_') != std::string::npos) return *id;
-  throw InputError("{} {}: the model has no language token {}. Use its own codes, such as {}.", flag, language, word,
-                   examples);
+  throw InputError(
+      "{} {}: the model has no language token {}. Use its own codes, such as {}, or add one with weft prep "
+      "--add-langs.",
+      flag, language, word, examples);
 }
 
 bool holds_encoder_decoder(const Path& folder) {

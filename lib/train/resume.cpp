@@ -85,11 +85,18 @@ CheckpointHeader Resume::fresh_header() const {
       .progress = {.epoch_batches = train.plan->size(),
                    .batches_per_update = first_batches_per_update(options_.data, mesh_.layout().ranks()),
                    .loss_scale = {loss_scale}}};
+  if (!train.further_pairs.empty()) header.source_lang = header.target_lang = "";
+  if (data_.language_tokens) {
+    for (const auto& [flag, value] : data_.language_tokens->flags()) header.options[flag] = value;
+  }
   if (!options_.finetune_from_model.empty()) header.start_model.place = place_of(options_.finetune_from_model);
   if (!data_.valid().empty()) {
-    const Split& scored = data_.valid().front();
     header.measure = measure_of(options_.values);
-    header.measure[kValidationData] = fmt::format("{:016x} less {}", scored.digest(), scored.plan->skipped_samples());
+    std::string& digests = header.measure[kValidationData];
+    for (const Split& scored : data_.scored()) {
+      digests += fmt::format("{}{:016x} less {}", digests.empty() ? "" : "; ", scored.digest(),
+                             scored.plan->skipped_samples());
+    }
     if (scores_translations(options_.save.retention.best_checkpoint_metric))
       header.measure[kTranslationScoring] = translation_scoring(data_, options_);
   }

@@ -11,6 +11,7 @@
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
+#include "run/language_pairs.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
@@ -137,7 +138,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   unsaved_ = !resume.decision().is_saved;
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
-  log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.info().tokens),
+  log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.train().tokens()),
             format_count(progress_.epoch_batches), progress_.batches_per_update);
   const int64_t most_tokens = progress_.batches_per_update * data_.train().plan->limits().tokens;
 
@@ -299,17 +300,20 @@ bool Trainer::validate(std::optional<double>& score) {
   solver_->link().show_model();
   const Scorer scorer{solver_->model(), solver_->tally(), mesh_, static_cast<float>(options_.solver.label_smoothing),
                       &stop_};
-  std::vector<std::pair<Totals, double>> results;
+  std::vector<SplitScore> results;
   for (const Split& split : data_.valid()) {
     const Stopwatch watch;
     std::optional<Totals> totals = scorer.score(*split.plan, split.name);
     if (!totals) return false;
     if (data_.search && std::isfinite(totals->loss)) {
-      if (!score_translations(split, data_, options_.bleu, solver_->translator(), mesh_, stop_, *totals)) return false;
+      if (!score_translations(split, data_.model, data_.tokenizers.target, options_.bleu, solver_->translator(), mesh_,
+                              &stop_, *totals))
+        return false;
     }
-    results.emplace_back(*totals, watch.seconds());
+    results.push_back({split.name, split.whole, *totals, watch.seconds()});
   }
-  const Totals& first = results.front().first;
+  results = with_whole_subsets(results);
+  const Totals& first = results.front().totals;
   divergence_.check_validation(first.loss);
   const RetentionOptions& retention = options_.save.retention;
   score = retention.best_checkpoint_metric == "loss" ? first.loss_bits() : first.nll_loss_bits();
@@ -321,9 +325,9 @@ bool Trainer::validate(std::optional<double>& score) {
   if (retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
   progress_.stale_validations = improved ? 0 : progress_.stale_validations + 1;
   unsaved_ = true;
-  for (size_t i = 0; i < results.size(); ++i) {
-    metrics_->valid(data_.valid()[i].name, progress_.updates, results[i].first);
-    reporter_->valid(data_.valid()[i].name, results[i].first, results[i].second, progress_);
+  for (const SplitScore& result : results) {
+    metrics_->valid(result.name, progress_.updates, result.totals);
+    reporter_->valid(result.name, result.totals, result.seconds, progress_);
   }
   if (progress_.stale_validations == options_.validation.patience && !improved) {
     log::info("stopping early: {} validations in a row were no better (--patience)", progress_.stale_validations);

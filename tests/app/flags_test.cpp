@@ -94,6 +94,16 @@ TEST(Flags, WhatWeftDoesNotDoIsRefusedWithTheNearestThing) {
     EXPECT_THAT(error_of(flag), AllOf(testing::StartsWith(flag + " is "), HasSubstr(advice)));
 }
 
+TEST(Flags, WhatWeftLacksOfTheMultilingualTaskIsRefusedByName) {
+  for (const std::string flag :
+       {"--source-dict d", "--target-dict d", "--fixed-dictionary d", "--load-alignments", "--truncate-source",
+        "--lang-tok-replacing-bos-eos", "--enable-lang-ids", "--keep-inference-langtok", "--extra-data d",
+        "--extra-lang-pairs p", "--langtoks t", "--langtoks-specs main,dae", "--sampling-weights w",
+        "--sampling-weights-from-file w", "--virtual-epoch-size 9"})
+    EXPECT_THAT(error_of(flag), AllOf(testing::StartsWith(words(flag).front()), HasSubstr("does not support")));
+  EXPECT_EQ(error_of("--langtoks-specs main --enable-reservsed-directions-shared-datasets --upsample-primary 1"), "");
+}
+
 TEST(Flags, MisspellingsGetASuggestion) {
   const std::map<std::string, std::string> meant{{"--warmup 9", "--warmup-updates"},
                                                  {"--lr-schedular fixed", "--lr-scheduler"},

@@ -163,5 +163,16 @@ TEST_F(Manual, TextIsTranslated) {
   EXPECT_EQ(std::ranges::count(read_file(dir_ / "finnish.txt"), '\n'), 3);
 }
 
+TEST_F(Manual, OneModelTranslatesIntoTwoLanguages) {
+  WEFT_REQUIRE_SHARED();
+  copy(shared_dir() / "data/tatoeba-en-fi", ".");
+  copy(shared_dir() / "data/multi30k", ".");
+  shell(R"(for side in en de; do mv valid.$side train.en-de.$side; head -n 2 test.$side > valid.en-de.$side; done
+           for side in en fi; do mv pairs.$side train.en-fi.$side; head -n 2 train.en-fi.$side > valid.en-fi.$side; done)");
+  EXPECT_THAT(shell(block_after("docs/translation.md", "## Many languages"),
+                    "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --max-update 2"),
+              testing::ContainsRegex("valid.en-fi: Loss .* BLEU: .* chrF: "));
+}
+
 }  // namespace
 }  // namespace weft::test

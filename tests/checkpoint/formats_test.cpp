@@ -49,12 +49,12 @@ class FormatOne : public ProgramTest {
   }
 
   void expect_version_refused(const std::string& name) const {
-    set_version(name, 3);
+    set_version(name, 99);
     const std::string before = read_file(dir_ / name);
     for (const Outcome& outcome : {run(resuming(), "1x2"), run(scoring("data"))}) {
       EXPECT_EQ(outcome.exit_code, 2);
       EXPECT_THAT(outcome.messages(),
-                  ElementsAre(AllOf(HasSubstr(name), HasSubstr("format version 3"), HasSubstr("Use a newer Weft"))));
+                  ElementsAre(AllOf(HasSubstr(name), HasSubstr("format version 99"), HasSubstr("Use a newer Weft"))));
     }
     EXPECT_EQ(read_file(dir_ / name), before);
   }

@@ -134,7 +134,7 @@ TEST(Metadata, IsRefusedIfDamagedOrNewer) {
     return input_error_of([&] { from_metadata(metadata, "m"); });
   };
   EXPECT_EQ(error_with("format", "pt"), "");
-  EXPECT_THAT(error_with("weft.version", "3"), HasSubstr("has version 3"));
+  EXPECT_THAT(error_with("weft.version", "99"), HasSubstr("has version 99"));
   EXPECT_THAT(error_with("weft.model", "{}"), HasSubstr("family"));
   EXPECT_THAT(error_with("weft.tokenizer", R"({"kind": "none", "files": {"dict.txt": "0g"}})"),
               HasSubstr("hexadecimal"));
