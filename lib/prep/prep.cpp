@@ -49,11 +49,11 @@ TokenizerSpec share_tokenizer(const World& world, const PrepOptions& options, Pa
   return {world.all().broadcast(own.kind, 0), world.all().broadcast_map(std::move(own.files), 0)};
 }
 
-void report(const Side& side, size_t split, const TextEncoder::Result& result) {
+void report(const Side& side, size_t split, const std::string& stem, const TextEncoder::Result& result) {
   const ListedText& text = side.listed[split];
   const token_file::Summary& summary = result.summary;
   const double unknown = 100.0 * static_cast<double>(result.unknown) / static_cast<double>(summary.tokens);
-  log::info("{}{}: {} tokens in {}{}{}", text.split, side.request.language.empty() ? "" : "." + side.request.language,
+  log::info("{}{}: {} tokens in {}{}{}", stem, side.request.language.empty() ? "" : "." + side.request.language,
             format_count(summary.tokens), count_of(summary.documents, "document"),
             result.empty_lines > 0 ? fmt::format(" ({} empty)", format_count(result.empty_lines)) : "",
             side.spec.files.contains(kDictionaryRole) ? fmt::format(", {:.2f}% <unk>", unknown) : "");
@@ -243,7 +243,7 @@ class TextPrep {
         const TextEncoder::Result result = encoders[stream].spool(side.texts[split], destination.scratch(), name);
         const token_file::Summary& summary = result.summary;
         if (summary.tokens == summary.documents) refuse_empty(side.listed[split].origin);
-        if (!is_raw) report(side, split, result);
+        if (!is_raw) report(side, split, stem_of(pair, name), result);
         streams.push_back({.path = path,
                            .tokens = summary.tokens,
                            .documents = summary.documents,

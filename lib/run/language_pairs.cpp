@@ -1,8 +1,10 @@
 #include "run/language_pairs.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "core/folder.hpp"
 #include "core/log.hpp"
@@ -195,12 +197,17 @@ void plan_mixed_split(Split& split, const BatchOptions& batches, const PairSampl
   for (const ParallelCorpus& pair : split.further_pairs) pairs.push_back(&pair);
   MixedPlan mixed = plan_mixed_translation(pairs, batches, sampling);
   const auto all = static_cast<double>(std::reduce(mixed.samples.begin(), mixed.samples.end()));
+  double tokens = 0;
   for (size_t i = 0; i < pairs.size(); ++i) {
     const auto samples = static_cast<double>(mixed.samples[i]);
+    const CorpusInfo& target = pairs[i]->target->info();
+    const double length = static_cast<double>(target.tokens) / static_cast<double>(target.documents);
+    tokens += samples * (length + (pairs[i]->target_opening ? 1 : 0));
     log::info("{}: {} of an epoch's samples, or {:.2f}%, from {}: each is seen {:.2f} times",
               name_of(pairs[i]->languages), format_count(mixed.samples[i]), 100 * samples / all,
               count_of(mixed.sentences[i], "sentence"), samples / static_cast<double>(mixed.sentences[i]));
   }
+  split.mixed_tokens = std::llround(tokens);
   split.plan = std::move(mixed.plan);
   split.warn_of_skipped();
 }

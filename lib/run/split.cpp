@@ -58,12 +58,6 @@ uint64_t Split::digest() const {
   return digest;
 }
 
-int64_t Split::tokens() const {
-  int64_t count = info().tokens;
-  for (const ParallelCorpus& pair : further_pairs) count += pair.target->info().tokens;
-  return count;
-}
-
 void Split::make_plan(const BatchOptions& options, int64_t context) {
   info();
   plan = text.source ? plan_translation(text, options) : plan_with_context(*text.target, options, context);

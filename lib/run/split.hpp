@@ -23,7 +23,6 @@ struct Split {
   // A model's tokenizers, with the split's where it has only a dictionary, or nothing.
   Tokenizers complete(Tokenizers own) const;
   uint64_t digest() const;
-  int64_t tokens() const;  // of all targets
 
   // Logs how many samples it skips. A language model reads, but does not score, `context` tokens of each.
   void make_plan(const BatchOptions& options, int64_t context = 0);
@@ -39,6 +38,7 @@ struct Split {
   std::string whole;  // the subset, if this is one of its several pairs of languages
   ParallelCorpus text;
   std::vector<ParallelCorpus> further_pairs;  // that training mixes with `text`, which has their vocabulary
+  std::optional<int64_t> mixed_tokens;        // the target tokens in an average epoch of such a mix
   std::unique_ptr<BatchPlan> plan;
 };
 

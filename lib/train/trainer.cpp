@@ -138,7 +138,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   unsaved_ = !resume.decision().is_saved;
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
-  log::info("data: {} tokens in {} micro-batches an epoch, {} in an update", format_count(data_.train().tokens()),
+  log::info("data: {} tokens in {} micro-batches an epoch, {} in an update",
+            format_count(data_.train().mixed_tokens.value_or(data_.info().tokens)),
             format_count(progress_.epoch_batches), progress_.batches_per_update);
   const int64_t most_tokens = progress_.batches_per_update * data_.train().plan->limits().tokens;
 

@@ -222,6 +222,7 @@ TEST_P(AddedLanguage, IsLearntBesideAnOldOneAndExported) {
   const std::string& english = names[1];
   const std::map<std::string, std::string> translations{{names[2], "sen ali\n"}, {names[3], "kude menee\n"}};
   fs::copy(source_dir() / "tests/interop/pairs" / names[0], dir_ / "model");
+  fs::remove(dir_ / "model/generation_config.json");  // which suppresses some of these words
   write_file(dir_ / ("text." + english), "the loom\n");
   for (const auto& [language, text] : translations) write_file(dir_ / ("text." + language), text);
   const std::string pairs = fmt::format(" --lang-pairs {0}-{1},{0}-{2} ", english, names[2], names[3]);
