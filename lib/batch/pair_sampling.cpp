@@ -31,12 +31,9 @@ class MixedTranslationPlan final : public BatchPlan {
     slots_.reserve(std::reduce(samples_.begin(), samples_.end()));
     for (int32_t pair = 0; pair < std::ssize(pairs_); ++pair) add_slots(pair);
     sort_slots();
-    starts_ = batch_starts(
-        std::ssize(slots_),
-        [&](int64_t s) -> int64_t { return std::max(slots_[s].source_length, slots_[s].target_length); }, options);
-    raise_limits(limits_, starts_, [&](int64_t s) -> int64_t { return slots_[s].source_length; });
-    raise_limits(limits_, starts_, [&](int64_t s) -> int64_t { return slots_[s].target_length; });
-    check_batch_limits(limits_);
+    starts_ = batch_pairs(
+        std::ssize(slots_), [&](int64_t s) -> int64_t { return slots_[s].source_length; },
+        [&](int64_t s) -> int64_t { return slots_[s].target_length; }, options, limits_);
   }
 
   int64_t size() const override { return std::ssize(starts_) - 1; }

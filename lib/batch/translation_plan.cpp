@@ -13,14 +13,10 @@ class TranslationPlan final : public BatchPlan {
  public:
   TranslationPlan(const ParallelCorpus& corpus, const BatchOptions& options)
       : options_(options), pairs_(corpus, options) {
-    const auto padded = [&](int64_t p) -> int64_t {
-      return std::max(pairs_.source_length(p), pairs_.target_length(p));
-    };
-    starts_ = batch_starts(pairs_.size(), padded, options);
     skipped_ = pairs_.skipped();
-    raise_limits(limits_, starts_, [&](int64_t p) -> int64_t { return pairs_.source_length(p); });
-    raise_limits(limits_, starts_, [&](int64_t p) -> int64_t { return pairs_.target_length(p); });
-    check_batch_limits(limits_);
+    starts_ = batch_pairs(
+        pairs_.size(), [&](int64_t p) -> int64_t { return pairs_.source_length(p); },
+        [&](int64_t p) -> int64_t { return pairs_.target_length(p); }, options, limits_);
   }
 
   int64_t size() const override { return std::ssize(starts_) - 1; }

@@ -126,11 +126,11 @@ TEST_F(Multilingual, OneModelLearnsBothLanguagesAndEachIsScoredAlikeEverywhere) 
 
   const std::string search = " --path out --beam 2 --max-len-b 8 " + device_flags();
   for (const std::string language : {"de", "fi"}) {
-    EXPECT_THAT(succeed("generate data --gen-subset valid --sacrebleu -t " + language + search).output,
+    EXPECT_THAT(succeed(fmt::format("generate data --gen-subset valid --sacrebleu -t {}{}", language, search)).output,
                 AllOf(HasSubstr(fmt::format("BLEU = {:.2f} ", trained.at("valid.en-" + language)["bleu"])),
                       Not(HasSubstr("__"))));
-    EXPECT_THAT(succeed("generate -t " + language + search, "1", "en1 en2 en3 en4\n").output,
-                testing::MatchesRegex("(" + language + "[0-5][ \n])+"));
+    EXPECT_THAT(succeed(fmt::format("generate -t {}{}", language, search), "1", "en1 en2 en3 en4\n").output,
+                testing::MatchesRegex(fmt::format("({}[0-5][ \n])+", language)));
   }
   EXPECT_THAT(refusal("generate" + search), HasSubstr("pairs are en-de,en-fi. Choose one"));
   EXPECT_THAT(refusal("generate -s en -t sv" + search), HasSubstr("languages are de, en, fi"));
@@ -201,7 +201,7 @@ TEST_F(Multilingual, WhatCannotWorkIsRefusedWithItsCure) {
       {"data:other --decoder-langtok --lang-pairs en-de,en-sv", "different vocabularies"},
       {"data --sampling-method RoundRobin" + kPairs, "concat"}};
   for (const auto& [flags, cure] : cures)
-    EXPECT_THAT(refusal("train " + flags + model("run") + "--max-update 1"), HasSubstr(cure));
+    EXPECT_THAT(refusal(fmt::format("train {}{} --max-update 1", flags, model("run"))), HasSubstr(cure));
   EXPECT_THAT(refusal("prep --lang-pairs en-de,en-sv --trainpref train --destdir more"), HasSubstr("train.en-sv.en"));
 }
 
