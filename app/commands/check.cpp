@@ -264,7 +264,7 @@ Findings time_run(const Allocation& job) {
     check_before_training(model, run.options, job.mesh, job.backend);
     Findings findings = report_timings(time_ops_and_collectives(model, run.options, job.mesh, job.backend), job.world);
     findings.text = fmt::format("{} with {} parameters in {}, on the layout {}:\n{}", run.model.arch,
-                                format_count(model.model.table().count()), name_of(setup.use.dtype),
+                                format_count(model.model.parameter_count()), name_of(setup.use.dtype),
                                 job.mesh.layout().name(), findings.text);
     return findings;
   } catch (const SharedError& error) {

@@ -207,6 +207,8 @@ void TrainFlags::declare(Flags& flags) {
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
 
+  declare_tuning(flags, options.tuning);
+
   flags.section("Translation", Scope::job);
   declare_languages(flags, options.data.languages);
   declare_bleu(flags, options.bleu);

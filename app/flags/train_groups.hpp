@@ -10,6 +10,9 @@ namespace weft {
 void declare_schedule(Flags& flags, ScheduleOptions& schedule);
 void check_schedule(Flags& flags, TrainOptions& options);
 
+// The flags of LoRA, and --freeze.
+void declare_tuning(Flags& flags, TuningOptions& tuning);
+
 // The flags for slow links between replicas.
 void declare_link(Flags& flags, LinkOptions& link);
 void check_link(Flags& flags, const TrainOptions& options);

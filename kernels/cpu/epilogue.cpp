@@ -1,3 +1,5 @@
+#include <array>
+
 #include "kernels/cpu/blocks.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 
@@ -92,8 +94,17 @@ void finish(const Output& output, const Tile& tile) {
 void CpuDevice::activate(Tensor y, ConstTensor x, Activation activation, const Dropout& dropout) {
   team_.run(2 * y.size(), [&](Worker worker) {
     const Range rows = worker.share(y.rows);
-    finish({y, {.activation = activation, .dropout = dropout}},
-           {x.row_range(rows.begin, rows.size()), rows, {0, y.cols}});
+    const Output output{y, {.activation = activation, .dropout = dropout}};
+    if (x.dtype == DType::f32) return finish(output, {x.row_range(rows.begin, rows.size()), rows, {0, y.cols}});
+    constexpr int64_t kWidened = 1024;
+    alignas(64) std::array<float, kWidened> floats;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for_each_part({0, y.cols}, kWidened, kLineGrain, [&](Range cols) {
+        const Tensor values{reinterpret_cast<std::byte*>(floats.data()), DType::f32, 1, cols.size(), cols.size()};
+        convert(values, x.row_range(row, 1).col_range(cols.begin, cols.size()));
+        finish(output, {values, {row, row + 1}, cols});
+      });
+    }
   });
 }
 

@@ -114,6 +114,7 @@ void CpuDevice::head_norm_backward(Tensor dx, NormGradients gradients, ConstTens
   team_.reserve(norm_scratch(size));
   const int workers =
       team_.run(4 * x.size(), [&](Worker worker) { WEFT_SIMD(head_norm_backward_rows)(dx, dy, x, weights, worker); });
+  if (gradients.gain.empty()) return;
   if (gradients.accumulation.overwrite) std::fill_n(gradients.gain.as<float>(), size, 0.0F);
   for (int index = 0; index < workers; ++index) {
     add_column_sums(gradients.gain,

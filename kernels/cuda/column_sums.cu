@@ -100,13 +100,14 @@ Tensor PartialSums::take(std::initializer_list<Tensor> results, int64_t parts, b
   used_ += bytes;
   int64_t first = 0;
   for (const Tensor& result : results) {
-    if (!result.empty()) waiting_.at(count_++) = {result, all.col_range(first, result.cols), overwrite};
+    if (!result.empty() && result.data != nullptr) waiting_.at(count_++) = {result, all.col_range(first, result.cols), overwrite};
     first += result.size();
   }
   return all;
 }
 
 void PartialSums::finish() {
+  used_ = 0;
   if (count_ == 0) return;
   Sums sums{};
   LaunchOn on(runtime_.stream());
@@ -125,7 +126,6 @@ void PartialSums::finish() {
          {extent(ceil_div(most_cols, kWarpSize), count_), extent(kWarpSize, std::min<int64_t>(most_rows, kPartTeams))},
          on, sums);
   count_ = 0;
-  used_ = 0;
 }
 
 void CudaDevice::finish_sums() {

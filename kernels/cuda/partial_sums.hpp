@@ -22,6 +22,11 @@ class PartialSums {
   // fp32[1, C] `results` that are present.
   Tensor take(std::initializer_list<Tensor> results, int64_t parts, bool overwrite);
 
+  // For a kernel that always leaves these sums. If the result is absent they get their columns, and are never added.
+  static Tensor or_unwanted(Tensor result, int64_t cols) {
+    return result.empty() ? Tensor{nullptr, DType::f32, 1, cols, cols} : result;
+  }
+
   // Adds up all that was taken.
   void finish();
 

@@ -68,6 +68,13 @@ void save_fields(Visit&& field, Header& header) {
   field("lowest_level", header.progress.spikes.lowest);
 }
 
+template <class Visit, class Base>
+void base_fields(Visit&& field, Base& base) {
+  field("weights", base.weights);
+  field("path", base.path);
+  field("seed", base.seed);
+}
+
 struct Writer {
   Json& object;
 
@@ -157,6 +164,7 @@ std::string to_json(const CheckpointHeader& header) {
   json["model"] = Json::parse(to_json(header.model));
   progress_fields(Writer{json["progress"]}, header.progress);
   save_fields(Writer{json["save"]}, header);
+  if (header.model.tuning.is_partial()) base_fields(Writer{json["base"]}, header.base);
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -167,6 +175,7 @@ CheckpointHeader header_from_json(const std::string& text) {
     header.model = spec_from_json(json.at("model").dump());
     header_fields(Reader{json}, header);
     progress_fields(Reader{json.at("progress")}, header.progress);
+    if (header.model.tuning.is_partial()) base_fields(Reader{json.at("base")}, header.base);
     if (!json.at("model").contains("--dropout")) migration::restore_dropout(header);
     if (json.contains("save")) {
       save_fields(Reader{json.at("save")}, header);

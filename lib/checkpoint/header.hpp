@@ -12,7 +12,7 @@
 
 namespace weft {
 
-inline constexpr int64_t kCheckpointVersion = 2;  // the newest; see format_version()
+inline constexpr int64_t kCheckpointVersion = 3;  // the newest; see format_version()
 
 // How far a run has come. With the weights and the optimizer's state, it is all that is needed to resume.
 struct Progress {
@@ -72,6 +72,13 @@ struct StartModel {
   uint64_t place = 0;
 };
 
+// Where the frozen parameters come from, which a checkpoint does not hold.
+struct BaseModel {
+  uint64_t weights = 0;  // the checksum of their values in fp32
+  std::string path;      // where they were last read; empty if they are random
+  uint64_t seed = 0;     // of those
+};
+
 // What --restore-file gave.
 struct Restored {
   SaveId save;
@@ -101,6 +108,7 @@ struct CheckpointHeader {
   int64_t returns = 0;               // how often the run has gone back with --restore-file
   int64_t work_without_lineage = 0;  // of the last ancestor that has none
   StartModel start_model;
+  BaseModel base;  // only if the model's tuning is partial
   Restored restored;
   Measure measure;
   std::optional<double> score;  // of these very weights

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/limits.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 namespace {
@@ -51,6 +52,13 @@ struct List {
     (*this)(text, field);
     if (text != before) nlohmann::json::parse(text).get_to(member);
     for (const double number : member) field.check(number);
+  }
+
+  // As one text, with commas between them.
+  void operator()(std::vector<std::string>& member, const Field& field) const {
+    std::string text = join(member, ",");
+    (*this)(text, field);
+    member = text.empty() ? std::vector<std::string>{} : split(text, ',');
   }
 
   void dropout(float& member, const char* key, const char* help, const char* alias = nullptr) const {
@@ -221,6 +229,20 @@ void list_length(const List& field, StackSpec& stack, const char* key, const cha
                               .note = note});
 }
 
+// These flags have no help here, since their values are not simply those of the fields.
+void list_tuning(const List& field, Tuning& tuning) {
+  field(tuning.frozen, {"--freeze"});
+  field(tuning.rank, {"--lora-rank", 0, kWidth});
+  if (!tuning.has_adapter()) return;
+  field(tuning.alpha, {"--lora-alpha", 1e-9, 1e9});
+  double dropout = as_written(tuning.dropout);
+  field(dropout, {.key = "--lora-dropout", .most = 1 - 1e-6, .fixed = false});
+  tuning.dropout = static_cast<float>(dropout);
+  field(tuning.targets, {"--lora-targets"});
+  field(tuning.fuses_attention, {"one adapter for q, k and v"});
+  field(tuning.fuses_mlp, {"one adapter for gate and up"});
+}
+
 }  // namespace
 
 void edit_fields(ModelSpec& spec, const std::function<void(const Field&, Value&)>& visit) {
@@ -232,6 +254,7 @@ void edit_fields(ModelSpec& spec, const std::function<void(const Field&, Value&)
   field(spec.head.width, {"--decoder-output-dim", 1, kWidth, "The vocabulary projection's width."});
   field(spec.head.tied, {.key = "--share-decoder-input-output-embed", .help = "One table for tokens in and out."});
   field(spec.head.soft_cap, {"logit soft cap", 0, 1e9});
+  list_tuning(field, spec.tuning);
 
   bool has_encoder = spec.encoder.has_value();
   field(has_encoder, {"encoder"});

@@ -1,24 +1,40 @@
 #include "model/model.hpp"
 
+#include <set>
+
 #include "core/activity.hpp"
 
 namespace weft {
 namespace {
 
-Declarations begin_declarations(const ModelUse& use) {
-  Declarations declared{.workload = {use.dtype, use.limits.tokens, use.limits.sequences, use.limits.length}};
-  declared.parameters.add_unit("the embeddings");
-  return declared;
+// A window leaves of the causal triangle all but a smaller triangle.
+double flops_of(const Work& work, int64_t length) {
+  auto products = static_cast<double>(work.with_weights);
+  for (const auto& [window, width] : work.by_length) {
+    const auto beyond = static_cast<double>(window > 0 ? std::max<int64_t>(length - window, 0) : 0);
+    const auto tokens = static_cast<double>(length);
+    products += static_cast<double>(width) * (beyond > 0 ? tokens - beyond * beyond / tokens : tokens);
+  }
+  return 2 * products;
+}
+
+std::vector<Parameter> parameters_in(const ModelSpec& spec, const ParameterTable& (Model::*table)() const) {
+  const std::unique_ptr<Device> device = open_cpu_device(1);
+  Arena counter;
+  return (Model(spec, {.mode = Mode::evaluate, .limits = {1, 1, 1}}, *device, counter).*table)().parameters();
 }
 
 }  // namespace
 
 Model::Encoder::Encoder(Builder builder, Slot shared_table) : embedding(builder, shared_table) {
+  const size_t trained_before = builder.declared.parameters.trained_so_far();
   if (builder.stack.final_norm) {
     norm = Norm(builder, "encoder.layer_norm");
     normed = builder.take_own(builder.stack.width);
   }
-  if (builder.use.mode == Mode::train)
+  const bool trains_norm = builder.declared.parameters.trained_so_far() > trained_before;
+  is_trained = stack.emplace(builder, nullptr, Stack::TrainedInputs{embedding.is_trained()}).needs_gradient() || trains_norm;
+  if (builder.use.mode == Mode::train && is_trained)
     gradients = {builder.take_own(builder.stack.width), builder.take_own(builder.stack.width)};
 }
 
@@ -26,7 +42,7 @@ Model::Encoder::Encoder(Builder builder, Slot shared_table) : embedding(builder,
 Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
     : spec_(std::move(spec)),
       device_(device),
-      declared_(begin_declarations(use)),
+      declared_{.parameters = ModelParameters(spec_.tuning), .workload = {use.dtype, use.limits.tokens, use.limits.sequences, use.limits.length}},
       stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows},
              spec_.decoder.embedding.first_position, spec_.decoder.short_length()),
       embedding_({declared_, spec_.decoder, false, use, arena}),
@@ -35,11 +51,16 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
   if (spec_.encoder) {
     const Builder builder(declared_, *spec_.encoder, true, use, arena);
     encoder_.emplace(builder, spec_.shared_embeddings ? embedding_.token_table() : Slot{});
-    encoder_->stack.emplace(builder, nullptr).add_forward_route(forward_route_);
+    encoder_->stack->add_forward_route(forward_route_);
   }
   encoder_units_ = forward_route_.size();
   Builder builder(declared_, spec_.decoder, false, use, arena);
-  decoder_.emplace(builder, spec_.encoder ? &*spec_.encoder : nullptr).add_forward_route(forward_route_);
+  const Stack::TrainedInputs trained{embedding_.is_trained(), encoder_ && encoder_->is_trained};
+  decoder_.emplace(builder, spec_.encoder ? &*spec_.encoder : nullptr, trained).add_forward_route(forward_route_);
+  declared_.parameters.finish();
+  AdapterScratch& adapters = declared_.adapters;
+  if (adapters.width > 0) adapters.wide = builder.take_own(adapters.width);
+  if (adapters.ranks > 0) adapters.low_rank = builder.take_own(adapters.ranks);
   if (head_.unit() != kRootUnit) forward_route_.push_back(head_.unit());
   decoder_->add_backward_route(backward_route_);
   if (encoder_) encoder_->stack->add_backward_route(backward_route_);
@@ -51,15 +72,23 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
   scratch_ = take_scratch(builder, head_.idle_memory());
 }
 
-// A window leaves of the causal triangle all but a smaller triangle.
 double Model::flops_per_token(int64_t length) const {
-  auto products = static_cast<double>(declared_.with_weights);
-  for (const auto& [window, width] : declared_.by_length) {
-    const auto beyond = static_cast<double>(window > 0 ? std::max<int64_t>(length - window, 0) : 0);
-    const auto tokens = static_cast<double>(length);
-    products += static_cast<double>(width) * (beyond > 0 ? tokens - beyond * beyond / tokens : tokens);
+  return flops_of(declared_.forward, length) + flops_of(declared_.backward, length);
+}
+
+double Model::forward_flops_per_token(int64_t length) const {
+  return flops_of(declared_.forward, length);
+}
+
+int64_t Model::frozen_elements_visited() const {
+  int64_t elements = 0;
+  for (const std::vector<int>& route : {forward_route_, backward_route_}) {
+    for (const int unit : std::set(route.begin(), route.end())) {
+      const int part = declared_.parameters.units()[unit].frozen;
+      if (part >= frozen_table().resident_units()) elements += frozen_table().units()[part].size;
+    }
   }
-  return 6 * products;
+  return elements;
 }
 
 void Model::prepare() {
@@ -72,10 +101,10 @@ Context Model::context() const {
   const ConstTensor output = encoder_->norm.present() ? ConstTensor(encoder_->normed) : encoder_->stack->output();
   const int64_t rows = batch_.source.tokens;
   const auto& [first, second] = encoder_->gradients;
-  return {scratch_, output.first_rows(rows), {first.first_rows(rows), second.first_rows(rows)}};
+  return {scratch_, &batch_.source, output.first_rows(rows), {first.first_rows(rows), second.first_rows(rows)}};
 }
 
-void Model::run_encoder(UnitWalk& walk, ConstTensor root) {
+void Model::run_encoder(UnitWalk& walk, const UnitWeights& root) {
   Encoder& encoder = *encoder_;
   const Pass pass(device_, batch_.source, root);
   encoder.embedding.forward(pass, pass.rows(encoder.stack->input()));
@@ -83,7 +112,7 @@ void Model::run_encoder(UnitWalk& walk, ConstTensor root) {
   if (encoder.norm.present()) encoder.norm.forward(pass, pass.rows(encoder.normed), pass.rows(encoder.stack->output()));
 }
 
-void Model::run_decoder(UnitWalk& walk, ConstTensor root) {
+void Model::run_decoder(UnitWalk& walk, const UnitWeights& root) {
   const Pass pass(device_, batch_.target, root);
   embedding_.forward(pass, pass.rows(decoder_->input()));
   decoder_->forward(walk, batch_.target, context());
@@ -91,15 +120,15 @@ void Model::run_decoder(UnitWalk& walk, ConstTensor root) {
 }
 
 Pass Model::pass_through(int unit, WeightSource& weights) const {
-  return {device_, batch_.target, weights.acquire(unit)};
+  return {device_, batch_.target, units_from(weights).acquire(unit)};
 }
 
 void Model::forward(const MicroBatch& batch, Mode mode, WeightSource& weights, int64_t cached) {
   const activity::InPhase phase(Phase::forward);
-  weights.prefetch(kRootUnit);
-  UnitWalk walk(device_, table(), forward_route_, weights);
+  units_from(weights).prefetch(kRootUnit);
+  UnitWalk walk(device_, units_from(weights), forward_route_);
   batch_ = stage_.put(batch, mode, cached);
-  const ConstTensor root = weights.acquire(kRootUnit);
+  const UnitWeights root = units_from(weights).acquire(kRootUnit);
   if (encoder_) run_encoder(walk, root);
   run_decoder(walk, root);
 }
@@ -108,20 +137,19 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
   const activity::InPhase phase(Phase::backward);
   const Tensor gradient = gradient_.first_rows(batch_.target.tokens);
   const Context shared = context();
-  UnitWalk walk(device_, table(), backward_route_, weights, &gradients);
+  UnitWalk walk(device_, units_from(weights), backward_route_, &gradients);
 
   const auto open = [&](int unit) {
     Pass pass = pass_through(unit, weights);
-    pass.gradients = gradients.open(unit);
-    table().units()[unit].clear(device_, pass.gradients, !batch_.target.targets.empty());
+    pass.gradients = units_from(weights).open(unit, gradients, device_, !batch_.target.targets.empty());
     return pass;
   };
   const Pass root = open(kRootUnit);
   head_.loss(root, head_.unit() == kRootUnit ? root : open(head_.unit()), gradient, hidden(), criterion);
-  if (head_.unit() != kRootUnit) gradients.submit(head_.unit());
+  if (head_.unit() != kRootUnit) units_from(weights).submit(head_.unit(), gradients);
   decoder_->backward(walk, batch_.target, gradient, shared);
   embedding_.backward(root, gradient);
-  if (encoder_) encoder_backward(walk, {device_, batch_.source, root.weights, root.gradients});
+  if (encoder_ && encoder_->is_trained) encoder_backward(walk, {device_, batch_.source, root.weights, root.gradients});
   gradients.submit(kRootUnit);
 }
 
@@ -146,15 +174,15 @@ ConstTensor Model::last_logits(WeightSource& weights) {
 
 void Model::encode(const MicroBatch& batch, WeightSource& weights) {
   const activity::InPhase phase(Phase::forward);
-  weights.prefetch(kRootUnit);
-  UnitWalk walk(device_, table(), std::span(forward_route_).first(encoder_units_), weights);
+  units_from(weights).prefetch(kRootUnit);
+  UnitWalk walk(device_, units_from(weights), std::span(forward_route_).first(encoder_units_));
   batch_ = stage_.put(batch, Mode::decode);
-  run_encoder(walk, weights.acquire(kRootUnit));
+  run_encoder(walk, units_from(weights).acquire(kRootUnit));
 }
 
 void Model::decode(TopTokens top, const BeamStep& step, float temperature, WeightSource& weights) {
   const activity::InPhase phase(Phase::forward);
-  UnitWalk walk(device_, table(), std::span(forward_route_).subspan(encoder_units_), weights);
+  UnitWalk walk(device_, units_from(weights), std::span(forward_route_).subspan(encoder_units_));
   batch_.target = stage_.put(step);
   const Pass root = pass_through(kRootUnit, weights);
   run_decoder(walk, root.weights);
@@ -162,9 +190,11 @@ void Model::decode(TopTokens top, const BeamStep& step, float temperature, Weigh
 }
 
 std::vector<Parameter> parameters_of(const ModelSpec& spec) {
-  const std::unique_ptr<Device> device = open_cpu_device(1);
-  Arena counter;
-  return Model(spec, {.mode = Mode::evaluate, .limits = {1, 1, 1}}, *device, counter).table().parameters();
+  return parameters_in(spec, &Model::table);
+}
+
+std::vector<Parameter> frozen_parameters_of(const ModelSpec& spec) {
+  return parameters_in(spec, &Model::frozen_table);
 }
 
 }  // namespace weft

@@ -20,11 +20,20 @@ class Model {
   Model& operator=(const Model&) = delete;
 
   const ModelSpec& spec() const { return spec_; }
-  const ParameterTable& table() const { return declared_.parameters; }
+  const ParameterTable& table() const { return declared_.parameters.trained(); }
+  const ParameterTable& frozen_table() const { return declared_.parameters.frozen(); }
+  int64_t parameter_count() const { return table().count() + frozen_table().count(); }
   const Workload& workload() const { return declared_.workload; }
 
   // Of training on sequences of this length. A source is taken to be as long as its target.
   double flops_per_token(int64_t length) const;
+  double forward_flops_per_token(int64_t length) const;
+
+  // The elements of the blocks' frozen units that a forward and a backward pass ask for.
+  int64_t frozen_elements_visited() const;
+
+  // A model whose tuning is partial needs this before its first pass. The other sources give the units of table().
+  void take_frozen_weights_from(WeightSource& source) { frozen_ = &source; }
 
   // Once, before the first pass.
   void prepare();
@@ -49,15 +58,17 @@ class Model {
     Encoder(Builder builder, Slot shared_table);
 
     Embedding embedding;
+    bool is_trained = false;  // any part of it
     Norm norm;
     std::optional<Stack> stack;
     Tensor normed;
     std::array<Tensor, 2> gradients;  // as in Context
   };
 
-  void run_encoder(UnitWalk& walk, ConstTensor root);
-  void run_decoder(UnitWalk& walk, ConstTensor root);
+  void run_encoder(UnitWalk& walk, const UnitWeights& root);
+  void run_decoder(UnitWalk& walk, const UnitWeights& root);
   void encoder_backward(UnitWalk& walk, const Pass& root) const;
+  UnitSource units_from(WeightSource& weights) const { return {declared_.parameters, weights, frozen_}; }
   Pass pass_through(int unit, WeightSource& weights) const;
   Context context() const;
   ConstTensor hidden() const { return decoder_->output().first_rows(batch_.target.tokens); }
@@ -76,9 +87,11 @@ class Model {
   Tensor gradient_;           // of the decoder's residual stream
   Scratch scratch_;
   StagedBatch batch_;
+  WeightSource* frozen_ = nullptr;
 };
 
-// Allocates nothing.
+// Those that a checkpoint holds, and those that it leaves to its base. Neither allocates anything.
 std::vector<Parameter> parameters_of(const ModelSpec& spec);
+std::vector<Parameter> frozen_parameters_of(const ModelSpec& spec);
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 #include "model/parameters.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace weft {
 
@@ -18,15 +19,16 @@ void Unit::clear(Ops& ops, const UnitGradient& gradient, bool has_tokens) const 
   zero_up_to(gradient.values.size());
 }
 
-int ParameterTable::add_unit(std::string name) {
-  units_.push_back({std::move(name)});
-  return current_ = static_cast<int>(units_.size()) - 1;
+void stack_rows(std::vector<Parameter>& parts) {
+  int64_t rows = 0;
+  for (Parameter& part : parts) part.first_row = std::exchange(rows, rows + part.shape[0]);
+  for (Parameter& part : parts) part.stacked_rows = rows;
 }
 
-void ParameterTable::add_head_unit(const std::function<void()>& declare) {
-  resident_units_ = add_unit("the head") + 1;
-  declare();
-  current_ = kRootUnit;
+int ParameterTable::add_unit(std::string name, bool resident) {
+  units_.push_back({std::move(name)});
+  if (resident) resident_units_ = static_cast<int>(units_.size());
+  return current_ = static_cast<int>(units_.size()) - 1;
 }
 
 Slot ParameterTable::add(std::vector<Parameter> parts) {
@@ -34,14 +36,11 @@ Slot ParameterTable::add(std::vector<Parameter> parts) {
   const int64_t offset = unit.size;
   const bool is_vector = parts.front().shape.size() == 1;
   const int64_t cols = is_vector ? 1 : parts.front().shape[1];
-  int64_t stacked_rows = 0;
-  for (const Parameter& part : parts) stacked_rows += part.shape[0];
+  if (parts.front().stacked_rows == 0) stack_rows(parts);
   int64_t rows = 0;
   for (Parameter& part : parts) {
-    part.unit = current_unit();
+    part.unit = current_;
     part.elements = {offset + rows * cols, offset + (rows + part.shape[0]) * cols};
-    part.first_row = rows;
-    part.stacked_rows = stacked_rows;
     rows += part.shape[0];
     parameters_.push_back(std::move(part));
   }

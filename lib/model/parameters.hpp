@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,6 +22,8 @@ enum class Role {
   attention_output,
   mlp_input,
   mlp_output,
+  adapter_a,
+  adapter_b,
 };
 
 // A tensor under fairseq's name and shape, which is how files know it.
@@ -39,19 +40,25 @@ struct Parameter {
   int64_t first_row = 0;
   int64_t stacked_rows = 0;
   int64_t head_dim = 0;  // of queries, keys and values
-  bool frozen = false;   // it gets no gradient, and the optimizer passes over it
+  bool frozen = false;   // always. Where all else is trained it stays in that table, and the optimizer passes over it.
 
   bool is_bias() const { return name.ends_with(".bias"); }
+  bool is_of_adapter() const { return role == Role::adapter_a || role == Role::adapter_b; }
   int64_t row_size() const { return shape.size() == 2 ? shape[1] : 1; }
 };
+
+// Fills in first_row and stacked_rows, for parts that are stacked along their first dimension.
+void stack_rows(std::vector<Parameter>& parts);
 
 // Where a layer finds a matrix in its unit, be that weights or gradients. The default slot is absent.
 struct Slot {
   int64_t offset = 0;
   int64_t rows = 0;
   int64_t cols = 0;
+  bool frozen = false;  // it is in the table of frozen parameters
 
   bool present() const { return rows > 0; }
+  bool is_trained() const { return present() && !frozen; }
   template <class Byte>
   TensorView<Byte> in(TensorView<Byte> unit) const {
     return present() ? unit.matrix(offset, rows, cols) : TensorView<Byte>{};
@@ -83,20 +90,21 @@ inline constexpr int kRootUnit = 0;
 // An untied table. It is far larger than a block, so like the root it has buffers of its own, and stays gathered.
 inline constexpr int kHeadUnit = 1;
 
-// Every parameter of a model and its place. Layers declare theirs as they are built.
+// Parameters and their places.
 class ParameterTable {
  public:
-  int add_unit(std::string name);
-  int current_unit() const { return current_; }
+  // Both choose the current unit. Resident units come first, and the first is always one.
+  int add_unit(std::string name, bool resident = false);
+  void go_to_unit(int unit) { current_ = unit; }
 
-  // What `declare` adds goes into kHeadUnit. After it, the root is filled further.
-  void add_head_unit(const std::function<void()>& declare);
+  // A pass begins and ends with the root, so that must have a size.
+  void pad_empty_root() { units_[kRootUnit].size = std::max(units_[kRootUnit].size, kUnitAlignment); }
 
   // The root and the head's. The blocks' units follow them.
   int resident_units() const { return resident_units_; }
 
   // Adds a matrix or a vector to the current unit, or several that are used as one, stacked along their first
-  // dimension. Of each, the unit and the place are filled in.
+  // dimension. Of each, the unit and the place are filled in, and its rows in the stack unless it has them.
   Slot add(std::vector<Parameter> parts);
 
   // Declares that a backward pass replaces a fresh gradient of this slot of the current unit.

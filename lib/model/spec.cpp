@@ -117,6 +117,7 @@ void check_spec(const ModelSpec& spec) {
 
 // Only a Llama can have what is tested here and a family that version 1 knows. That refuses a window by itself.
 int64_t format_version(const ModelSpec& spec) {
+  if (spec.tuning.is_partial()) return 3;
   const auto is_misread = [](const BlockSpec& block) {
     const RotaryScaling scaling = block.attention.rotary.scaling;
     return block.has_mlp_biases() != block.biases || block.mlp.gate != Activation::silu ||

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/ops.hpp"
+#include "model/tuning.hpp"
 #include "tokenize/tokenizer.hpp"
 
 // A model as data. Each member has a line in fields.cpp, which gives it its key in files, its limits and its flag.
@@ -137,6 +138,7 @@ struct ModelSpec {
   bool shared_embeddings = false;  // the encoder's token table is the decoder's
   bool is_adopted = false;         // from a file, for fine-tuning, whose flags may have changed its tunable fields
   int32_t start_id = -1;           // the decoder's first input in translation, if that is not the end token
+  Tuning tuning;
 };
 
 // Gives each size that is 0 its usual value. A decoder's widths follow its encoder's, an MLP is four times as wide as
@@ -148,7 +150,7 @@ void complete(ModelSpec& spec);
 void check_spec(const ModelSpec& spec);
 
 // Of a file that holds this spec. It is 2 only where a reader of version 1, which skips keys that it does not know,
-// would take it for another model.
+// would take it for another model, and 3 where it holds only a part of the weights.
 int64_t format_version(const ModelSpec& spec);
 
 }  // namespace weft

@@ -44,11 +44,12 @@ struct Traffic {
 };
 
 // The bytes of whole units that a group gathers in this many rounds. The few that stay gathered at each turn between
-// the passes are counted too.
+// the passes are counted too. Frozen weights never change, so those that stay gathered travel only at the start.
 double gathered_bytes(const RunShape& run, const Footprint& footprint, int64_t rounds) {
   const auto times = static_cast<double>(footprint.keeps_gathered ? 1 : 2 * rounds);
+  const auto frozen = static_cast<double>(footprint.keeps_gathered ? 0 : rounds * footprint.frozen_elements_visited);
   return static_cast<double>(size_of(run.options.backend.dtype)) *
-         (static_cast<double>(footprint.resident_elements) + times * static_cast<double>(footprint.block_elements));
+         (frozen + static_cast<double>(footprint.resident_elements) + times * static_cast<double>(footprint.block_elements));
 }
 
 }  // namespace
@@ -89,10 +90,10 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
   result.inside_nodes = shards.inside + replicas.inside;
   result.between_nodes = shards.between + replicas.between;
 
-  // The backward pass costs two forward passes.
   const int64_t tokens = std::max(run.batch_tokens, cluster.gpu ? kTokensToFillGpu : 0);
-  const double forward = footprint.flops_per_token / 3 * static_cast<double>(tokens) / rates.flops;
-  const double backward = forward * (2 + recomputed_share(solver.recompute));
+  const double forward = footprint.forward_flops_per_token * static_cast<double>(tokens) / rates.flops;
+  const double backward_passes = footprint.flops_per_token / footprint.forward_flops_per_token - 1;
+  const double backward = forward * (backward_passes + recomputed_share(solver.recompute));
   result.compute_seconds = (forward + backward) * static_cast<double>(update.rounds(layout, 0));
   result.shard_seconds = shards.seconds(cluster, rates);
   result.offload_seconds = result.offloaded / layout.ranks() / rates.pcie;
@@ -117,7 +118,7 @@ int64_t checkpoint_bytes(const RunShape& run, const Footprint& footprint) {
   int64_t replica_state = 0;
   if (groups > 1 && link.wire_format != WireFormat::fp32) replica_state += groups * size_of(DType::bf16);
   if (groups > 1 && link.local_updates > 0) replica_state += (arrays * groups + 2) * size_of(DType::f32);
-  return arrays * size_of(DType::f32) * footprint.parameters +
+  return arrays * size_of(DType::f32) * footprint.trained_parameters +
          replica_state * (footprint.resident_elements + footprint.block_elements);
 }
 

@@ -229,7 +229,9 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
           nccl_buffer_bytes(layout, cluster_.node_sizes(), traffic, cluster_.gpu->capability, cluster_.nccl);
       footprint.gpu_room = std::max<int64_t>(cluster_.gpu->usable_bytes() - footprint.nccl_bytes, 0);
     }
-    footprint.parameters = sharded.model.table().count();
+    footprint.parameters = sharded.model.parameter_count();
+    footprint.trained_parameters = sharded.model.table().count();
+    footprint.frozen_elements_visited = sharded.model.frozen_elements_visited();
     footprint.resident_elements = 0;
     for (int unit = 0; unit < sharded.slicing.resident_units(); ++unit)
       footprint.resident_elements += sharded.slicing.common_size(unit);
@@ -237,6 +239,7 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     footprint.replica_bytes = buffers.replica_bytes();
     footprint.workload = sharded.model.workload();
     footprint.flops_per_token = sharded.model.flops_per_token(run.limits.length);
+    footprint.forward_flops_per_token = sharded.model.forward_flops_per_token(run.limits.length);
   }
 
   // Whether a run fits is decided without the copy, which it can do without.

@@ -58,10 +58,13 @@ struct Footprint {
   bool saves_in_background = false;
 
   int64_t parameters = 0;
-  int64_t resident_elements = 0;  // these two with the padding that all groups have
+  int64_t trained_parameters = 0;
+  int64_t resident_elements = 0;  // these two are trained, and have the padding that all groups have
   int64_t block_elements = 0;
+  int64_t frozen_elements_visited = 0;  // in one round
   int64_t replica_bytes = 0;
   double flops_per_token = 0;
+  double forward_flops_per_token = 0;
   Workload workload;
 
   bool fits() const { return fits_device && fits_host; }

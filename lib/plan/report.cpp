@@ -76,13 +76,15 @@ std::string heading(const PlanReport& report) {
   const RunShape& run = report.run;
   const std::string device =
       cluster.gpu ? "a GPU of " + format_bytes(cluster.gpu->memory_bytes) : count_of(cluster.threads, "CPU thread");
+  const std::string trained =
+      run.model.tuning.is_partial() ? fmt::format(" ({} trained)", format_count(footprint.trained_parameters)) : "";
   return fmt::format(
-      "model       {}, {} parameters, vocabulary {}, in {}\n"
+      "model       {}, {} parameters{}, vocabulary {}, in {}\n"
       "cluster     {} on {}, each rank with {}\n"
       "layout      {} (replicas x shards), a {} in each unit\n"
       "update      {} of up to {} tokens\n"
       "checkpoint  {}\n",
-      run.model.arch, format_count(footprint.parameters), format_count(run.model.decoder.vocabulary.size),
+      run.model.arch, format_count(footprint.parameters), trained, format_count(run.model.decoder.vocabulary.size),
       name_of(run.options.backend.dtype), count_of(cluster.ranks(), "rank"),
       count_of(std::ssize(cluster.nodes), "node"), device, footprint.layout.name(),
       unit_size_names().of(footprint.unit_size), count_of(report.asked.forecast.batches, "micro-batch"),

@@ -22,6 +22,7 @@ Json to_json(const RunShape& run, const Footprint& footprint, const Forecast& up
   Json on_host = by_use(footprint.rank.host);
   on_host["program"] = footprint.rank.program;
   return {{"parameters", footprint.parameters},
+          {"trained_parameters", footprint.trained_parameters},
           {"fits", footprint.fits()},
           {"leaves_room", footprint.leaves_room},
           {"shard_size", footprint.shard_size},

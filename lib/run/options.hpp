@@ -11,6 +11,7 @@
 #include "infer/beam.hpp"
 #include "infer/sentence_text.hpp"
 #include "interop/description.hpp"
+#include "interop/tuning_choice.hpp"
 #include "optim/loss_scale.hpp"
 #include "optim/optimizer.hpp"
 #include "optim/schedule.hpp"
@@ -109,6 +110,7 @@ struct LogOptions {
 struct TrainOptions {
   DataOptions data;
   ModelOptions model;
+  TuningOptions tuning;
   Path finetune_from_model;
   std::optional<ModelDescription> start_model;  // what that says of itself. Without --arch it is the run's model.
   uint64_t seed = 1;
@@ -144,8 +146,12 @@ struct TrainOptions {
   // For data with these ids.
   ModelSpec model_for(const Vocabulary& vocabulary, const std::optional<Vocabulary>& source = {}) const {
     const int64_t length = data.batches.tokens_per_sample;
-    if (adopts_model()) return adopt_model(start_model->model, model.flags, length, finetune_from_model.string());
-    return configure_model(model, start_model ? start_model->model.decoder.vocabulary : vocabulary, length, source);
+    const Vocabulary& ids = start_model ? start_model->model.decoder.vocabulary : vocabulary;
+    ModelSpec spec = adopts_model() ? adopt_model(start_model->model, model.flags, length, finetune_from_model.string())
+                                    : configure_model(model, ids, length, source);
+    if (start_model) spec.tuning = start_model->model.tuning;
+    apply_tuning(spec, tuning);
+    return spec;
   }
 };
 

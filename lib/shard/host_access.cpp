@@ -32,12 +32,13 @@ void HostAccess::read(ConstTensor local, const Visit& visit) const {
 }
 
 void HostAccess::write(Tensor local, const Visit& visit) const {
-  std::vector<uint16_t> halves(local.dtype == DType::bf16 ? buffer_.size() : 0);
+  std::vector<uint16_t> halves(local.dtype != DType::f32 ? buffer_.size() : 0);
   device_.zero(local);
   for (const Piece& piece : slicing_.pieces()) {
     for_each_run(piece.local, [&](Range run, std::span<float> values) {
       visit(values, piece.parameter, piece.first + run.begin - piece.local.begin);
-      if (!halves.empty()) std::ranges::transform(values, halves.begin(), float_to_bf16);
+      if (local.dtype == DType::bf16) std::ranges::transform(values, halves.begin(), float_to_bf16);
+      if (local.dtype == DType::f16) std::ranges::transform(values, halves.begin(), float_to_f16);
       device_.upload(local.flat(run), halves.empty() ? static_cast<void*>(values.data()) : halves.data());
       device_.synchronize();
     });

@@ -20,7 +20,7 @@ class HostAccess {
 
   void read(ConstTensor local, const Visit& visit) const;
 
-  // `visit` fills the values. Padding becomes zero. An array in bf16 gets the nearest that it can hold.
+  // `visit` fills the values. Padding becomes zero. An array in 16 bits gets the nearest that it can hold.
   void write(Tensor local, const Visit& visit) const;
 
   // Collective. Copies the array of group `source` to all other groups.

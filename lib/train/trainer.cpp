@@ -150,7 +150,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
                  peak_tokens_per_second / static_cast<double>(most_tokens));
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
-  metrics_->start(first_update_, mesh_.layout(), model.table().count(), backend_.device->info().kind, planned_bytes_);
+  metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.

@@ -437,7 +437,6 @@ TEST(Model, TheLossDoesNotDependOnItsChunks) {
   for (const int64_t logits_bytes : {1, 1 << 20}) {
     Arena arena(*device);
     Declarations declared;
-    declared.parameters.add_unit("head");
     const ModelUse use{.limits = {150, 1, 150}};
     Builder buffers(declared, spec.decoder, false, use, arena);
     const Head head(buffers, spec.head, {}, logits_bytes);
@@ -447,14 +446,14 @@ TEST(Model, TheLossDoesNotDependOnItsChunks) {
       return tensor;
     };
     const auto flat = [&](int unit) {
-      return waves(arena.take(Use::weights, DType::f32, 1, declared.parameters.units()[unit].size));
+      return waves(arena.take(Use::weights, DType::f32, 1, declared.parameters.trained().units()[unit].size));
     };
     const Tensor sums = arena.take(Use::scratch, DType::i64, 2, ExactSum::kLimbs);
     device->zero(sums);
     BatchStage stage(*device, arena, {{150, 1, 150}}, 0);
     const DeviceBatch staged = stage.put(batch, Mode::train).target;
-    const Pass root{*device, staged, flat(kRootUnit), {flat(kRootUnit), true}};
-    const Pass pass{*device, staged, flat(kHeadUnit), {flat(kHeadUnit), true}};
+    const Pass root{*device, staged, {flat(kRootUnit)}, {flat(kRootUnit), true}};
+    const Pass pass{*device, staged, {flat(kHeadUnit)}, {flat(kHeadUnit), true}};
     const Tensor gradient = buffers.take(spec.decoder.width);
     head.loss(root, pass, gradient, waves(buffers.take(spec.decoder.width)), {sums});
     std::vector<float>& result = results.emplace_back(gradient.as<float>(), gradient.as<float>() + gradient.size());

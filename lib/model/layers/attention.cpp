@@ -14,9 +14,9 @@ Attention::Attention(Builder& builder, const BlockSpec& block, const Place& plac
   const int64_t width = builder.stack.width;
   const int64_t queries = spec_.query_width();
   const int64_t keys = spec_.key_width();
-  const Linear::Projection q{name + ".q_proj", queries, spec_.head_dim};
-  const Linear::Projection k{name + ".k_proj", keys, spec_.head_dim};
-  const Linear::Projection v{name + ".v_proj", keys, spec_.head_dim};
+  const Projection q{name + ".q_proj", queries, spec_.head_dim};
+  const Projection k{name + ".k_proj", keys, spec_.head_dim};
+  const Projection v{name + ".v_proj", keys, spec_.head_dim};
   input_ = {builder, is_cross_ ? std::vector{q} : std::vector{q, k, v}, width, Role::attention_input, block.biases};
   if (is_cross_) source_ = {builder, {k, v}, encoder->width, Role::attention_input, block.biases};
   if (!is_cross_ && spec_.norm != QueryKeyNorm::none) {
@@ -45,7 +45,9 @@ void Attention::declare_work(Builder& builder) const {
   Declarations& declared = builder.declared;
   raise_to(declared.inner, queries);
   raise_to(declared.wide, queries + 2 * keys + (redoes_norms ? queries + keys : 0));
-  declared.by_length[spec_.window] += in_decoder_ && !is_cross_ ? queries : 2 * queries;  // a causal mask spares half
+  const int64_t products = in_decoder_ && !is_cross_ ? queries : 2 * queries;  // a causal mask spares half
+  declared.forward.by_length[spec_.window] += products;
+  declared.backward.by_length[spec_.window] += 2 * products;
   Workload& workload = declared.workload;
   if (queries >= workload.width) {  // the widest layer gives the numbers of heads
     workload.heads = spec_.heads;
@@ -77,7 +79,7 @@ void Attention::forward_input(const Pass& pass, ConstTensor x, const Context& co
   if (is_cross_ && decodes && edit.held > 0) {
     fresh = fresh.first_rows(0);  // the source does not change
   } else if (is_cross_) {
-    source_.forward(pass, fresh, context.source);
+    source_.forward(pass.on(*context.source_batch), fresh, context.source);
   }
   KeyValueCache* cache = is_cross_ ? context.cross_cache : context.self_cache;
   const ConstTensor cached = decodes ? cache->update(pass.ops, place_.layer, edit, fresh) : ConstTensor{};
@@ -113,7 +115,7 @@ void Attention::backward_input(const Pass& pass, Tensor dx, ConstTensor x, const
   }
   if (is_cross_) {
     const auto of_layer = [&](int64_t layer) { return context.source_gradients.at(layer % 2); };
-    source_.backward(pass, of_layer(place_.layer), d_kv, context.source,
+    source_.backward(pass.on(*context.source_batch), of_layer(place_.layer), d_kv, context.source,
                      {.residual = in_last_block_ ? Tensor{} : of_layer(place_.layer + 1)});
   }
   input_.backward(pass, dx, d_projected, x, epilogue);

@@ -32,8 +32,7 @@ class Attention final : public Branch {
   bool is_cross_;
   bool in_decoder_;
   bool in_last_block_;
-  Linear input_;   // queries, keys and values; in cross-attention only queries
-  Linear source_;  // and there the keys and values
+  Linear source_;  // cross-attention's keys and values; otherwise input_ gives them with the queries
   Norm query_norm_;
   Norm key_norm_;
   ConstTensor rotations_;

@@ -30,9 +30,10 @@ inline Scratch take_scratch(Builder& builder, Tensor idle) {
 // What a branch may need besides its input.
 struct Context {
   Scratch scratch;
+  const DeviceBatch* source_batch = nullptr;
   ConstTensor source;  // [Ns, Ds] the encoder's output
   // Its gradient ends in the first. The layers add to it in turns, since a 16-bit sum in place costs a GPU another
-  // pass.
+  // pass. They are absent if nothing in the encoder is trained.
   std::array<Tensor, 2> source_gradients;
   KeyValueCache* self_cache = nullptr;
   KeyValueCache* cross_cache = nullptr;
@@ -58,18 +59,22 @@ class Branch {
   virtual void backward_input(const Pass& pass, Tensor dx, ConstTensor x, const Epilogue& epilogue,
                               const Context& context) const = 0;
 
-  Slot output_bias() const { return matmul_sums_bias_ ? Slot{} : output_.bias(); }
+  Slot output_bias() const { return matmul_sums_bias_ || output_.bias().frozen ? Slot{} : output_.bias(); }
+
+  // Whether backward_input() reads x.
+  bool needs_input() const { return input_.needs_input(); }
 
  protected:
   // Between declaring the parameters of the two halves.
   void begin_output(Builder& builder) {
     matmul_sums_bias_ = builder.use.matmuls_sum_biases;
-    ParameterTable& table = builder.declared.parameters;
+    ModelParameters& table = builder.declared.parameters;
     if (builder.use.unit_size == UnitSize::matrix) table.add_unit(table.units().back().name);
   }
 
   Linear output_in_backward() const { return matmul_sums_bias_ ? output_ : output_.without_bias(); }
 
+  Linear input_;
   Linear output_;
 
  private:

@@ -4,13 +4,29 @@
 #include <map>
 
 #include "model/layers/position_table.hpp"
+#include "model/model_parameters.hpp"
 #include "model/model_use.hpp"
 
 namespace weft {
 
+// The multiply-adds of a pass for one token: in matmuls with weights, and in attention for each token of its length, by
+// the layers' window.
+struct Work {
+  int64_t with_weights = 0;
+  std::map<int64_t, int64_t> by_length;
+};
+
+// Buffers that all adapters share, and their widths. Nothing in them outlives one call of a Linear.
+struct AdapterScratch {
+  int64_t width = 0;
+  int64_t ranks = 0;
+  Tensor wide;
+  Tensor low_rank;
+};
+
 // What the layers of a model declare as they are built.
 struct Declarations {
-  ParameterTable parameters;
+  ModelParameters parameters;
   PositionTables positions;
   Workload workload;
 
@@ -20,10 +36,9 @@ struct Declarations {
   int64_t wide = 0;
   int64_t held = 0;
 
-  // The multiply-adds of a token's forward pass: in matmuls with weights, and in attention for each token of its
-  // length, by the layers' window.
-  int64_t with_weights = 0;
-  std::map<int64_t, int64_t> by_length;
+  AdapterScratch adapters;
+  Work forward;
+  Work backward;
 };
 
 inline void raise_to(int64_t& most, int64_t value) {
@@ -50,6 +65,13 @@ class Builder {
 
   // The embedding has a stack's first site, and each sublayer two.
   uint32_t dropout_site(int64_t number) const { return (is_encoder ? 1 << 16 : 0) + static_cast<uint32_t>(number); }
+
+  // A matmul with this matrix of the current unit, which in a backward pass is the first to use its gradient.
+  void declare_matmul(Slot matrix) {
+    declared.parameters.mark_as_overwritten(matrix);
+    declared.forward.with_weights += matrix.rows * matrix.cols;
+    declared.backward.with_weights += (matrix.frozen ? 1 : 2) * matrix.rows * matrix.cols;
+  }
 
   ConstTensor take_positions(int64_t width, const std::optional<Rotary>& rotary = {}) {
     const int64_t length = use.limits.length;

@@ -13,6 +13,7 @@ Embedding::Embedding(Builder builder, Slot shared_table)
       tokens_(shared_table) {
   const StackSpec& stack = builder.stack;
   const EmbeddingSpec& spec = stack.embedding;
+  const size_t trained_before = builder.declared.parameters.trained_so_far();
   const auto add_table = [&](const char* name, int64_t rows, int64_t width, Role role, int64_t padding_row) {
     return builder.declared.parameters.add({{builder.name() + name, {rows, width}, role, width, padding_row}});
   };
@@ -33,12 +34,13 @@ Embedding::Embedding(Builder builder, Slot shared_table)
     norm_ = Norm(builder, builder.name() + ".layernorm_embedding");
     before_norm_ = builder.take(stack.width);
   }
+  is_trained_ = tokens_.is_trained() || builder.declared.parameters.trained_so_far() > trained_before;
 }
 
 void Embedding::forward(const Pass& pass, Tensor y) const {
   Ops& ops = pass.ops;
-  const Lookup tokens{tokens_.in(pass.weights), pass.batch.inputs, scale_};
-  const Lookup positions{positions_.present() ? positions_.in(pass.weights) : sinusoids_, pass.batch.positions};
+  const Lookup tokens{pass.weights_of(tokens_), pass.batch.inputs, scale_};
+  const Lookup positions{positions_.present() ? pass.weights_of(positions_) : sinusoids_, pass.batch.positions};
   const Dropout dropout = pass.batch.dropout(dropout_, site_);
   if (!projection_.present() && !norm_.present()) return ops.embed(y, tokens, positions, dropout);
 
@@ -56,19 +58,21 @@ void Embedding::forward(const Pass& pass, Tensor y) const {
 }
 
 void Embedding::backward(const Pass& pass, Tensor gradient) const {
+  if (!is_trained_) return;
   Ops& ops = pass.ops;
   const DeviceBatch& batch = pass.batch;
   const Dropout dropout = batch.dropout(dropout_, site_);
   if (dropout.active()) ops.dropout(gradient, gradient, dropout);
   if (norm_.present()) norm_.backward(pass, gradient, gradient, pass.rows(before_norm_));
-  if (positions_.present())
-    ops.embed_backward(positions_.in(pass.gradients.values), gradient, {batch.positions, batch.position_order});
+  if (positions_.is_trained())
+    ops.embed_backward(pass.gradient_of(positions_), gradient, {batch.positions, batch.position_order});
   if (projection_.present()) {
     const Tensor looked_up = pass.rows(before_projection_);
     projection_.backward(pass, looked_up, gradient, looked_up);
     gradient = looked_up;
   }
-  ops.embed_backward(tokens_.in(pass.gradients.values), gradient, {batch.inputs, batch.input_order, scale_, pad_id_});
+  if (tokens_.frozen) return;
+  ops.embed_backward(pass.gradient_of(tokens_), gradient, {batch.inputs, batch.input_order, scale_, pad_id_});
 }
 
 }  // namespace weft

@@ -12,6 +12,9 @@ class Embedding {
 
   Slot token_table() const { return tokens_; }
 
+  // Whether any of its parameters is trained. If not, it needs no backward pass.
+  bool is_trained() const { return is_trained_; }
+
   void forward(const Pass& pass, Tensor y) const;
   void backward(const Pass& pass, Tensor gradient) const;  // spoils `gradient`
 
@@ -20,6 +23,7 @@ class Embedding {
   int32_t pad_id_;
   float dropout_;
   uint32_t site_;
+  bool is_trained_ = false;
   Slot tokens_;
   Slot positions_;
   Linear projection_;

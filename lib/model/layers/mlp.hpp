@@ -12,17 +12,19 @@ class Mlp final : public Branch {
  public:
   Mlp(Builder& builder, const BlockSpec& block, const Place& place) : spec_(block.mlp), site_(place.dropout_site) {
     const int64_t width = builder.stack.width;
-    std::vector<Linear::Projection> projections{{place.block + ".fc1", spec_.width}};
+    std::vector<Projection> projections{{place.block + ".fc1", spec_.width}};
     if (spec_.gated) projections.insert(projections.begin(), {place.block + ".gate_proj", spec_.width});
     input_ = {builder, projections, width, Role::mlp_input, block.has_mlp_biases()};
     begin_output(builder);
     output_ = {builder, {{place.block + ".fc2", width}}, spec_.width, Role::mlp_output, block.has_mlp_biases()};
     const int64_t projected_width = std::ssize(projections) * spec_.width;
     const bool is_relu = !spec_.gated && spec_.activation == Activation::relu;
-    const bool redone = builder.redoes_cheap_ops() && !is_relu && (spec_.gated || builder.use.dtype == DType::f32);
+    const bool may_be_redone = builder.redoes_cheap_ops() && (spec_.gated || builder.use.dtype == DType::f32);
+    const bool is_unread = builder.use.mode == Mode::train && !output_.needs_input();
+    const bool is_kept = is_relu || !(may_be_redone || is_unread);
     if (!is_relu) projected_ = builder.take(projected_width);
-    if (!redone) activated_ = builder.take(spec_.width);
-    if (is_relu || redone) raise_to(builder.declared.inner, spec_.width);
+    if (is_kept) activated_ = builder.take(spec_.width);
+    if (is_relu || !is_kept) raise_to(builder.declared.inner, spec_.width);
     raise_to(builder.declared.workload.ffn_width, projected_width);
   }
 
@@ -41,7 +43,7 @@ class Mlp final : public Branch {
   void backward_output(const Pass& pass, ConstTensor dy, const Context& context) const override {
     const Linear output = output_in_backward();
     const Tensor x = activated(pass, context);
-    if (activated_.empty()) activate(pass, x);
+    if (activated_.empty() && output.needs_input()) activate(pass, x);
     if (!spec_.gated) {
       const Tensor tells_slope = projected_.empty() ? x : pass.rows(projected_);
       return output.backward(pass, d_projected(pass, context), dy, x, {spec_.activation, tells_slope, dropout(pass)});
@@ -77,8 +79,7 @@ class Mlp final : public Branch {
 
   MlpSpec spec_;
   uint32_t site_;
-  Linear input_;      // the gate comes first
-  Tensor projected_;  // each is absent if it is not kept
+  Tensor projected_;  // the gate comes first. Each is absent if it is not kept.
   Tensor activated_;
 };
 

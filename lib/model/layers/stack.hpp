@@ -10,8 +10,17 @@ namespace weft {
 // The blocks of an encoder or a decoder.
 class Stack {
  public:
+  // Which of a stack's inputs come from trained parameters.
+  struct TrainedInputs {
+    bool embedding = true;
+    bool source = false;
+  };
+
   // Declares its parameters in new units. A decoder attends to the `encoder`, if there is one.
-  Stack(Builder builder, const StackSpec* encoder);
+  Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained);
+
+  // Whether its output depends on anything that is trained.
+  bool needs_gradient() const { return spans_.back().back().needs_gradient; }
 
   Tensor input() const { return spans_.front().front().input; }
   ConstTensor output() const { return spans_.back().back().output; }
@@ -22,7 +31,7 @@ class Stack {
 
   void forward(UnitWalk& walk, const DeviceBatch& batch, Context context);
 
-  // Turns `gradient` from that of the output into that of the input.
+  // Turns `gradient` from that of the output into that of the input, but stops below the lowest trained parameter.
   void backward(UnitWalk& walk, const DeviceBatch& batch, Tensor gradient, const Context& context) const;
 
  private:
@@ -32,7 +41,8 @@ class Stack {
     Tensor input;
     Tensor residual;
     Tensor output;
-    bool redone = false;  // the output is not kept
+    bool redone = false;         // the output is not kept
+    bool needs_gradient = true;  // it, or something before it, is trained
   };
   using Span = std::vector<Stage>;  // what is recomputed together: a block, or with smaller units a sublayer
 

@@ -34,9 +34,10 @@ class Sublayer {
         input_unit_(builder.declared.parameters.current_unit()) {
     const int64_t width = builder.stack.width;
     const bool norms_input = pre_norm_ && !wiring.norm.empty();
-    if (!pre_norm_ || (norms_input && !builder.redoes_cheap_ops())) beside_norm_ = builder.take(width);
     if (norms_input) norm_ = Norm(builder, wiring.norm);
     branch_ = make_branch();
+    const bool is_unread = builder.use.mode == Mode::train && !branch_->needs_input();
+    if (!pre_norm_ || (norms_input && !builder.redoes_cheap_ops() && !is_unread)) beside_norm_ = builder.take(width);
     if (!pre_norm_) norm_ = Norm(builder, wiring.norm);
     if (!wiring.output_norm.empty()) {
       output_norm_ = Norm(builder, wiring.output_norm);
@@ -95,7 +96,7 @@ class Sublayer {
       return branch_->backward_output(pass, spare, context);
     }
     if (bias.present() && !bias_for_norm(pass).present()) {
-      pass.ops.dropout_backward(mask.active() ? spare : Tensor{}, {bias.in(pass.gradients.values), pass.accumulation()},
+      pass.ops.dropout_backward(mask.active() ? spare : Tensor{}, {pass.gradient_of(bias), pass.accumulation()},
                                 d_sum, mask);
     } else if (mask.active()) {
       pass.ops.dropout(spare, d_sum, mask);
@@ -110,7 +111,7 @@ class Sublayer {
     const Tensor residual = parallel_ == Parallel::first ? held : gradient;
     const Tensor result = parallel_ == Parallel::second ? held : gradient;
     if (!norm_.present()) return branch_->backward_input(pass, result, x, {.residual = residual}, context);
-    if (beside_norm_.empty()) norm_.redo(pass, narrow, x);
+    if (beside_norm_.empty() && branch_->needs_input()) norm_.redo(pass, narrow, x);
     branch_->backward_input(pass, narrow, beside_norm_.empty() ? narrow : pass.rows(beside_norm_), {}, context);
     norm_.backward(pass, result, narrow, x, residual, bias_for_norm(pass));
   }
@@ -132,7 +133,7 @@ class Sublayer {
   uint32_t site_;
   int input_unit_;
   int output_unit_ = 0;
-  Tensor beside_norm_;    // the norm's input if it comes last, or else its output, unless that is redone
+  Tensor beside_norm_;    // the norm's input if it comes last, or else its output, unless that is not kept
   Tensor branch_output_;  // the input of output_norm_
   ConstTensor row_numbers_;
   Norm norm_;
