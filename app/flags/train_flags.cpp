@@ -179,6 +179,7 @@ std::vector<std::string> training_flags(const Flags& flags) {
   apart.insert(apart.end(),
                {"task", "criterion", "train-subset", "batches-per-update", "tokens-per-update", "reproducible"});
   std::erase_if(names, [&](const std::string& name) { return std::ranges::count(apart, name) > 0; });
+  names.emplace_back("lora-dropout");
   return names;
 }
 

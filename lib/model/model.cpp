@@ -26,14 +26,15 @@ std::vector<Parameter> parameters_in(const ModelSpec& spec, const ParameterTable
 
 }  // namespace
 
-Model::Encoder::Encoder(Builder builder, Slot shared_table) : embedding(builder, shared_table) {
+Model::Encoder::Encoder(const Builder& fresh, Slot shared_table) : embedding(fresh, shared_table) {
+  Builder builder = fresh;  // so that the stack does not recycle what the norm takes
   const size_t trained_before = builder.declared.parameters.trained_so_far();
   if (builder.stack.final_norm) {
     norm = Norm(builder, "encoder.layer_norm");
     normed = builder.take_own(builder.stack.width);
   }
   const bool trains_norm = builder.declared.parameters.trained_so_far() > trained_before;
-  is_trained = stack.emplace(builder, nullptr, Stack::TrainedInputs{embedding.is_trained()}).needs_gradient() || trains_norm;
+  is_trained = stack.emplace(fresh, nullptr, Stack::TrainedInputs{embedding.is_trained()}).needs_gradient() || trains_norm;
   if (builder.use.mode == Mode::train && is_trained)
     gradients = {builder.take_own(builder.stack.width), builder.take_own(builder.stack.width)};
 }

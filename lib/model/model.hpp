@@ -55,7 +55,7 @@ class Model {
 
  private:
   struct Encoder {
-    Encoder(Builder builder, Slot shared_table);
+    Encoder(const Builder& fresh, Slot shared_table);
 
     Embedding embedding;
     bool is_trained = false;  // any part of it

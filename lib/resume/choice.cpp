@@ -181,7 +181,8 @@ class Launch {
     if (before.program != fresh_.program) note("changed: Weft was {}, now {}", before.program, fresh_.program);
     if (before.data_digest != fresh_.data_digest)
       warn("changed: {} holds other tokens than before", options_.data.data.string());
-    if (fresh_.start_model.place != 0) note("--finetune-from-model is not used, since the run has begun");
+    if (fresh_.start_model.place != 0 && !fresh_.model.tuning.is_partial())
+      note("--finetune-from-model is not used, since the run has begun");
     for (const std::string& request : requests_.done())
       note("already done, and not done again: {}. To repeat it, change a value, or first save once without it.",
            request);

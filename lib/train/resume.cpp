@@ -12,6 +12,7 @@
 #include "tokenize/special_tokens.hpp"
 #include "tokenize/tokenizer_match.hpp"
 #include "train/bleu_validation.hpp"
+#include "train/partial_start.hpp"
 
 namespace weft {
 namespace {
@@ -132,7 +133,7 @@ uint64_t Resume::weights_in(const Path& model, const std::optional<ModelDescript
   world.together([&] {
     if (stamp_of(model)) file.emplace(model, known);
   });
-  return world.all().any(!file) ? 0 : file->weights_hash(data_.model, world);
+  return world.all().any(!file) ? 0 : file->weights_hash(as_tuned_in(*file, data_.model), world);
 }
 
 // Its weights are read only if this launch has a start model to compare them with.
@@ -236,7 +237,11 @@ void Resume::start_afresh(Solver& solver) {
         options_.save.save_dir.string());
   }
   solver.reset_optimizer();
-  if (options_.finetune_from_model.empty()) return initialise_weights(solver.model(), options_.seed);
+  const bool is_partial = data_.model.tuning.is_partial();
+  if (options_.finetune_from_model.empty()) {
+    if (is_partial) return start_partially(solver.model(), nullptr, options_.seed, decision_.header, mesh_);
+    return initialise_weights(solver.model(), options_.seed);
+  }
   std::optional<ModelFile> file;
   mesh_.world().together([&] {
     file.emplace(options_.finetune_from_model, options_.start_model);
@@ -245,6 +250,8 @@ void Resume::start_afresh(Solver& solver) {
       data_.train().check_ids(start->model, start->tokenizers, options_.finetune_from_model);
     }
   });
+  if (is_partial || as_tuned_in(*file, data_.model).tuning.is_partial())
+    return start_partially(solver.model(), &*file, options_.seed, decision_.header, mesh_);
   file->load(solver.model(), mesh_);
   const bool is_rounded = options_.solver.state_precision != DType::f32;
   decision_.header.start_model.weights =
@@ -254,6 +261,8 @@ void Resume::start_afresh(Solver& solver) {
 
 CheckpointHeader Resume::start(Solver& solver, int threads) {
   load(solver);
+  if (found_ && data_.model.tuning.is_partial())
+    decision_.header.base = restore_base(solver.model(), found_->header.base, found_->path, options_, mesh_);
   finder_.report_damage(facts_.folders, saver_ != nullptr);
   for (const auto& [text, is_warning] : decision_.log) log::write(is_warning ? "WARNING" : "INFO", "weft", text);
   if (decision_.resets_optimizer) solver.reset_optimizer();

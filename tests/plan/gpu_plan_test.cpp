@@ -37,6 +37,8 @@ TEST_F(GpuPlan, EqualsTheEmulatorsPeakEvenForAGpuThatIsOnlyDescribed) {
            {"1", "v100", "--fp16 --cpu-offload --checkpoint-activations --update-freq 2"},
            {"1x2", "h100", "--bf16 --update-freq 2 --reduce-precision bf16 --recompute cheap"},
            {"2x2", "h100", "--bf16 --state-precision bf16 --reshard-after-forward --reduce-precision bf16"},
+           {"1x2", "h100", "--bf16 --lora-rank 96 --lora-dropout 0.1 --reshard-after-forward"},
+           {"1", "a100", "--fp16 --freeze layers.0,k_proj,*norm --cpu-offload"},
            {"1x2", "h100", "--bf16 --reproducible --unit-size matrix"},
            {"1+2", "a100", "--cpu-offload --no-reshard-after-forward --wire-format int8"}}) {
     SCOPED_TRACE(flags);
