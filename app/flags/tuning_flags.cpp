@@ -21,8 +21,7 @@ void add_names(Flags& flags, const std::string& flag, std::vector<std::string>& 
 
 void declare_tuning(Flags& flags, TuningOptions& tuning) {
   flags.section("LoRA and freezing", Flags::Scope::job);
-  flags.add("lora-rank", tuning.lora_rank, "Freeze the model, and train an adapter of this rank.",
-            {1, limits::kWidth});
+  flags.add("lora-rank", tuning.lora_rank, "Freeze the model, and train an adapter of this rank.", {1, limits::kWidth});
   flags.add("lora-alpha", tuning.lora_alpha, "The adapter counts alpha / rank times. By default 8, as in PEFT.",
             {1e-9, 1e9});
   flags.add("lora-dropout", tuning.lora_dropout, "On the adapter's inputs. By default 0.", kFraction);

@@ -54,8 +54,10 @@ void norm_rows(Tensor y, Tensor stats, ConstTensor x, const NormWeights& weights
 // Leaves this worker's sums for the gain, the bias and the branch's bias in the first three of five rows of scratch
 // memory.
 void norm_backward_rows(Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor stats, const NormWeights& weights,
-                        ConstTensor residuals, bool centred, bool sums_branch, Worker worker) {
+                        ConstTensor residuals, bool centred, const NormGradients& wanted, Worker worker) {
   const auto width = static_cast<float>(x.cols);
+  const bool sums_weights = !wanted.gain.empty() || !wanted.bias.empty();
+  const bool sums_branch = !wanted.branch_bias.empty();
   const int64_t stride = round_up(x.cols, kLineGrain);
   float* gain_sums = worker.scratch;
   float* bias_sums = gain_sums + stride;
@@ -79,8 +81,10 @@ void norm_backward_rows(Tensor dx, ConstTensor dy, ConstTensor x, ConstTensor st
       const Floats gradient = incoming * (load(gain, at) + offset);
       sum = sum + gradient;
       projection = hn::MulAdd(gradient, unit, projection);
-      store(hn::MulAdd(incoming, unit, load(gain_sums + at.first)), gain_sums + at.first);
-      store(incoming + load(bias_sums + at.first), bias_sums + at.first);
+      if (sums_weights) {
+        store(hn::MulAdd(incoming, unit, load(gain_sums + at.first)), gain_sums + at.first);
+        store(incoming + load(bias_sums + at.first), bias_sums + at.first);
+      }
       store(unit, normalised + at.first);
       store(gradient, gradients + at.first);
     });
@@ -148,11 +152,9 @@ void sum_down_columns(Team& team, ConstTensor x, std::initializer_list<Tensor> r
 
 void normalise_backward(Team& team, bool centred, Tensor dx, const NormGradients& gradients, ConstTensor dy,
                         ConstTensor x, ConstTensor stats, const NormWeights& weights, ConstTensor residual) {
-  const Tensor branch = gradients.branch_bias;
-  sum_down_columns(team, x, {gradients.gain, centred ? gradients.bias : Tensor{}, branch}, gradients.accumulation,
-                   [&](Worker worker) {
-                     WEFT_SIMD(norm_backward_rows)(dx, dy, x, stats, weights, residual, centred, !branch.empty(),
-                                                   worker);
+  sum_down_columns(team, x, {gradients.gain, centred ? gradients.bias : Tensor{}, gradients.branch_bias},
+                   gradients.accumulation, [&](Worker worker) {
+                     WEFT_SIMD(norm_backward_rows)(dx, dy, x, stats, weights, residual, centred, gradients, worker);
                    });
 }
 

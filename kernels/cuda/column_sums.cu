@@ -100,7 +100,8 @@ Tensor PartialSums::take(std::initializer_list<Tensor> results, int64_t parts, b
   used_ += bytes;
   int64_t first = 0;
   for (const Tensor& result : results) {
-    if (!result.empty() && result.data != nullptr) waiting_.at(count_++) = {result, all.col_range(first, result.cols), overwrite};
+    if (!result.empty() && result.data != nullptr)
+      waiting_.at(count_++) = {result, all.col_range(first, result.cols), overwrite};
     first += result.size();
   }
   return all;

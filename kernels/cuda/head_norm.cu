@@ -128,7 +128,8 @@ void CudaDevice::head_norm_backward(Tensor dx, NormGradients gradients, ConstTen
                                     NormWeights weights) {
   const HeadTeams plan(x, weights.gain.cols);
   const int64_t blocks = std::min({plan.blocks, max_partial_sums(), x.rows});
-  const Tensor parts = partial_sums_.take({PartialSums::or_unwanted(gradients.gain, weights.gain.cols)}, blocks, gradients.accumulation.overwrite);
+  const Tensor parts = partial_sums_.take({PartialSums::or_unwanted(gradients.gain, weights.gain.cols)}, blocks,
+                                          gradients.accumulation.overwrite);
   with_float_type(x.dtype, [&]<class T>(T) {
     launch(normalise_heads_backward<T>, {extent(blocks), extent(plan.lanes, plan.teams)},
            {stream(), {dy, x, weights.gain}, {dx, parts}}, Matrix<T>(dx), Matrix<float>(parts), Matrix<const T>(dy),

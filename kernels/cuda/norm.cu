@@ -222,8 +222,10 @@ void CudaDevice::norm_backward(Tensor dx, const NormGradients& gradients, ConstT
   const bool sums_branch = !gradients.branch_bias.empty();
   const RowParts rows(x, sums_branch ? kWidestTeam<kCentred, true> : kWidestTeam<kCentred, false>, max_partial_sums());
   const Tensor row_sums = rows.tiles > 1 ? scratch(DType::f32, x.rows, 2) : Tensor{};
-  const Tensor parts = partial_sums_.take({PartialSums::or_unwanted(gradients.gain, x.cols), kCentred ? PartialSums::or_unwanted(gradients.bias, x.cols) : Tensor{}, gradients.branch_bias},
-                                          rows.count, gradients.accumulation.overwrite);
+  const Tensor parts = partial_sums_.take(
+      {PartialSums::or_unwanted(gradients.gain, x.cols),
+       kCentred ? PartialSums::or_unwanted(gradients.bias, x.cols) : Tensor{}, gradients.branch_bias},
+      rows.count, gradients.accumulation.overwrite);
   with_float_type(x.dtype, [&]<class T>(T) {
     const NormBackward<T> problem{
         dx, dy, x, residual, stats, gain.as<T>(), weights.gain_offset(), row_sums, x.rows, to_int(x.cols)};

@@ -94,6 +94,10 @@ OpShapes op_shapes(const ShardedModel& model, const TrainOptions& options, const
   if (spec.encoder) add_stack(ops, *spec.encoder, true, nullptr);
   add_stack(ops, spec.decoder, false, spec.encoder ? &*spec.encoder : nullptr);
   if (spec.head.width != ops.width) ops.matmuls.push_back({"head projection", ops.tokens, ops.width, spec.head.width});
+  if (spec.tuning.has_adapter()) {
+    ops.matmuls.push_back({"adapter's A", ops.tokens, ops.width, spec.tuning.rank});
+    ops.matmuls.push_back({"adapter's B", ops.tokens, spec.tuning.rank, ops.width});
+  }
   ops.matmuls.push_back({"vocabulary", ops.logits_rows, spec.head.width, ops.vocab_size});
 
   int64_t largest = 0;

@@ -254,12 +254,16 @@ std::vector<Timing> time_ops_and_collectives(const ShardedModel& model, const Tr
   timer.loss();
   timer.gradient_sums();
   timer.adam();
-  const std::vector<Unit>& units = model.model.table().units();
   for (const CollectiveKind& kind : collective_kinds(options, mesh.layout())) {
-    std::set<int64_t> sizes;
-    for (int unit = 0; unit < std::ssize(units); ++unit) {
-      if (sizes.insert(units[unit].size).second) timer.collective(kind, model.slicing, unit, units[unit]);
-    }
+    const auto time_units = [&](const std::vector<Unit>& units, const Slicing& slicing) {
+      std::set<int64_t> sizes;
+      for (int unit = 0; unit < std::ssize(units); ++unit) {
+        if (sizes.insert(units[unit].size).second) timer.collective(kind, slicing, unit, units[unit]);
+      }
+    };
+    time_units(model.model.table().units(), model.slicing);
+    if (model.frozen && kind.call == CollectiveKind::Call::all_gather)
+      time_units(model.model.frozen_table().units(), model.frozen->slicing);
   }
   return timer.timings;
 }

@@ -105,7 +105,8 @@ std::set<std::string> matching_parameters(const ModelSpec& spec, const std::vect
 void freeze(ModelSpec& spec, const std::vector<std::string>& patterns) {
   const std::vector<Parameter> parameters = base_parameters(spec);
   const std::set<std::string> frozen = matching_parameters(spec, parameters, patterns);
-  if (std::ranges::all_of(parameters, [&](const Parameter& each) { return each.frozen || frozen.contains(each.name); })) {
+  if (std::ranges::all_of(parameters,
+                          [&](const Parameter& each) { return each.frozen || frozen.contains(each.name); })) {
     throw InputError("--freeze {} leaves nothing to train. Narrow it. The names are like these: {}.",
                      join(patterns, ","), examples(names_of(parameters)));
   }
@@ -196,8 +197,9 @@ void set_targets(ModelSpec& spec, const std::function<bool(const LinearModule&)>
         modules[i - 1].name, name, stored.substr(stored.rfind('.') + 1));
   }
   if (chosen.empty()) {
-    throw InputError("no layer is left for an adapter. Change --lora-targets or --freeze. The layers are like these: {}.",
-                     examples(all));
+    throw InputError(
+        "no layer is left for an adapter. Change --lora-targets or --freeze. The layers are like these: {}.",
+        examples(all));
   }
   tuning.targets = shortened(all, chosen);
 }

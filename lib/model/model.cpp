@@ -34,7 +34,8 @@ Model::Encoder::Encoder(const Builder& fresh, Slot shared_table) : embedding(fre
     normed = builder.take_own(builder.stack.width);
   }
   const bool trains_norm = builder.declared.parameters.trained_so_far() > trained_before;
-  is_trained = stack.emplace(fresh, nullptr, Stack::TrainedInputs{embedding.is_trained()}).needs_gradient() || trains_norm;
+  is_trained =
+      stack.emplace(fresh, nullptr, Stack::TrainedInputs{embedding.is_trained()}).needs_gradient() || trains_norm;
   if (builder.use.mode == Mode::train && is_trained)
     gradients = {builder.take_own(builder.stack.width), builder.take_own(builder.stack.width)};
 }
@@ -43,7 +44,8 @@ Model::Encoder::Encoder(const Builder& fresh, Slot shared_table) : embedding(fre
 Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
     : spec_(std::move(spec)),
       device_(device),
-      declared_{.parameters = ModelParameters(spec_.tuning), .workload = {use.dtype, use.limits.tokens, use.limits.sequences, use.limits.length}},
+      declared_{.parameters = ModelParameters(spec_.tuning),
+                .workload = {use.dtype, use.limits.tokens, use.limits.sequences, use.limits.length}},
       stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows},
              spec_.decoder.embedding.first_position, spec_.decoder.short_length()),
       embedding_({declared_, spec_.decoder, false, use, arena}),
@@ -58,6 +60,7 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
   Builder builder(declared_, spec_.decoder, false, use, arena);
   const Stack::TrainedInputs trained{embedding_.is_trained(), encoder_ && encoder_->is_trained};
   decoder_.emplace(builder, spec_.encoder ? &*spec_.encoder : nullptr, trained).add_forward_route(forward_route_);
+  if (!decoder_->needs_gradient()) head_.stop_gradient();
   declared_.parameters.finish();
   AdapterScratch& adapters = declared_.adapters;
   if (adapters.width > 0) adapters.wide = builder.take_own(adapters.width);

@@ -49,7 +49,8 @@ double gathered_bytes(const RunShape& run, const Footprint& footprint, int64_t r
   const auto times = static_cast<double>(footprint.keeps_gathered ? 1 : 2 * rounds);
   const auto frozen = static_cast<double>(footprint.keeps_gathered ? 0 : rounds * footprint.frozen_elements_visited);
   return static_cast<double>(size_of(run.options.backend.dtype)) *
-         (frozen + static_cast<double>(footprint.resident_elements) + times * static_cast<double>(footprint.block_elements));
+         (frozen + static_cast<double>(footprint.resident_elements) +
+          times * static_cast<double>(footprint.block_elements));
 }
 
 }  // namespace

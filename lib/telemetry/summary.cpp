@@ -19,8 +19,9 @@ void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DTy
   const StackSpec& decoder = spec.decoder;
   const std::string encoder = spec.encoder ? fmt::format("{}+", spec.encoder->blocks.size()) : "";
   log::info("model: {}, {} parameters; {}{} of width {}, {}, vocabulary {}", spec.arch,
-            format_count(model.parameter_count()), encoder, count_of(std::ssize(decoder.blocks), "layer"), decoder.width,
-            count_of(decoder.blocks.front().attention.heads, "head"), format_count(decoder.vocabulary.size));
+            format_count(model.parameter_count()), encoder, count_of(std::ssize(decoder.blocks), "layer"),
+            decoder.width, count_of(decoder.blocks.front().attention.heads, "head"),
+            format_count(decoder.vocabulary.size));
   const Tuning& tuning = spec.tuning;
   if (!tuning.is_partial()) return;
   const std::string adapter = fmt::format(", in a LoRA adapter of rank {} and alpha {}", tuning.rank, tuning.alpha);

@@ -410,10 +410,17 @@ TEST_P(EveryVariant, FreezingSomeParametersLeavesTheOthersTheirGradients) {
 }
 
 ModelSpec adapted(ModelSpec spec, float dropout, const std::vector<std::string>& modules = {}) {
-  const std::vector<std::string> all{"self_attn.q_proj",    "self_attn.k_proj",      "self_attn.v_proj",
-                                     "self_attn.out_proj",  "encoder_attn.q_proj",   "encoder_attn.k_proj",
-                                     "encoder_attn.v_proj", "encoder_attn.out_proj", "gate_proj",
-                                     "fc1",                 "fc2"};
+  const std::vector<std::string> all{"self_attn.q_proj",
+                                     "self_attn.k_proj",
+                                     "self_attn.v_proj",
+                                     "self_attn.out_proj",
+                                     "encoder_attn.q_proj",
+                                     "encoder_attn.k_proj",
+                                     "encoder_attn.v_proj",
+                                     "encoder_attn.out_proj",
+                                     "gate_proj",
+                                     "fc1",
+                                     "fc2"};
   spec.tuning = {.rank = 3, .alpha = 7.5, .dropout = dropout};
   for (const std::string& module : modules.empty() ? all : modules) {
     for (const char* stack : {"encoder", "decoder"})
@@ -489,6 +496,38 @@ TEST_P(EveryVariant, RecomputationChangesNoBitOfAnAdaptersGradient) {
     expect_the_same_bits_whatever_is_kept(adapted(spec_, 0.3F), batch_, dtype);
   for (BlockSpec& block : spec_.decoder.blocks) block.mlp.activation = Activation::relu;
   expect_the_same_bits_whatever_is_kept(adaptations(spec_, 0).back(), batch_, DType::f32);
+}
+
+// The residual is 256, where bf16 has steps of 2. The adapter adds 0.25 to a matmul that is spread evenly over a step.
+TEST(Model, ASmallAdaptersTermSurvivesALargeResidualInBf16) {
+  constexpr int64_t kRows = 64;
+  const std::unique_ptr<Device> device = open_cpu_device(1);
+  Arena arena(*device);
+  const ModelSpec spec = small("llama", {});
+  Declarations declared{.parameters = ModelParameters({.rank = 1, .alpha = 1, .targets = {"decoder.layers.*.fc2"}})};
+  const ModelUse use{.dtype = DType::bf16, .limits = {kRows, 1, kRows}};
+  Builder builder(declared, spec.decoder, false, use, arena);
+  const Linear linear(builder, {{"decoder.layers.0.fc2", 1}}, 2, Role::mlp_output);
+  declared.adapters.wide = builder.take_own(declared.adapters.width);
+  declared.positions.fill(*device);
+  const auto tensor = [&](int64_t rows, int64_t cols, const std::function<float(int64_t)>& value) {
+    const Tensor wide = arena.take(Use::scratch, DType::f32, rows, cols);
+    for (int64_t i = 0; i < wide.size(); ++i) wide.as<float>()[i] = value(i);
+    const Tensor narrow = arena.take(Use::scratch, DType::bf16, rows, cols);
+    device->copy(narrow, wide);
+    return narrow;
+  };
+  // The matrix takes the first input, and A the second, which is 1.
+  const Tensor x = tensor(kRows, 2, [](int64_t i) { return i % 2 == 0 ? static_cast<float>(i) / kRows : 1; });
+  const UnitWeights weights{tensor(1, 2 * kUnitAlignment, [](int64_t i) { return i == 0 ? 0.0F : 0.5F; }),
+                            tensor(1, kUnitAlignment, [](int64_t i) { return i == 0 ? 1.0F : 0.0F; })};
+  DeviceBatch batch;
+  batch.tokens = kRows;
+  const Tensor y = builder.take_own(1);
+  linear.forward({*device, batch, weights}, y, x, {.residual = tensor(kRows, 1, [](int64_t) { return 256.0F; })});
+  const Tensor result = arena.take(Use::scratch, DType::f32, kRows, 1);
+  device->copy(result, y);
+  EXPECT_NEAR(std::accumulate(result.as<float>(), result.as<float>() + kRows, 0.0) / kRows, 257.25, 0.05);
 }
 
 TEST(Model, WhatIsBelowTheLowestTrainedParameterKeepsNothingAndHasNoBackwardPass) {

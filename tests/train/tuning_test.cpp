@@ -161,9 +161,9 @@ TEST_F(Tuning, NamesMayBeWeftsOrTransformers) {
   EXPECT_EQ(tuning_of("--arch llama --lora-rank 2 --lora-targets up_proj --lora-targets layers.1.self_attn.o_proj")
                 ["--lora-targets"],
             "decoder.layers.*.fc1,decoder.layers.1.self_attn.out_proj");
-  EXPECT_EQ(tuning_of("--arch llama --lora-rank 2 --lora-targets .*[12].mlp.down_proj --freeze layers.2")
-                ["--lora-targets"],
-            "decoder.layers.1.fc2");
+  EXPECT_EQ(
+      tuning_of("--arch llama --lora-rank 2 --lora-targets .*[12].mlp.down_proj --freeze layers.2")["--lora-targets"],
+      "decoder.layers.1.fc2");
   const Json fused = tuning_of("--arch gpt2 --lora-rank 2 --lora-targets c_attn");
   EXPECT_EQ(fused["one adapter for q, k and v"], true);
   EXPECT_EQ(fused["--lora-alpha"], 8);

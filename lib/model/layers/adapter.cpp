@@ -77,6 +77,11 @@ void Adapter::scale(const Pass& pass, Tensor low_rank) const {
   if (scale_ != 1) pass.ops.embed(low_rank, {low_rank, row_numbers_.col_range(0, low_rank.rows), scale_}, {}, {});
 }
 
+void Adapter::add(const Pass& pass, Tensor y, ConstTensor residual) const {
+  const ConstTensor rows = row_numbers_.col_range(0, y.rows);
+  pass.ops.embed(y, {y, rows}, {residual, rows}, {});
+}
+
 void Adapter::project(const Pass& pass, ConstTensor x) const {
   const Tensor projected = projected_.first_rows(x.rows);
   for_each_mask(pass, [&](int64_t first, int64_t count, const Dropout& mask) {

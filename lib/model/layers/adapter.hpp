@@ -27,6 +27,9 @@ class Adapter {
   // Returns the term with this epilogue, which has no activation.
   ConstTensor forward(const Pass& pass, Tensor y, ConstTensor x, const Epilogue& epilogue) const;
 
+  // y += residual.
+  void add(const Pass& pass, Tensor y, ConstTensor residual) const;
+
   // Leaves the gradients of A and B. Returns the term's share of dx with this epilogue, unless dx is absent.
   ConstTensor backward(const Pass& pass, Tensor dx, ConstTensor dy, ConstTensor x, const Epilogue& epilogue) const;
 

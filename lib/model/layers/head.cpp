@@ -72,10 +72,11 @@ void Head::loss_of_all(const Pass& pass, const Pass& table, Tensor gradient, Con
                             .want_gradient = !gradient.empty(),
                             .gradient_scale = criterion.gradient_scale,
                             .soft_cap = soft_cap_});
-    if (!gradient.empty())
-      table_.without_bias().backward(chunk, d_features.row_range(first, count), logits, all.row_range(first, count));
+    if (gradient.empty()) continue;
+    table_.without_bias().backward(chunk, stops_gradient_ ? Tensor{} : d_features.row_range(first, count), logits,
+                                   all.row_range(first, count));
   }
-  if (gradient.empty()) return;
+  if (gradient.empty() || stops_gradient_) return;
   if (projection_.present())
     projection_.backward(pass, gradient, d_features, norm_.present() ? ConstTensor(normed_.first_rows(x.rows)) : x);
   if (norm_.present()) norm_.backward(pass, gradient, gradient, x);
@@ -92,7 +93,7 @@ void Head::loss(const Pass& pass, const Pass& table, Tensor gradient, ConstTenso
     ops.embed(scored, {x, pass.batch.scored_rows}, {}, {});
     loss_of_all(pass, table, gradient.first_rows(count), scored, criterion);
   }
-  if (gradient.empty()) return;
+  if (gradient.empty() || stops_gradient_) return;
   if (count > 0) ops.copy(scored, gradient.first_rows(count));
   ops.zero(scored_.row_range(count, 1));
   ops.embed(gradient, {scored_.first_rows(count + 1), pass.batch.scored_places}, {}, {});

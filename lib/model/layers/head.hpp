@@ -21,6 +21,9 @@ class Head {
   // That of the table. The functions below take a pass through the root, and `table`, a pass through this unit.
   int unit() const { return unit_; }
 
+  // If nothing below the head is trained: loss() then need not give the gradient of x.
+  void stop_gradient() { stops_gradient_ = !norm_.is_trained() && !projection_.needs_input(); }
+
   // Adds to the criterion's sums. Leaves the gradient of x in `gradient`, unless that is absent.
   void loss(const Pass& pass, const Pass& table, Tensor gradient, ConstTensor x, const Criterion& criterion) const;
 
@@ -41,6 +44,7 @@ class Head {
   int32_t eos_id_;
   int unit_;
   float soft_cap_;
+  bool stops_gradient_ = false;
   Norm norm_;
   Linear projection_;
   Linear table_;

@@ -52,11 +52,18 @@ void Linear::multiply(const Pass& pass, Tensor y, ConstTensor x, Epilogue epilog
 }
 
 // Dropout is linear, so each term can take it by itself, and the adapter's can be the residual of the other. An
-// activation needs their sum.
+// activation needs their sum. In 16 bits the caller's residual comes last: its values are rounded already, so a small
+// term that was added to them alone would be rounded away every time.
 void Linear::forward(const Pass& pass, Tensor y, ConstTensor x, const Epilogue& epilogue) const {
   if (!adapter_.present()) return multiply(pass, y, x, epilogue);
-  if (epilogue.activation == Activation::none)
-    return multiply(pass, y, x, {.dropout = epilogue.dropout, .residual = adapter_.forward(pass, y, x, epilogue)});
+  if (epilogue.activation == Activation::none) {
+    const bool residual_waits = y.dtype != DType::f32 && !epilogue.residual.empty();
+    const ConstTensor term =
+        adapter_.forward(pass, y, x, residual_waits ? Epilogue{.dropout = epilogue.dropout} : epilogue);
+    multiply(pass, y, x, {.dropout = epilogue.dropout, .residual = term});
+    if (residual_waits) adapter_.add(pass, y, epilogue.residual);
+    return;
+  }
   const Tensor sum = epilogue.pre_activation.empty() ? y : epilogue.pre_activation;
   multiply(pass, sum, x, {.residual = adapter_.forward(pass, sum, x, {})});
   pass.ops.activate(y, sum, epilogue.activation, epilogue.dropout);

@@ -26,6 +26,7 @@ class Linear {
   Linear with_bias(Slot bias) const;
   Linear without_bias() const { return with_bias({}); }
 
+  // With an adapter, y is not the epilogue's residual.
   void forward(const Pass& pass, Tensor y, ConstTensor x, const Epilogue& epilogue = {}) const;
 
   // dx may be x, or absent. The epilogue is that of the layer which made x.

@@ -30,6 +30,8 @@ class Norm {
 
   bool present() const { return gain_.present(); }
 
+  bool is_trained() const { return gain_.is_trained() || bias_.is_trained(); }
+
   // Makes forward() keep a copy of the weights, so that redo() also works where another unit is at hand.
   void keep_weights(Builder& builder) {
     const int64_t size = bias_.present() ? kept_bias_offset() + bias_.cols : gain_.cols;

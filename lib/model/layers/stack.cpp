@@ -14,7 +14,8 @@ void visit(std::vector<int>& route, int unit) {
 
 }  // namespace
 
-Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained) : recompute_(builder.use.recompute == Recompute::blocks) {
+Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained)
+    : recompute_(builder.use.recompute == Recompute::blocks) {
   const ModelUse& use = builder.use;
   const StackSpec& spec = builder.stack;
   const bool trains = use.mode == Mode::train;
@@ -60,6 +61,7 @@ Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained) :
       Sublayer sublayer(builder, wiring, builder.dropout_site(++sites),
                         [&] { return std::make_unique<Kind>(builder, block, place, arguments...); });
       const bool reads_source = (std::is_pointer_v<decltype(arguments)> || ...);
+      if (!needs_gradient) sublayer.stop_gradient();
       needs_gradient |= declared.parameters.trained_so_far() > trained_before || (reads_source && trained.source);
       if (!needs_gradient) declared.backward = work_before;
       const Tensor residual = stream;
@@ -76,7 +78,8 @@ Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained) :
       } else if (block.pre_norm) {
         std::swap(stream, take_spare());  // a 16-bit sum in place costs a GPU another pass
       }
-      spans_.back().push_back({std::move(sublayer), block.parallel ? block_input : residual, residual, stream, redone, needs_gradient});
+      spans_.back().push_back(
+          {std::move(sublayer), block.parallel ? block_input : residual, residual, stream, redone, needs_gradient});
     };
     if (whole_blocks) begin_span(name);
     add(std::type_identity<Attention>{}, ".self_attn", ".self_attn_layer_norm", nullptr);

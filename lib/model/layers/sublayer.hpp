@@ -53,6 +53,9 @@ class Sublayer {
   int input_unit() const { return input_unit_; }
   int output_unit() const { return output_unit_; }
 
+  // For the lowest sublayer that is trained: its backward pass need not give the gradient of x.
+  void stop_gradient() { stops_gradient_ = true; }
+
   // After the first, which needs post-norm, the second gives y again during any unit's backward pass.
   void prepare_to_redo_output(Builder& builder) { norm_.keep_weights(builder); }
   void redo_output(const Pass& pass, Tensor y) const { norm_.redo(pass, y, pass.rows(beside_norm_)); }
@@ -96,8 +99,8 @@ class Sublayer {
       return branch_->backward_output(pass, spare, context);
     }
     if (bias.present() && !bias_for_norm(pass).present()) {
-      pass.ops.dropout_backward(mask.active() ? spare : Tensor{}, {pass.gradient_of(bias), pass.accumulation()},
-                                d_sum, mask);
+      pass.ops.dropout_backward(mask.active() ? spare : Tensor{}, {pass.gradient_of(bias), pass.accumulation()}, d_sum,
+                                mask);
     } else if (mask.active()) {
       pass.ops.dropout(spare, d_sum, mask);
     }
@@ -106,14 +109,17 @@ class Sublayer {
 
   void backward_input(const Pass& pass, Tensor gradient, ConstTensor x, const Context& context) const {
     const Tensor narrow = pass.rows(context.scratch.narrow, gradient.cols);
-    if (!pre_norm_) return branch_->backward_input(pass, gradient, x, {.residual = narrow}, context);
+    const bool norm_has_work = pre_norm_ && norm_.present() && (norm_.is_trained() || bias_for_norm(pass).present());
+    const auto if_needed = [&](Tensor dx) { return stops_gradient_ && !norm_has_work ? Tensor{} : dx; };
+    if (!pre_norm_) return branch_->backward_input(pass, if_needed(gradient), x, {.residual = narrow}, context);
     const Tensor held = pass.rows(context.scratch.held, gradient.cols);
     const Tensor residual = parallel_ == Parallel::first ? held : gradient;
     const Tensor result = parallel_ == Parallel::second ? held : gradient;
-    if (!norm_.present()) return branch_->backward_input(pass, result, x, {.residual = residual}, context);
+    if (!norm_.present()) return branch_->backward_input(pass, if_needed(result), x, {.residual = residual}, context);
     if (beside_norm_.empty() && branch_->needs_input()) norm_.redo(pass, narrow, x);
-    branch_->backward_input(pass, narrow, beside_norm_.empty() ? narrow : pass.rows(beside_norm_), {}, context);
-    norm_.backward(pass, result, narrow, x, residual, bias_for_norm(pass));
+    const Tensor d_normed = if_needed(narrow);
+    branch_->backward_input(pass, d_normed, beside_norm_.empty() ? narrow : pass.rows(beside_norm_), {}, context);
+    if (!d_normed.empty()) norm_.backward(pass, result, d_normed, x, residual, bias_for_norm(pass));
   }
 
  private:
@@ -128,6 +134,7 @@ class Sublayer {
   }
 
   bool pre_norm_;
+  bool stops_gradient_ = false;
   Parallel parallel_;
   float dropout_;
   uint32_t site_;
