@@ -98,7 +98,7 @@ TEST_F(Tuning, ANewAdapterChangesNothingAndThenLearns) {
   EXPECT_EQ(file.get_int("/", "format_version"), 3);
   EXPECT_EQ(saved("full").get_int("/", "format_version"), 1);
   EXPECT_EQ(file.describe("/weights/decoder.layers.2.fc1.lora_B.weight").shape, (std::vector<int64_t>{40, 4}));
-  EXPECT_FALSE(file.contains("/weights/decoder.layers.2.fc1.weight"));
+  EXPECT_FALSE(file.exists("/weights/decoder.layers.2.fc1.weight"));
   const Json header = Json::parse(file.read_blob("/header"));
   EXPECT_EQ(fmt::format("{:016x}", header["base"]["weights"].get<uint64_t>()), final_hash("base"));
   succeed("status lora --verify");
