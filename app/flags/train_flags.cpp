@@ -179,6 +179,7 @@ std::vector<std::string> training_flags(const Flags& flags) {
   apart.insert(apart.end(),
                {"task", "criterion", "train-subset", "batches-per-update", "tokens-per-update", "reproducible"});
   std::erase_if(names, [&](const std::string& name) { return std::ranges::count(apart, name) > 0; });
+  names.emplace_back("lora-dropout");
   return names;
 }
 
@@ -206,6 +207,8 @@ void TrainFlags::declare(Flags& flags) {
   flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
+
+  declare_tuning(flags, options.tuning);
 
   flags.section("Translation", Scope::job);
   declare_languages(flags, options.data.languages);
