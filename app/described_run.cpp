@@ -4,6 +4,7 @@
 #include "batch/batching.hpp"
 #include "core/folder.hpp"
 #include "interop/hf_folder.hpp"
+#include "interop/peft_config.hpp"
 
 namespace weft {
 namespace {
@@ -51,7 +52,8 @@ std::optional<ModelDescription> describe_sizes(const TrainOptions& options) {
   const std::vector<std::string> names = list_folder(folder);
   const bool has_weights =
       std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".safetensors"); });
-  if (has_weights || std::ranges::count(names, kHfConfig) == 0) return describe_start(options);
+  if (has_weights || is_present(folder / kAdapterConfig) || std::ranges::count(names, kHfConfig) == 0)
+    return describe_start(options);
   return describe_hf_folder(folder);
 }
 

@@ -27,7 +27,8 @@ int64_t usual_context(const StackSpec& stack, const OptionValues& training) {
 
 void ModelFlags::declare(Flags& flags) {
   flags.section("Model", Flags::Scope::host);
-  flags.add("path", path, "A checkpoint, a Hugging Face folder, or a .safetensors file with fairseq's names.");
+  flags.add("path", path, "A checkpoint, a Hugging Face or PEFT folder, or a .safetensors file with fairseq's names.");
+  declare_base_model(flags, base_model);
   flags.add("data", data, "DATA: a folder of token files, or a fairseq data-bin.");
   declare_languages(flags, languages);
   declare_tokenizer(flags, tokenizer);
@@ -54,7 +55,7 @@ LoadedModel::LoadedModel(const ModelFlags& flags, const Job& job)
           "--path {} is no file, and Weft has no ensembles. Give one model, or average them with `weft export`.",
           flags.path.string());
     }
-    file_.emplace(flags.path);
+    file_.emplace(flags.path, std::nullopt, flags.base_model);
     if (const ModelDescription* description = file_->description()) {
       spec_ = description->model;
       translates_ = spec_.encoder.has_value();

@@ -12,6 +12,7 @@ namespace weft {
 struct ModelFlags {
   Path data;
   Path path;
+  Path base_model;
   std::string task;
   Languages languages;
   TokenizerOptions tokenizer;

@@ -13,11 +13,14 @@ class ExportCommand final : public Command {
     flags.add_custom(
         "path", [this](const std::string& text) { set_models(text); }, [this] { return join(paths_, ":"); },
         "The model. Several, between colons, are averaged.");
+    declare_base_model(flags, options_.base_model);
     flags.add("out", options_.out, "The folder to make.");
     flags.section("Format", Flags::Scope::job);
     flags.add_choice("format", options_.format,
-                     Names<ExportFormat>{{{"fairseq", ExportFormat::fairseq}, {"hf", ExportFormat::hf}}},
-                     "Whose names and files. By default fairseq for its own archs, and otherwise hf.");
+                     Names<ExportFormat>{
+                         {{"fairseq", ExportFormat::fairseq}, {"hf", ExportFormat::hf}, {"peft", ExportFormat::peft}}},
+                     "Whose names and files. By default fairseq for its own archs, and otherwise hf. Both merge an "
+                     "adapter, and peft has it alone.");
     flags.add("max-shard-gb", options_.max_shard_gb, "With hf, the most weights in one file. By default 5.", {1e-9});
     declare_precision(flags, options_.dtype, "Round the weights to");
     flags.add("no-tokenizer", options_.no_tokenizer, "Leave out the tokenizer.");

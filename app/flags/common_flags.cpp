@@ -107,6 +107,10 @@ void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard
             "Ranks per copy of the model: node, world, a number, a list like 4,2, or in training auto.");
 }
 
+void declare_base_model(Flags& flags, Path& base_model) {
+  flags.add("base-model", base_model, "Where the base of an adapter, or of a partly frozen checkpoint, is now.");
+}
+
 void declare_tokenizer(Flags& flags, TokenizerOptions& options) {
   flags.section("Tokenizer", Flags::Scope::job);
   flags.add_one_of("bpe", options.bpe, {"none", "bytes", "gpt2", "sentencepiece", "hf"},

@@ -24,6 +24,7 @@ void check_task(Flags& flags, const std::string& task, const std::string& arch, 
 std::vector<std::string> arch_flag_names();
 
 // --bpe and its files, in a section of their own.
+void declare_base_model(Flags& flags, Path& base_model);
 void declare_tokenizer(Flags& flags, TokenizerOptions& options);
 
 }  // namespace weft

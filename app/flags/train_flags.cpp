@@ -18,7 +18,8 @@ void declare_files(Flags& flags, TrainOptions& options) {
   flags.add("data", options.data.data, "DATA: the folder of token files.");
   flags.add("save-dir", options.save.save_dir, "Where checkpoints go, and where the run resumes from.");
   flags.add("finetune-from-model", options.finetune_from_model,
-            "Start from a checkpoint, a Hugging Face folder or a .safetensors file. Most need no --arch.");
+            "Start from a checkpoint, a Hugging Face or PEFT folder or a .safetensors file. Most need no --arch.");
+  declare_base_model(flags, options.base_model);
   flags.add("restore-file", options.restart.restore_file, "Go back to this checkpoint, once.");
   flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
   flags.add("tensorboard-logdir", options.log.tensorboard_logdir, "Where to write event files for TensorBoard.");
@@ -234,6 +235,8 @@ void TrainFlags::declare(Flags& flags) {
 }
 
 void TrainFlags::check(Flags& flags) {
+  if (flags.given("base-model"))
+    flags.require("finetune-from-model", "the model to start from; --base-model only says where an adapter's base is");
   if (!flags.given("finetune-from-model")) flags.require("arch", "one of " + join(arch_names(), ", "));
   if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
   if (options.data.batches_per_update && options.data.tokens_per_update) {

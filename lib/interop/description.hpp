@@ -19,6 +19,16 @@ struct ModelDescription {
   int64_t updates = 0;
 };
 
+inline ModelSpec without_tuning(ModelSpec spec) {
+  spec.tuning = {};
+  return spec;
+}
+
+// decoder.layers.3.fc1 for decoder.layers.3.fc1.weight.
+inline std::string module_of(const std::string& parameter) {
+  return parameter.substr(0, parameter.rfind('.'));
+}
+
 ModelDescription describe(const CheckpointHeader& header, const Tokenizers& tokenizers);
 
 // Those of a model, with what --bpe says put on top of them.

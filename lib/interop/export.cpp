@@ -4,12 +4,12 @@
 #include <deque>
 #include <numeric>
 
-#include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "interop/exported_weights.hpp"
 #include "interop/hf_folder.hpp"
 #include "interop/hf_pairs.hpp"
-#include "interop/model_file.hpp"
+#include "interop/peft_weights.hpp"
 #include "interop/staged_folder.hpp"
 #include "interop/tensor_files.hpp"
 
@@ -22,53 +22,35 @@ constexpr double kUsualShardGb = 5;
 // Several files of one model, read as their mean.
 class MeanModel {
  public:
-  explicit MeanModel(const std::vector<Path>& paths) {
-    for (const Path& path : paths) {
-      const ModelFile& file = sources_.emplace_back(path).file;
-      if (file.description() == nullptr) {
-        throw InputError("{} does not say what model it holds. Export the checkpoint that it came from.",
-                         path.string());
-      }
-      check_same_model(file);
-    }
+  MeanModel(const std::vector<Path>& paths, const Path& base_model) {
+    for (const Path& path : paths) check_same_model(sources_.emplace_back(path, base_model).file());
   }
 
-  const ModelDescription& description() const { return *sources_.front().file.description(); }
+  const ModelFile& first_file() const { return sources_.front().file(); }
+  const ModelDescription& description() const { return *first_file().description(); }
 
   void read(const Parameter& parameter, int64_t first, std::span<float> values) {
     sums_.assign(values.size(), -0.0);  // which keeps the sign of a zero
-    for (Source& source : sources_) {
-      source.file.read(parameter, first, values);
-      if (source.file.checkpoint() != nullptr) source.checksum += checksum(values, parameter, first);
-      if (!all_finite(values)) {
-        throw InputError("{}: {} is not finite, so the file is damaged or the run had diverged. Use another.",
-                         source.file.path().string(), parameter.name);
-      }
+    for (ExportedWeights& source : sources_) {
+      source.read(parameter, first, values);
       for (size_t i = 0; i < values.size(); ++i) sums_[i] += values[i];
     }
     const auto count = static_cast<double>(sources_.size());
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(sums_[i] / count);
   }
 
+  void check_base() const { sources_.front().check_base(); }
+
   // Once every element has been read once.
-  void verify() const {
-    for (const Source& source : sources_) {
-      if (const auto* reader = source.file.checkpoint()) reader->verify(checkpoint_format::weights, source.checksum);
-    }
+  void verify(bool with_base) const {
+    for (const ExportedWeights& source : sources_) source.verify(with_base);
   }
 
  private:
-  struct Source {
-    explicit Source(const Path& path) : file(path) {}
-
-    ModelFile file;
-    uint64_t checksum = 0;
-  };
-
   void check_same_model(const ModelFile& file) const {
     const ModelDescription& first = description();
     const ModelDescription& other = *file.description();
-    std::vector<std::string> changes = model_changes(first.model, other.model);
+    std::vector<std::string> changes = model_changes(without_tuning(first.model), without_tuning(other.model));
     const auto same = [](const TokenizerSpec& a, const TokenizerSpec& b) {
       return a.kind.empty() || b.kind.empty() || same_ids(a, b);
     };
@@ -78,17 +60,19 @@ class MeanModel {
     }
     if (changes.empty()) return;
     throw InputError("{} and {} hold different models: {}. Average only checkpoints of one model.",
-                     sources_.front().file.path().string(), file.path().string(), join(changes, "; "));
+                     first_file().path().string(), file.path().string(), join(changes, "; "));
   }
 
-  std::deque<Source> sources_;
+  std::deque<ExportedWeights> sources_;
   std::vector<double> sums_;
 };
 
 // The files of an export's weights. Tensors fill them in the order in which they are added.
 class WeightFiles {
  public:
-  WeightFiles(DType dtype, double most_bytes) : dtype_(dtype), most_bytes_(most_bytes) {}
+  // `only_file` is the name of a part that has no others.
+  WeightFiles(DType dtype, double most_bytes, const char* only_file)
+      : dtype_(dtype), most_bytes_(most_bytes), only_file_(only_file) {}
 
   void add(const std::string& tensor, const std::vector<int64_t>& shape) {
     if (part_of_.contains(tensor)) return;
@@ -120,7 +104,7 @@ class WeightFiles {
   }
 
   // The file that a reader looks for.
-  const char* entry() const { return parts_.size() == 1 ? kWeightsFile : kWeightsIndex; }
+  const char* entry() const { return parts_.size() == 1 ? only_file_ : kWeightsIndex; }
 
   std::string summary() const {
     return fmt::format("{} ({}, {}{})", entry(), name_of(dtype_), format_bytes(total_),
@@ -129,11 +113,12 @@ class WeightFiles {
 
  private:
   std::string name(size_t part) const {
-    return parts_.size() == 1 ? kWeightsFile : fmt::format("model-{:05}-of-{:05}.safetensors", part + 1, parts_.size());
+    return parts_.size() == 1 ? only_file_ : fmt::format("model-{:05}-of-{:05}.safetensors", part + 1, parts_.size());
   }
 
   DType dtype_;
   double most_bytes_;
+  const char* only_file_;
   int64_t total_ = 0;
   int64_t before_last_ = 0;  // the bytes of all parts but the last
   std::vector<SafetensorsWriter::Shapes> parts_;
@@ -141,8 +126,9 @@ class WeightFiles {
   std::deque<SafetensorsWriter> writers_;
 };
 
-void write_weights(WeightFiles& writer, const StagedFolder& folder, const ExportPlan& plan, MeanModel& model) {
-  const std::vector<Parameter> parameters = parameters_of(model.description().model);
+void write_weights(WeightFiles& writer, const StagedFolder& folder, const ExportPlan& plan, const ModelSpec& spec,
+                   MeanModel& model) {
+  const std::vector<Parameter> parameters = parameters_of(spec);
   for (const auto& [name, constant] : plan.constants) writer.add(name, constant.shape);
   for (const Parameter& parameter : parameters) {
     for (const TensorPlace& place : plan.places(parameter)) writer.add(place.tensor, place.shape);
@@ -158,15 +144,20 @@ void write_weights(WeightFiles& writer, const StagedFolder& folder, const Export
       for (const TensorPlace& place : plan.places(parameter)) writer.write(place, cols, rows.begin, values);
     }
   }
-  model.verify();
+  model.verify(!spec.tuning.has_adapter());
   writer.sync();
 }
 
 }  // namespace
 
 void export_model(const ExportOptions& options) {
-  MeanModel model(options.models);
+  const bool peft = options.format == ExportFormat::peft;
+  if (peft && options.models.size() > 1)
+    throw InputError("--format peft takes one model, since the mean of adapters is no adapter. Use --format hf.");
+  MeanModel model(options.models, options.base_model);
   ModelDescription description = model.description();
+  if (!peft) description.model.tuning = {};
+  if (peft && !options.base_model.empty()) model.check_base();
   description.tokenizers = attach_tokenizers(description.tokenizers, description.model, options.tokenizer);
   if (options.no_tokenizer) {
     description.tokenizers.source = {};
@@ -177,13 +168,18 @@ void export_model(const ExportOptions& options) {
     });
   }
   const bool hf = options.format ? options.format == ExportFormat::hf : family_of(description.model).hf.has_value();
-  if (!hf && options.max_shard_gb) throw InputError("--max-shard-gb needs --format hf, since fairseq's is one file.");
-  const ExportPlan plan =
-      hf ? plan_hf_export(in_hf_family(description), options.dtype) : plan_fairseq_export(description);
+  if (!hf && options.max_shard_gb)
+    throw InputError("--max-shard-gb needs --format hf, since {}'s is one file.", peft ? "PEFT" : "fairseq");
+  const ModelFile& file = model.first_file();
+  const ExportPlan plan = [&] {
+    if (peft) return plan_peft_export(description, file.has_base() ? file.base() : BaseModel{});
+    return hf ? plan_hf_export(in_hf_family(description), options.dtype) : plan_fairseq_export(description);
+  }();
   const StagedFolder folder(options.out);
   for (const auto& [name, bytes] : plan.files) folder.write(name, bytes);
-  WeightFiles weights(options.dtype, hf ? options.max_shard_gb.value_or(kUsualShardGb) * 1e9 : HUGE_VAL);
-  write_weights(weights, folder, plan, model);
+  WeightFiles weights(options.dtype, hf ? options.max_shard_gb.value_or(kUsualShardGb) * 1e9 : HUGE_VAL,
+                      peft ? kAdapterWeights : kWeightsFile);
+  write_weights(weights, folder, plan, description.model, model);
   folder.commit(weights.entry());
 
   std::vector<std::string> names{weights.summary()};

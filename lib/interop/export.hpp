@@ -14,10 +14,11 @@
 
 namespace weft {
 
-enum class ExportFormat { fairseq, hf };
+enum class ExportFormat { fairseq, hf, peft };
 
 struct ExportOptions {
   std::vector<Path> models;  // whose mean is written
+  Path base_model;           // where their base is now, if they have one
   Path out;
   std::optional<ExportFormat> format;  // by default that of the model's family
   DType dtype = DType::f32;

@@ -65,12 +65,6 @@ ModelDescription describe_hf_folder(const Path& folder) {
   ModelDescription description{.model = read_hf_config(config, (folder / kHfConfig).string())};
   description.options["tokens-per-sample"] =
       std::to_string(std::min(kUsualSampleLength, description.model.decoder.max_positions));
-  if (is_present(folder / "adapter_config.json")) {
-    throw InputError(
-        "{} describes an adapter, which transformers would apply and Weft cannot. Merge it with PEFT, or "
-        "move the file away to use the model without it.",
-        (folder / "adapter_config.json").string());
-  }
   description.tokenizers.target = read_model_files(folder);
   try {
     description.model.encoder ? add_pair_tokenizers(description, folder) : add_tokenizer(description, folder);
@@ -78,6 +72,26 @@ ModelDescription describe_hf_folder(const Path& folder) {
     log::warn("the tokenizer of {} is left out, so the model takes only ids: {}", folder.string(), error.what());
   }
   return description;
+}
+
+void take_adapters_tokenizer(ModelDescription& description, const Path& folder) {
+  TokenizerSpec& tokenizer = description.tokenizers.target;
+  TokenizerSpec own = read_model_files(folder);
+  if (description.model.encoder ||
+      !(own.files.contains(kTokenizerJsonRole) || own.files.contains(kSentencePieceRole))) {
+    for (const char* name : {kHfGenerationConfig, "chat_template.jinja"}) {
+      if (own.files.contains(name)) tokenizer.files[name] = own.files.at(name);
+    }
+    return;
+  }
+  own.files[kHfConfig] = tokenizer.files.at(kHfConfig);
+  if (tokenizer.files.contains(kHfGenerationConfig)) own.files.insert(*tokenizer.files.find(kHfGenerationConfig));
+  tokenizer = std::move(own);
+  try {
+    add_tokenizer(description, folder);
+  } catch (const InputError& error) {
+    log::warn("the tokenizer of {} is left out, so the model takes only ids: {}", folder.string(), error.what());
+  }
 }
 
 Path hf_weights_in(const Path& folder) {

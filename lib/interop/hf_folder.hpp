@@ -12,6 +12,10 @@ namespace weft {
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndex = "model.safetensors.index.json";
 
+// An adapter's folder may have a tokenizer, a chat template and a generation config, which replace its base's. An
+// encoder-decoder keeps its tokenizers.
+void take_adapters_tokenizer(ModelDescription& description, const Path& folder);
+
 // Both throw InputError. A tokenizer that Weft cannot run gets no kind, with a warning.
 ModelDescription describe_hf_folder(const Path& folder);
 Path hf_weights_in(const Path& folder);  // model.safetensors, or the index of its parts

@@ -12,6 +12,7 @@
 #include "core/text.hpp"
 #include "interop/hf_folder.hpp"
 #include "interop/hf_pairs.hpp"
+#include "interop/peft_config.hpp"
 
 namespace weft {
 namespace {
@@ -72,9 +73,12 @@ void initialise_weights(ShardedModel& model, uint64_t seed) {
   model.weights.master_changed();
 }
 
-ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& known) : path_(path) {
+ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& known, Path base_model)
+    : path_(path), base_path_(std::move(base_model)) {
   if (kind_of(path) == PathKind::folder) {
-    open_folder(path, known);
+    is_present(path / kAdapterConfig) ? open_adapter(path, known) : open_folder(path, known);
+  } else if (path.filename() == kAdapterWeights) {
+    open_adapter(path.has_parent_path() ? path.parent_path() : ".", known);
   } else if (path.extension() == ".safetensors") {
     open_safetensors(path, known);
   } else if (path.extension() == ".pt") {
@@ -83,14 +87,17 @@ ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& kn
   } else {
     open_checkpoint();
   }
+  if (!base_path_.empty() && !has_base())
+    throw InputError("{} is a whole model, and has no base. Leave out --base-model.", path.string());
   if (tensors_ && description_) {
-    check_tensors(description_->model, parameters_of(description_->model),
+    check_tensors(description_->model, parameters_of(without_tuning(description_->model)),
                   hf_prefix_ ? "Check that config.json belongs to these weights." : "Export or convert it again.");
   }
 }
 
 SaveId ModelFile::open_checkpoint() {
   read_twice(path_, [&] { checkpoint_.emplace(path_); });
+  base_.reset();
   description_ = describe(checkpoint_->header(), checkpoint_->tokenizers());
   check_holds(checkpoint_->archive().file(), description_->model);
   return save();
@@ -129,7 +136,8 @@ void ModelFile::open_safetensors(const Path& file, const std::optional<ModelDesc
   description_ = from_metadata(tensors_.emplace(file).metadata(), file);
   if (tensors_->contains(kTokenTable) || file.filename() != kWeightsFile) return;
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
-  if (is_present(folder / kHfConfig)) open_folder(folder, known);
+  if (!is_present(folder / kHfConfig)) return;
+  is_present(folder / kAdapterConfig) ? open_adapter(folder, known) : open_folder(folder, known);
 }
 
 // transformers takes the usual name also where a family has its own.
@@ -200,6 +208,8 @@ void ModelFile::check_fits(const ModelSpec& spec) const {
 }
 
 void ModelFile::read(const Parameter& parameter, int64_t first, std::span<float> values) const {
+  if (adapter_ && parameter.is_of_adapter()) return adapter_->read(parameter, first, values);
+  if (checkpoint_ && is_of_base(parameter)) return read_base(parameter, first, values);
   if (checkpoint_) return checkpoint_->read(checkpoint_format::weights, parameter, first, values);
   const TensorPlace place = place_of(parameter);
   const int64_t width = parameter.row_size();
@@ -245,7 +255,8 @@ void ModelFile::load(ShardedModel& model, const Mesh& mesh) {
     });
     try {
       read_arrays(checkpoint(), std::span(&master, 1), model, mesh);
-      return model.weights.master_changed();
+      model.weights.master_changed();
+      return load_base(model, mesh);
     } catch (const SharedError&) {
       // Over NFS even an open file is lost when another host replaces it.
       const SaveId before = save();

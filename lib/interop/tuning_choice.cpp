@@ -16,9 +16,8 @@ namespace {
 
 constexpr const char* kAllTargets = "all-linear";
 
-std::vector<Parameter> base_parameters(ModelSpec spec) {
-  spec.tuning = {};
-  return parameters_of(spec);
+std::vector<Parameter> base_parameters(const ModelSpec& spec) {
+  return parameters_of(without_tuning(spec));
 }
 
 std::string stored_name(const ModelSpec& spec, const Parameter& parameter) {
@@ -30,10 +29,6 @@ std::string stored_name(const ModelSpec& spec, const Parameter& parameter) {
   } catch (const Error&) {
     return parameter.name;  // flags have given the model a part that its family lacks
   }
-}
-
-std::string module_of(const std::string& parameter) {
-  return parameter.substr(0, parameter.rfind('.'));
 }
 
 std::optional<Pattern> regex_of(const std::string& source) {
@@ -105,7 +100,8 @@ std::set<std::string> matching_parameters(const ModelSpec& spec, const std::vect
 void freeze(ModelSpec& spec, const std::vector<std::string>& patterns) {
   const std::vector<Parameter> parameters = base_parameters(spec);
   const std::set<std::string> frozen = matching_parameters(spec, parameters, patterns);
-  if (std::ranges::all_of(parameters, [&](const Parameter& each) { return each.frozen || frozen.contains(each.name); })) {
+  if (std::ranges::all_of(parameters,
+                          [&](const Parameter& each) { return each.frozen || frozen.contains(each.name); })) {
     throw InputError("--freeze {} leaves nothing to train. Narrow it. The names are like these: {}.",
                      join(patterns, ","), examples(names_of(parameters)));
   }
@@ -196,8 +192,9 @@ void set_targets(ModelSpec& spec, const std::function<bool(const LinearModule&)>
         modules[i - 1].name, name, stored.substr(stored.rfind('.') + 1));
   }
   if (chosen.empty()) {
-    throw InputError("no layer is left for an adapter. Change --lora-targets or --freeze. The layers are like these: {}.",
-                     examples(all));
+    throw InputError(
+        "no layer is left for an adapter. Change --lora-targets or --freeze. The layers are like these: {}.",
+        examples(all));
   }
   tuning.targets = shortened(all, chosen);
 }

@@ -113,6 +113,7 @@ struct TrainOptions {
   TuningOptions tuning;
   Path finetune_from_model;
   std::optional<ModelDescription> start_model;  // what that says of itself. Without --arch it is the run's model.
+  Path base_model;                              // where its base is now, if it has one
   uint64_t seed = 1;
   std::string shard_size = "node";
   std::optional<UnitSize> unit_size;  // by default the largest that fits

@@ -28,14 +28,14 @@ std::unique_ptr<ModelFile> checkpoint_in(const Path& save_dir) {
   return nullptr;
 }
 
-// With --arch the flags describe the model, so a file matters only if it says how texts begin and end.
-std::optional<ModelDescription> if_it_has_special_tokens(const Path& path) {
+// With --arch the flags describe the model, so a file matters only if it says how texts begin and end, or has a base.
+std::optional<ModelDescription> if_it_matters(const Path& path, const Path& base_model) {
   try {
-    const ModelFile file(path);
+    const ModelFile file(path, std::nullopt, base_model);
     if (file.description() == nullptr) return std::nullopt;
     const TokenizerSpec& tokenizer = file.description()->tokenizers.target;
     const bool has_ids = tokenizer.files.contains(kStartIdsRole) || tokenizer.files.contains(kEndIdsRole);
-    return is_pretrained(tokenizer) || has_ids ? std::optional(*file.description()) : std::nullopt;
+    return is_pretrained(tokenizer) || has_ids || file.has_base() ? std::optional(*file.description()) : std::nullopt;
   } catch (const InputError&) {
     return std::nullopt;  // loading says what is wrong with it, if the run still needs it
   }
@@ -54,8 +54,9 @@ std::optional<ModelDescription> describe_start(const TrainOptions& options) {
                 migration::read_folder_otherwise(run->checkpoint()->header(), run->description()->tokenizers, path)))
       return *run->description();
   }
-  if (!options.model.arch.empty() && !is_folder) return is_there ? if_it_has_special_tokens(path) : std::nullopt;
-  const ModelFile file(path);
+  if (!options.model.arch.empty() && !is_folder)
+    return is_there ? if_it_matters(path, options.base_model) : std::nullopt;
+  const ModelFile file(path, std::nullopt, options.base_model);
   return file.description() != nullptr ? std::optional(*file.description()) : std::nullopt;
 }
 

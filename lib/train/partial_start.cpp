@@ -40,8 +40,10 @@ class Filler {
   // Once all has been read.
   void verify_checkpoint() const {
     const uint64_t sum = mesh_.shard().reduced(stored_checksum_, Communicator::Op::sum);
+    const uint64_t base_sum = mesh_.shard().reduced(base_checksum_, Communicator::Op::sum);
     mesh_.world().together([&] {
       if (!stored_.empty()) file_->checkpoint()->verify(checkpoint_format::weights, sum);
+      if (file_ != nullptr) file_->verify_base(base_sum);
     });
   }
 
@@ -59,6 +61,7 @@ class Filler {
         const uint64_t term = checksum(values, parameter, first);
         sum += term;
         if (stored_.contains(parameter.name)) stored_checksum_ += term;
+        if (file_ != nullptr && file_->is_of_base(parameter)) base_checksum_ += term;
       });
       weights.master_changed();
     });
@@ -72,13 +75,15 @@ class Filler {
   bool has_adapter_;
   std::set<std::string> stored_;  // in the file itself, if that is a checkpoint
   uint64_t stored_checksum_ = 0;
+  uint64_t base_checksum_ = 0;  // of what the file leaves to a base of its own
 };
 
-// As rank 0 sees it, since all ranks must have one header.
+// As rank 0 sees it, since all ranks must have one header. A run that goes on with an adapter has that one's base.
 BaseModel base_in(const ModelFile* file, uint64_t weights, uint64_t seed, const World& world) {
   BaseModel base{.seed = seed};
-  world.on_root([&] {
-    if (file != nullptr) base.path = real_path(file->path());
+  world.together([&] {
+    if (file != nullptr)
+      base = tuning_of(file).has_adapter() ? file->base() : BaseModel{0, real_path(file->path()), seed};
   });
   return {weights, world.all().broadcast(base.path, 0), base.seed};
 }
@@ -115,7 +120,9 @@ BaseModel restore_base(ShardedModel& model, const BaseModel& base, const Path& c
   world.together([&] {
     const Path& start = options.finetune_from_model;
     if (!start.empty() && stamp_of(start)) {
-      file.emplace(start, options.start_model);
+      file.emplace(start, options.start_model, options.base_model);
+    } else if (!options.base_model.empty()) {
+      file.emplace(options.base_model);
     } else if (!base.path.empty()) {
       if (!stamp_of(base.path)) {
         throw InputError("{} holds only what is trained, and its base {} is not there. {}", checkpoint.string(),

@@ -131,7 +131,7 @@ uint64_t Resume::weights_in(const Path& model, const std::optional<ModelDescript
   const World& world = mesh_.world();
   std::optional<ModelFile> file;
   world.together([&] {
-    if (stamp_of(model)) file.emplace(model, known);
+    if (stamp_of(model)) file.emplace(model, known, options_.base_model);
   });
   return world.all().any(!file) ? 0 : file->weights_hash(as_tuned_in(*file, data_.model), world);
 }
@@ -244,7 +244,7 @@ void Resume::start_afresh(Solver& solver) {
   }
   std::optional<ModelFile> file;
   mesh_.world().together([&] {
-    file.emplace(options_.finetune_from_model, options_.start_model);
+    file.emplace(options_.finetune_from_model, options_.start_model, options_.base_model);
     // TrainingData has checked the ids of a model that was described before.
     if (const ModelDescription* start = file->description(); start != nullptr && !options_.start_model) {
       data_.train().check_ids(start->model, start->tokenizers, options_.finetune_from_model);

@@ -88,6 +88,10 @@ def languages_of(base: Path) -> list[str]:
     return list(json.loads(base.with_suffix(".json").read_text())["languages"]) if base.parent.name == "pairs" else []
 
 
+def sample_count(languages: list[str]) -> int:
+    return len(SOURCES) if languages else decoders.SAMPLES
+
+
 def make_case(name: str, folder: Path) -> list[float]:
     """Saves the adapter, and gives its loss before each update and after the last."""
     base, settings = INTEROP / CASES[name][0], CASES[name][1]
@@ -123,7 +127,7 @@ def prepare(run: Comparison, base: Path, languages: list[str]) -> list[object]:
     """Gives the flags that cut the data into samples."""
     if languages:
         direction = write_pairs(run, languages, dict(zip(SOURCES, TARGETS, strict=True)))
-        run.weft("prep", "--model=adapter", "--base-model", base, *direction, "--trainpref=text", "--destdir=data")
+        run.weft("prep", "--model", base, *direction, "--trainpref=text", "--destdir=data")
         return []
     (run.folder / "text").write_text(decoders.TEXT + "\n")
     (run.folder / "dict.txt").write_text("".join(f"{word} 1\n" for word in decoders.WORDS))
@@ -139,7 +143,7 @@ def compare(run: Comparison, name: str) -> None:
     scored = run.nats("data", "--gen-subset=train", "--path=adapter", "--base-model", base, *samples)
     check_near(run, [scored], expected[:1], f"{name}: PEFT's adapter in weft eval")
     for layout, launcher in {"1": [], "1+2": ["mpirun", "-np", "3"]}.items():
-        flags = [*TRAINING.split(), *samples, "--batches-per-update", len(SOURCES) if languages else decoders.SAMPLES]
+        flags = [*TRAINING.split(), *samples, "--batches-per-update", sample_count(languages)]
         flags += ["--cpu", "--save-dir", layout, "--shard-size", layout.replace("+", ",")]
         run.run(*launcher, run.program, "train", "data", "--finetune-from-model=adapter", "--base-model", base, *flags)
         lines = map(json.loads, (run.folder / layout / "metrics.jsonl").read_text().splitlines())
@@ -157,7 +161,8 @@ def record() -> None:
     make_gpt2(INTEROP / CASES["gpt2"][0])
     recorded: dict[str, object] = {"peft": peft.__version__, "train": TRAINING}
     for name in RECORDED:
-        recorded[name] = {"base": CASES[name][0], "nats": make_case(name, INTEROP / "adapters" / name)}
+        base, nats = CASES[name][0], make_case(name, INTEROP / "adapters" / name)
+        recorded[name] = {"base": base, "samples": sample_count(languages_of(INTEROP / base)), "nats": nats}
     lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in recorded.items())
     (INTEROP / "adapters/cases.json").write_text(f"{{\n{lines}\n}}\n")
 
