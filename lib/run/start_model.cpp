@@ -29,7 +29,7 @@ std::unique_ptr<ModelFile> checkpoint_in(const Path& save_dir) {
 }
 
 // With --arch the flags describe the model, so a file matters only if it says how texts begin and end, or has a base.
-std::optional<ModelDescription> if_it_matters(const Path& path, const Path& base_model) {
+std::optional<ModelDescription> if_it_adds_to_flags(const Path& path, const Path& base_model) {
   try {
     const ModelFile file(path, std::nullopt, base_model);
     if (file.description() == nullptr) return std::nullopt;
@@ -55,7 +55,7 @@ std::optional<ModelDescription> describe_start(const TrainOptions& options) {
       return *run->description();
   }
   if (!options.model.arch.empty() && !is_folder)
-    return is_there ? if_it_matters(path, options.base_model) : std::nullopt;
+    return is_there ? if_it_adds_to_flags(path, options.base_model) : std::nullopt;
   const ModelFile file(path, std::nullopt, options.base_model);
   return file.description() != nullptr ? std::optional(*file.description()) : std::nullopt;
 }
