@@ -50,7 +50,10 @@ def write_conversations(path: Path, text: Path, count: int) -> None:
 
     def turn(role: str, median: int) -> dict[str, str]:
         first = draw.randrange(len(words) - MOST_WORDS)
-        return {"role": role, "content": " ".join(words[first : first + math.ceil(median * draw.lognormvariate(0, 0.8))])}
+        return {
+            "role": role,
+            "content": " ".join(words[first : first + math.ceil(median * draw.lognormvariate(0, 0.8))]),
+        }
 
     lines: list[str] = []
     while len(lines) < count:
@@ -112,7 +115,7 @@ def parse_options() -> argparse.Namespace:
     add("--torch", type=Path, required=True, help="the folder of an environment with PEFT, transformers and h5py")
     add("--weft", type=Path, default=ROOT / "build/bin/weft")
     add("--text", type=Path, default=ROOT.parent / "shared/data/wikitext-2-raw/wiki.test.raw")
-    add("--conversations", type=int, default=24, help="in the epoch that is timed; default: 24")
+    add("--conversations", type=int, default=64, help="in the epoch that is timed; default: 64")
     add("--max-tokens", type=int, default=1024, help="of a batch; default: 1024")
     add("--lora-rank", type=int, default=16)
     add("--precision", choices=["fp32", "bf16"], default="bf16" if has_bf16_instructions() else "fp32")

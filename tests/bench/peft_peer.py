@@ -20,11 +20,15 @@ UNCOUNTED = -100
 
 
 def read_conversations(path: str) -> list[Conversation]:
+    """What follows the last counted token is left out, as in Weft."""
     with h5py.File(path) as file:
         ids = torch.from_numpy(file["tokens"][:].astype("int64"))
         labels = ids.masked_fill(torch.from_numpy(file["scored"][:] == 0), UNCOUNTED)
         ends = file["offsets"][:].tolist()
-    return [(ids[begin : end - 1], labels[begin + 1 : end]) for begin, end in itertools.pairwise(ends)]
+    spans = [
+        (begin, begin + int(labels[begin:end].ne(UNCOUNTED).nonzero()[-1])) for begin, end in itertools.pairwise(ends)
+    ]
+    return [(ids[begin:last], labels[begin + 1 : last + 1]) for begin, last in spans]
 
 
 def make_batches(conversations: list[Conversation], most_tokens: int, padded: bool) -> list[list[Conversation]]:
@@ -49,7 +53,9 @@ def attend_apart(
 ) -> tuple[torch.Tensor, None]:
     """What FlashAttention does for packed sequences on a GPU: no work goes into the pairs that a mask would hide."""
     parts = zip(*(tensor.split(lengths, dim=2) for tensor in qkv_and_mask[:3]), strict=True)
-    outputs = [functional.scaled_dot_product_attention(*p, is_causal=True, scale=scaling, enable_gqa=True) for p in parts]
+    outputs = [
+        functional.scaled_dot_product_attention(*p, is_causal=True, scale=scaling, enable_gqa=True) for p in parts
+    ]
     return torch.cat(outputs, dim=2).transpose(1, 2), None
 
 
