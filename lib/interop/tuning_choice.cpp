@@ -16,9 +16,8 @@ namespace {
 
 constexpr const char* kAllTargets = "all-linear";
 
-std::vector<Parameter> base_parameters(ModelSpec spec) {
-  spec.tuning = {};
-  return parameters_of(spec);
+std::vector<Parameter> base_parameters(const ModelSpec& spec) {
+  return parameters_of(without_tuning(spec));
 }
 
 std::string stored_name(const ModelSpec& spec, const Parameter& parameter) {
@@ -30,10 +29,6 @@ std::string stored_name(const ModelSpec& spec, const Parameter& parameter) {
   } catch (const Error&) {
     return parameter.name;  // flags have given the model a part that its family lacks
   }
-}
-
-std::string module_of(const std::string& parameter) {
-  return parameter.substr(0, parameter.rfind('.'));
 }
 
 std::optional<Pattern> regex_of(const std::string& source) {
