@@ -49,12 +49,12 @@ class FormatOne : public ProgramTest {
   }
 
   void expect_version_refused(const std::string& name) const {
-    set_version(name, 3);
+    set_version(name, 99);
     const std::string before = read_file(dir_ / name);
     for (const Outcome& outcome : {run(resuming(), "1x2"), run(scoring("data"))}) {
       EXPECT_EQ(outcome.exit_code, 2);
       EXPECT_THAT(outcome.messages(),
-                  ElementsAre(AllOf(HasSubstr(name), HasSubstr("format version 3"), HasSubstr("Use a newer Weft"))));
+                  ElementsAre(AllOf(HasSubstr(name), HasSubstr("format version 99"), HasSubstr("Use a newer Weft"))));
     }
     EXPECT_EQ(read_file(dir_ / name), before);
   }
@@ -155,6 +155,17 @@ TEST_F(FormatOne, ACheckpointKeepsItsRatesOfDropout) {
   succeed("export --path checkpoints/checkpoint_last.h5 --out hf");
   EXPECT_THAT(read_file(dir_ / "hf/config.json"),
               AllOf(HasSubstr(R"("attn_pdrop": 0.0)"), HasSubstr(R"("resid_pdrop": 0.0)")));
+}
+
+// format_3/ has update 8 of run.deck with these flags. Its base is the start weights of the seed.
+TEST_F(FormatOne, AnAdapterOfVersionThreeScoresAndResumesToTheRecordedLosses) {
+  fs::copy(source_dir() / "tests/checkpoint/format_3", dir_ / "lora");
+  succeed(scoring("data") + " --path lora/checkpoint_last.h5");
+  EXPECT_THAT(column(metrics("eval", "valid"), "loss"), ElementsAre(DoubleNear(5.949767, kTolerance)));
+  const std::string flags = " --lora-rank 2 --lora-alpha 24 --lora-dropout 0.1 --lora-targets c_attn,fc2";
+  succeed(resuming() + flags + " --save-dir lora --max-update 12", "1x2");
+  EXPECT_THAT(column(metrics("lora", "update"), "loss"),
+              Pointwise(DoubleNear(kTolerance), {5.964641, 5.915539, 5.949509, 5.936781}));
 }
 
 TEST_F(FormatOne, ANewerTokenFileIsRefusedByNumber) {

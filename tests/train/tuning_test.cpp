@@ -1,15 +1,18 @@
 // Training with LoRA and with --freeze. The cases of TuningOnDevice run on the emulator too.
 
+#include "core/text.hpp"
 #include "hdf5/archive.hpp"
 #include "support/plans.hpp"
 
 namespace weft::test {
 namespace {
 
+using testing::AllOf;
 using testing::DoubleNear;
 using testing::Each;
 using testing::HasSubstr;
 using testing::Pointwise;
+using testing::SizeIs;
 
 constexpr const char* kLora = "--lora-rank 4 --lora-alpha 12 --lora-dropout 0.1 ";
 constexpr const char* kFreeze = "--freeze embed_tokens,layers.0,k_proj,layers.2.fc1.weight,*norm.bias ";
@@ -157,6 +160,13 @@ TEST_F(Tuning, AResumeFindsItsBaseAndRefusesAnother) {
   EXPECT_EQ(final_hash("run"), final_hash("whole"));
 }
 
+TEST_F(Tuning, ARunThatStartsFromAnAdapterKeepsItAlsoWithArch) {
+  succeed(command("first", std::string(kLora) + "--max-update 10"));
+  const std::string start = "--finetune-from-model first/checkpoint_last.h5 --max-update 1 ";
+  EXPECT_THAT(succeed(command("second", start)).output, HasSubstr("in a LoRA adapter of rank 4"));
+  expect_refusal(command("third", start + "--lora-rank 2"), {"an adapter of its own"});
+}
+
 TEST_F(Tuning, NamesMayBeWeftsOrTransformers) {
   EXPECT_EQ(tuning_of("--arch llama --lora-rank 2 --lora-targets up_proj --lora-targets layers.1.self_attn.o_proj")
                 ["--lora-targets"],
@@ -203,6 +213,19 @@ TEST_F(TuningOnDevice, AnEncoderDecoderTrainsAndSearches) {
     succeed(translating("many" + name, tuning + "--reshard-after-forward"), "1+2");
     expect_like("many" + name, "one" + name, 1e-4);
     EXPECT_NEAR(metrics("many" + name, "valid").back()["loss"], metrics("one" + name, "valid").back()["loss"], 1e-3);
+
+    const std::string model =
+        fmt::format(" pairs --gen-subset valid --path many{}/checkpoint_last.h5 {} ", name, device_flags());
+    succeed("eval" + model + "--metrics-file scored" + name + "/metrics.jsonl", "1x2");
+    EXPECT_NEAR(metrics("scored" + name, "valid").at(0)["loss"], metrics("many" + name, "valid").back()["loss"], 1e-4);
+    succeed(fmt::format("export --path many{0}/checkpoint_last.h5 --out merged{0}", name));
+    const auto translations = [&](const std::string& more) {
+      Words lines = split(succeed("generate" + model + "--beam 2 --max-len-b 4 " + more).output, '\n');
+      std::erase_if(lines, [](const std::string& line) { return !line.starts_with("D-"); });
+      for (std::string& line : lines) line.erase(0, line.rfind('\t'));
+      return lines;
+    };
+    EXPECT_THAT(translations(""), AllOf(SizeIs(3), translations("--path merged" + name)));
   }
 }
 
