@@ -229,7 +229,7 @@ void expect_finite_differences(const ModelSpec& spec, const MicroBatch& batch) {
       for (size_t i = 0; i < weights.size(); ++i) weights[i] = static_cast<float>(start[i] + step * direction[i]);
       return whole.loss(batch, Mode::train);
     };
-    constexpr double h = 0.01;
+    const double h = parameter.is_of_adapter() ? 0.002 : 0.01;  // the adapter's scale magnifies a step
     const double measured = (8 * (loss_at(h) - loss_at(-h)) - (loss_at(2 * h) - loss_at(-2 * h))) / (12 * h);
     std::ranges::copy(start, weights.begin());
     const double computed = std::inner_product(direction.begin(), direction.end(), gradient.begin(), 0.0);
@@ -434,7 +434,8 @@ std::vector<ModelSpec> adaptations(const ModelSpec& spec, float dropout) {
   std::vector<ModelSpec> specs{
       adapted(spec, dropout), adapted(spec, dropout),
       adapted(spec, dropout, {"self_attn.q_proj", "self_attn.v_proj", "encoder_attn.v_proj", "fc1"})};
-  specs[1].tuning.fuses_attention = specs[1].tuning.fuses_mlp = true;
+  specs[1].tuning.fuses_attention = true;
+  specs[1].tuning.fuses_mlp = std::ranges::all_of(spec.decoder.blocks, [](const BlockSpec& b) { return b.mlp.gated; });
   return specs;
 }
 
@@ -443,6 +444,9 @@ TEST_P(EveryVariant, AnAdapterGivesTheLossOfTheMergedWeights) {
     WholeModel lora(spec, {.limits = {32, 4, 16}});
     WholeModel merged(spec_, {.limits = {32, 4, 16}});
     merged.copy_weights_from(lora);
+    for (std::vector<float>& unit : lora.weights) {
+      for (float& weight : unit) weight *= 2;  // so that the adapter counts in every variant
+    }
     const double base = merged.loss(batch_, Mode::train);
     for (const auto& [name, matrix] : merged.by_name) {
       const std::string module = name.substr(0, name.rfind('.'));

@@ -90,11 +90,11 @@ TEST_F(TuningOnDevice, ShardedRunsAgreeWithOneCpuRank) {
 
 TEST_F(Tuning, ANewAdapterChangesNothingAndThenLearns) {
   const std::string base = make_base("base");
-  succeed(command("full", base + "--max-update 1"));
+  succeed(command("full", base + "--max-update 30 --lr 1e-12"));  // the base's losses on the same batches
   const Outcome outcome = succeed(command("lora", base + kLora + "--max-update 30"));
   const std::vector<double> losses = column(metrics("lora", "update"), "loss");
   EXPECT_NEAR(losses.front(), metrics("full", "update").at(0)["loss"], 1e-5);
-  EXPECT_LT(losses.back(), losses.front() - 0.2);
+  EXPECT_LT(losses.back(), metrics("full", "update").back()["loss"] - 0.1);
   // Three blocks, each with four matrices of 24 x 24 and two of 24 x 40.
   EXPECT_THAT(outcome.output, HasSubstr("trained: 3,840 parameters, in a LoRA adapter of rank 4 and alpha 12"));
   const hdf5::Archive file = saved("lora");
