@@ -26,7 +26,7 @@ WEFT_OP(void dropout(Tensor y, ConstTensor x, const Dropout& dropout));
 // have the bits of a norm's branch_bias for the residual dy.
 WEFT_OP(void dropout_backward(Tensor dx, BiasGradient gradient, ConstTensor dy, const Dropout& dropout));
 
-// y[N, D] = dropout(activation(x[N, D])), all in fp32: the bits of the linear() whose pre-activation x is.
+// y[N, D] = dropout(activation(x[N, D])). y may be x. In fp32 it has the bits of the linear() that kept this x.
 WEFT_OP(void activate(Tensor y, ConstTensor x, Activation activation, const Dropout& dropout));
 
 // Completes the deferred gradients of gains and biases, together. Deferring changes no bit.

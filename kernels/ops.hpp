@@ -55,7 +55,7 @@ struct NormWeights {
 };
 
 struct NormGradients {
-  Tensor gain;
+  Tensor gain;  // these two are absent if they are frozen
   Tensor bias;
   Tensor branch_bias;  // optional: gets the sums of the residual's columns, or with no residual those of dx's
   Accumulation accumulation;

@@ -111,14 +111,14 @@ TEST_F(Tuning, OnlyTheAdapterCrossesBetweenReplicasAndThePlanKnowsIt) {
   const std::string wide = command("run", "--decoder-embed-dim 256 --decoder-ffn-embed-dim 512 --lora-rank 8");
   const Json planned = plan_of(wide, "2x1");
   succeed(wide, "2x1");
-  constexpr int64_t kTrained = 3 * 8 * (4 * (256 + 256) + 2 * (256 + 512));
+  constexpr int64_t kTrained = int64_t{3} * 8 * (4 * (256 + 256) + 2 * (256 + 512));
   constexpr int64_t kEmptyRoot = 128;
   EXPECT_EQ(planned["trained_parameters"], kTrained);
   EXPECT_EQ(planned["parameters"], metrics("run", "start").at(0)["parameters"]);
   EXPECT_EQ(planned["replica_bytes"], 2 * 4 * (kTrained + kEmptyRoot));
   EXPECT_THAT(column(metrics("run", "update"), "replica_bytes"), Each(planned["replica_bytes"].get<double>()));
   EXPECT_EQ(planned["checkpoint_bytes"], 12 * kTrained);
-  EXPECT_NEAR(std::filesystem::file_size(dir_ / "run/checkpoint_last.h5"), 12 * kTrained, 2e5);
+  EXPECT_NEAR(static_cast<double>(std::filesystem::file_size(dir_ / "run/checkpoint_last.h5")), 12 * kTrained, 2e5);
 }
 
 TEST_F(Tuning, FrozenWeightsTakeTwoBytesEachAndNoGradient) {
@@ -216,11 +216,11 @@ TEST_F(TuningOnDevice, AnEncoderDecoderTrainsAndSearches) {
 
     const std::string model =
         fmt::format(" pairs --gen-subset valid --path many{}/checkpoint_last.h5 {} ", name, device_flags());
-    succeed("eval" + model + "--metrics-file scored" + name + "/metrics.jsonl", "1x2");
+    succeed(fmt::format("eval {} --metrics-file scored{}/metrics.jsonl", model, name), "1x2");
     EXPECT_NEAR(metrics("scored" + name, "valid").at(0)["loss"], metrics("many" + name, "valid").back()["loss"], 1e-4);
     succeed(fmt::format("export --path many{0}/checkpoint_last.h5 --out merged{0}", name));
     const auto translations = [&](const std::string& more) {
-      Words lines = split(succeed("generate" + model + "--beam 2 --max-len-b 4 " + more).output, '\n');
+      Words lines = split(succeed(fmt::format("generate {} --beam 2 --max-len-b 4 {}", model, more)).output, '\n');
       std::erase_if(lines, [](const std::string& line) { return !line.starts_with("D-"); });
       for (std::string& line : lines) line.erase(0, line.rfind('\t'));
       return lines;
