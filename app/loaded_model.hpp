@@ -13,6 +13,7 @@ namespace weft {
 struct ModelFlags {
   Path data;
   Path path;
+  Path base_model;
   std::string task;
   Languages languages;
   LanguageTokens language_tokens;

@@ -23,7 +23,8 @@ void declare_files(Flags& flags, TrainOptions& options) {
   flags.add("data", options.data.data, "DATA: the folder of token files.");
   flags.add("save-dir", options.save.save_dir, "Where checkpoints go, and where the run resumes from.");
   flags.add("finetune-from-model", options.finetune_from_model,
-            "Start from a checkpoint, a Hugging Face folder or a .safetensors file. Most need no --arch.");
+            "Start from a checkpoint, a Hugging Face or PEFT folder or a .safetensors file. Most need no --arch.");
+  declare_base_model(flags, options.base_model);
   flags.add("restore-file", options.restart.restore_file, "Go back to this checkpoint, once.");
   flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
   flags.add("tensorboard-logdir", options.log.tensorboard_logdir, "Where to write event files for TensorBoard.");
@@ -184,6 +185,7 @@ std::vector<std::string> training_flags(const Flags& flags) {
   apart.insert(apart.end(), {"task", "criterion", "new-tokens", "train-subset", "batches-per-update",
                              "tokens-per-update", "reproducible"});
   std::erase_if(names, [&](const std::string& name) { return std::ranges::count(apart, name) > 0; });
+  names.emplace_back("lora-dropout");
   return names;
 }
 
@@ -214,6 +216,8 @@ void TrainFlags::declare(Flags& flags) {
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
 
+  declare_tuning(flags, options.tuning);
+
   flags.section("Translation", Scope::job);
   declare_languages(flags, options.data.languages);
   declare_bleu(flags, options.bleu);
@@ -240,6 +244,8 @@ void TrainFlags::declare(Flags& flags) {
 }
 
 void TrainFlags::check(Flags& flags) {
+  if (flags.given("base-model"))
+    flags.require("finetune-from-model", "the model to start from; --base-model only says where an adapter's base is");
   if (!flags.given("finetune-from-model")) flags.require("arch", "one of " + join(arch_names(), ", "));
   if (!new_tokens.empty()) flags.require("finetune-from-model", "the folder whose tokenizer has the --new-tokens");
   if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
