@@ -8,8 +8,8 @@ conversations are sentences of WikiText-2, dealt into turns. PEFT runs once for 
   packed   without padding, kept apart by transformers' mask
   varlen   the same, with attention taken for each conversation alone
 
-It gets a first update that is not timed, and Weft gets none. Its memory is that of its fastest way, in a run without the
-allocator's settings for speed.
+It gets a first update that is not timed, and Weft gets none. Its memory is that of its fastest way, in a run without
+the allocator's settings for speed.
 """
 
 import argparse

@@ -2,8 +2,8 @@
 
     python tests/peers/compare_lora.py [--record] [CASE...]
 
-PEFT makes an adapter whose B is not zero, and both programs take five AdamW updates from it on one batch. Weft does so on
-one rank and on 1+2. PEFT then loads and scores the exported adapter, and transformers the merged model.
+PEFT makes an adapter whose B is not zero, and both programs take five AdamW updates from it on one batch. Weft does
+so on one rank and on 1+2. PEFT then loads and scores the exported adapter, and transformers the merged model.
 With --record, some adapters and what PEFT computes are written to tests/interop/adapters, and Weft is not run.
 Needs PEFT, transformers and PyTorch.
 """
