@@ -13,6 +13,7 @@ import math
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -193,9 +194,11 @@ def record() -> None:
     (RECORDED / "cases.json").write_text(f"{{\n{lines}\n}}\n")
 
 
-def main() -> int:
-    parser = argument_parser(__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
+def main(
+    about: str | None, cases: list[str], record: Callable[[], None], compare: Callable[[Comparison, str], None]
+) -> int:
+    parser = argument_parser(about)
+    parser.add_argument("cases", nargs="*", default=cases)
     parser.add_argument("--record", action="store_true")
     args = parser.parse_args()
     transformers.logging.disable_progress_bar()
@@ -213,4 +216,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, list(CASES), record, compare))

@@ -12,7 +12,6 @@ import json
 import math
 import shutil
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ import peft
 import torch
 import transformers
 from compare_encoder_decoders import SOURCES, TARGETS, Peer, check_near, write_pairs
-from comparison import ROOT, Comparison, argument_parser
+from comparison import ROOT, Comparison
 
 INTEROP = ROOT / "tests/interop"
 UPDATES, RATE, DECAY, EPSILON = 5, 0.02, 0.5, 1e-4
@@ -167,28 +166,6 @@ def record() -> None:
     (INTEROP / "adapters/cases.json").write_text(f"{{\n{lines}\n}}\n")
 
 
-def main() -> int:
-    parser = argument_parser(__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--record", action="store_true")
-    args = parser.parse_args()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_num_threads(1)
-    if args.record:
-        record()
-        return 0
-    failures = 0
-    for name in args.cases:
-        with tempfile.TemporaryDirectory() as folder:
-            run = Comparison(args.weft, Path(folder))
-            try:
-                compare(run, name)
-            except SystemExit as failure:
-                run.check(False, f"{name}: {failure}")
-            failures += run.failures
-    return int(failures > 0)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    transformers.logging.set_verbosity_error()
+    sys.exit(decoders.main(__doc__, list(CASES), record, compare))
