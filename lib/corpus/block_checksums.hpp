@@ -18,7 +18,7 @@ inline constexpr const char* kElementBytes = "element_bytes";
 // The attribute of a tokenizer's group.
 inline constexpr const char* kTokenizerChecksum = "checksum";
 
-// The dataset that holds the checksums of `array`, which is "/tokens" or "/offsets".
+// The dataset that holds the checksums of `array`, which is "/tokens", "/offsets" or "/scored".
 inline std::string checksums_of(const std::string& group, const std::string& array) {
   return group + "/checksums" + array;
 }

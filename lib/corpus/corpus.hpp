@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -15,7 +16,8 @@ struct CorpusInfo {
   int64_t documents = 0;  // at least 1
   Vocabulary vocabulary;
   TokenizerSpec tokenizer;
-  uint64_t digest = 0;  // stored in the file, or else taken from its size and samples
+  uint64_t digest = 0;      // stored in the file, or else taken from its size and samples
+  bool has_scored = false;  // whether it says which tokens count in the loss, as a file of conversations does
 };
 
 // A stream of tokens cut into documents, read in slices and never loaded whole. Any thread may read.
@@ -30,6 +32,9 @@ class Corpus {
 
   // Document d is the tokens [offset d, offset d + 1).
   virtual void read_offsets(int64_t first, std::span<int64_t> offsets) const = 0;
+
+  // For each token, 1 if it counts in the loss, and otherwise 0. Without `has_scored` all count.
+  virtual void read_scored(int64_t /*first*/, std::span<uint8_t> scored) const { std::ranges::fill(scored, 1); }
 };
 
 // Whether `data` has a split of this name, such as "valid". It is a folder of token files or a fairseq data-bin, or a

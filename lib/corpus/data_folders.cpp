@@ -21,6 +21,12 @@ class Concatenation final : public Corpus {
         throw InputError("{} and {} are parts of one split, but differ in vocabulary. Make them with one dictionary.",
                          info_.path.string(), next.path.string());
       }
+      if (next.has_scored != info_.has_scored) {
+        throw InputError(
+            "{} has /scored, as conversations do, and {} has none, but they are parts of one split. Train on them "
+            "in separate runs, or give both a /scored.",
+            (next.has_scored ? next : info_).path.string(), (next.has_scored ? info_ : next).path.string());
+      }
       first_token_.push_back(first_token_.back() + next.tokens);
       first_document_.push_back(first_document_.back() + next.documents);
       info_.digest = keyed_random(info_.digest, next.digest);
@@ -32,13 +38,11 @@ class Concatenation final : public Corpus {
   const CorpusInfo& info() const override { return info_; }
 
   void read_tokens(int64_t first, std::span<int32_t> ids) const override {
-    check_slice(info_, first, std::ssize(ids), info_.tokens);
-    for (size_t part = part_of(first_token_, first); !ids.empty(); ++part) {
-      const int64_t count = std::min(std::ssize(ids), first_token_[part + 1] - first);
-      parts_[part]->read_tokens(first - first_token_[part], ids.first(count));
-      ids = ids.subspan(count);
-      first += count;
-    }
+    read_by_token(&Corpus::read_tokens, first, ids);
+  }
+
+  void read_scored(int64_t first, std::span<uint8_t> scored) const override {
+    read_by_token(&Corpus::read_scored, first, scored);
   }
 
   void read_offsets(int64_t first, std::span<int64_t> offsets) const override {
@@ -53,6 +57,18 @@ class Concatenation final : public Corpus {
   }
 
  private:
+  template <class Value>
+  void read_by_token(void (Corpus::*read)(int64_t, std::span<Value>) const, int64_t first,
+                     std::span<Value> values) const {
+    check_slice(info_, first, std::ssize(values), info_.tokens);
+    for (size_t part = part_of(first_token_, first); !values.empty(); ++part) {
+      const int64_t count = std::min(std::ssize(values), first_token_[part + 1] - first);
+      (*parts_[part].*read)(first - first_token_[part], values.first(count));
+      values = values.subspan(count);
+      first += count;
+    }
+  }
+
   static size_t part_of(const std::vector<int64_t>& starts, int64_t element) {
     return std::upper_bound(starts.begin(), starts.end() - 1, element) - starts.begin() - 1;
   }

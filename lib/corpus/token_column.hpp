@@ -29,14 +29,15 @@ class Column {
   hdf5::Dataset dataset_;
 };
 
-// The tokens or the offsets of a stream. If it has a digest and checksums, each read checks the blocks that it touches.
-// Nothing is kept between reads, so any thread may read.
+// An array of a stream, such as its tokens. If it has a digest and checksums, each read checks the blocks that it
+// touches. Nothing is kept between reads, so any thread may read.
 class CheckedColumn {
  public:
   CheckedColumn(const hdf5::Archive& archive, std::string group, const std::string& array,
                 std::optional<uint64_t> digest);
 
   int64_t size() const { return values_.size(); }
+  bool has_checksums() const { return checksums_.has_value(); }
   void read(int64_t first, std::span<int64_t> values) const;
 
  private:

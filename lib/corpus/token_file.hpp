@@ -15,6 +15,7 @@ namespace weft::token_file {
 static_assert(std::endian::native == std::endian::little, "arrays move between file and memory unconverted");
 
 inline constexpr int64_t kFormatVersion = 1;
+inline constexpr int64_t kScoredFormatVersion = 2;  // with /scored, which a reader of version 1 would ignore
 inline constexpr const char* kSourceGroup = "/source";
 inline constexpr const char* kTargetGroup = "/target";
 

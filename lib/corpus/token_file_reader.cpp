@@ -1,5 +1,6 @@
 #include "corpus/token_file_reader.hpp"
 
+#include "core/activity.hpp"
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "corpus/block_checksums.hpp"
@@ -29,10 +30,10 @@ auto with_second_reading(const Path& path, const Step& step) {
 hdf5::Archive open_archive(const Path& path) {
   hdf5::Archive archive = hdf5::Archive::open(path);
   const int64_t version = archive.has_attribute("/", "format_version") ? archive.get_int("/", "format_version") : 1;
-  if (version < 1 || version > kFormatVersion) {
+  if (version < 1 || version > kScoredFormatVersion) {
     throw InputError(
-        "{} has format version {}, but this Weft reads version {}. Use a newer Weft, or run weft prep again.",
-        path.string(), version, kFormatVersion);
+        "{} has format version {}, but this Weft reads up to version {}. Use a newer Weft, or run weft prep again.",
+        path.string(), version, kScoredFormatVersion);
   }
   return archive;
 }
@@ -81,9 +82,49 @@ class Reader final : public StoredCorpus {
              .tokenizer = read_checked_tokenizer()};
     check_ends();
     info_.digest = digest_ ? *digest_ : sampled_digest();
+    open_scored();
+  }
+
+  void read_scored(int64_t first, std::span<uint8_t> scored) const override {
+    check_slice(info_, first, std::ssize(scored), info_.tokens);
+    if (!scored_) return Corpus::read_scored(first, scored);
+    std::vector<int64_t> wide(scored.size());
+    scored_->read(first, wide);
+    for (int64_t i = 0; i < std::ssize(wide); ++i) {
+      if (wide[i] != 0 && wide[i] != 1) {
+        throw InputError(
+            "{}: element {} of /scored is {}. It must be 1 for a token that counts in the loss, or else 0.",
+            info_.path.string(), first + i, wide[i]);
+      }
+      scored[i] = static_cast<uint8_t>(wide[i]);
+    }
   }
 
  private:
+  // Weft's digest covers a /scored that Weft wrote. Any other is read whole, so that no edit of it goes unnoticed.
+  void open_scored() {
+    if (!archive_.exists("/scored") && !archive_.exists(group_ + "/scored")) return;
+    if (!group_.empty()) {
+      throw InputError("{} is a parallel corpus, in which every target token counts. Delete its dataset scored.",
+                       info_.path.string());
+    }
+    const CheckedColumn& column = scored_.emplace(archive_, group_, "/scored", digest_);
+    info_.has_scored = true;
+    if (column.size() != info_.tokens) {
+      throw InputError("{}: /scored has {} elements, but /tokens has {}. Give it one for each token.",
+                       info_.path.string(), column.size(), info_.tokens);
+    }
+    if (column.has_checksums()) return;
+    constexpr int64_t step = 1 << 16;
+    std::vector<uint8_t> scored;
+    for (int64_t first = 0; first < info_.tokens; first += step) {
+      scored.resize(std::min(step, info_.tokens - first));
+      read_scored(first, scored);
+      info_.digest = block_checksum(std::as_bytes(std::span(scored)), info_.digest, 0);
+      activity::tick();
+    }
+  }
+
   std::string object() const { return group_.empty() ? "/" : group_; }
 
   TokenizerSpec read_checked_tokenizer() const {
@@ -110,6 +151,7 @@ class Reader final : public StoredCorpus {
   std::optional<uint64_t> digest_;
   CheckedColumn tokens_;
   std::optional<CheckedColumn> offsets_;
+  std::optional<CheckedColumn> scored_;
 };
 
 }  // namespace

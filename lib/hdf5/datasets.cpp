@@ -70,7 +70,10 @@ Dataset Archive::State::describe(const Id& dataset, const std::string& name) con
     throw InputError("{}: {} is compressed twice. Use gzip once, or none.", path.string(), name);
   }
 
-  const Id type = own(H5Dget_type(dataset.get()), name);
+  // h5py stores an array of bool as an enumeration of bytes.
+  const Id declared = own(H5Dget_type(dataset.get()), name);
+  const bool is_enum = H5Tget_class(declared.get()) == H5T_ENUM;
+  const Id type = own(is_enum ? H5Tget_super(declared.get()) : H5Tcopy(declared.get()), name);
   const auto element_bytes = static_cast<int64_t>(H5Tget_size(type.get()));
   const Id space = own(H5Dget_space(dataset.get()), name);
   std::vector<hsize_t> extents(check(H5Sget_simple_extent_ndims(space.get()), name));

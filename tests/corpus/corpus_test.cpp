@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "corpus/data_folders.hpp"
 #include "corpus/token_file.hpp"
 #include "hdf5/archive.hpp"
 #include "support/files.hpp"
@@ -26,6 +27,8 @@ struct ForeignFile {
   bool compressed = false;
   const char* name = "tokens";
   hsize_t chunk = 1000;
+  std::vector<int64_t> scored;
+  hid_t scored_type = H5T_STD_U8LE;
 };
 
 class TokenFiles : public testing::Test {
@@ -42,11 +45,17 @@ class TokenFiles : public testing::Test {
       }
       const hid_t space = H5Screate_simple(1, &size, nullptr);
       const hid_t dataset = H5Dcreate2(file, name, type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
-      H5Dwrite(dataset, H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data());
+      if (H5Tget_class(type) == H5T_ENUM) {
+        const std::vector<int8_t> bytes(values.begin(), values.end());
+        H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, bytes.data());
+      } else {
+        H5Dwrite(dataset, H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data());
+      }
       H5Dclose(dataset);
     };
     add(contents.name, contents.type, contents.tokens);
     if (!contents.offsets.empty()) add("offsets", H5T_STD_U64LE, contents.offsets);
+    if (!contents.scored.empty()) add("scored", contents.scored_type, contents.scored);
     for (const auto& [name, value] : contents.attributes) {
       const hid_t id = H5Acreate2(file, name.c_str(), H5T_STD_I64LE, H5Screate(H5S_SCALAR), H5P_DEFAULT, H5P_DEFAULT);
       H5Awrite(id, H5T_NATIVE_INT64, &value);
@@ -126,10 +135,63 @@ TEST_F(TokenFiles, AreRefusedWithTheCause) {
   EXPECT_THAT(error_of({.attributes = {{"eos_id", 1}}}), HasSubstr("no attribute vocab_size"));
   EXPECT_THAT(error_of({.attributes = {{"vocab_size", 0}}}), HasSubstr("vocab_size is 0"));
   EXPECT_THAT(error_of({.attributes = {{"vocab_size", 5}, {"eos_id", 5}}}), HasSubstr("eos_id is 5"));
-  EXPECT_THAT(error_of({.attributes = {{"format_version", 2}}}), HasSubstr("format version 2"));
+  EXPECT_THAT(error_of({.attributes = {{"format_version", 3}}}), HasSubstr("format version 3"));
   for (const std::vector<int64_t>& offsets : {std::vector<int64_t>{0}, {1, 4}, {0, 3}, {0, 5}}) {
     EXPECT_THAT(error_of({.offsets = offsets}), HasSubstr("/offsets must rise from 0"));
   }
+}
+
+std::vector<uint8_t> scored_of(const Corpus& corpus, int64_t first) {
+  std::vector<uint8_t> scored(corpus.info().tokens - first);
+  corpus.read_scored(first, scored);
+  return scored;
+}
+
+TEST_F(TokenFiles, MayHaveScoredAsBoolOrAnyInteger) {
+  const hid_t boolean = H5Tenum_create(H5T_NATIVE_INT8);  // as h5py stores it
+  for (const int8_t value : {0, 1}) H5Tenum_insert(boolean, value == 0 ? "FALSE" : "TRUE", &value);
+  for (const hid_t type : {boolean, H5T_STD_U8LE, H5T_STD_I64LE, H5T_STD_I16BE}) {
+    for (const int version : {1, 2}) {
+      const auto corpus = open({.attributes = {{"vocab_size", 10}, {"format_version", version}},
+                                .compressed = version == 1,
+                                .chunk = 2,
+                                .scored = {0, 1, 0, 1},
+                                .scored_type = type});
+      EXPECT_TRUE(corpus->info().has_scored);
+      EXPECT_THAT(scored_of(*corpus, 1), ElementsAre(1, 0, 1));
+    }
+  }
+  EXPECT_FALSE(open({})->info().has_scored);
+  EXPECT_THAT(scored_of(*open({}), 2), ElementsAre(1, 1));
+}
+
+TEST_F(TokenFiles, AreRefusedForAWrongScored) {
+  EXPECT_THAT(error_of({.scored = {0, 1, 1}}), HasSubstr("/scored has 3 elements, but /tokens has 4"));
+  EXPECT_THAT(error_of({.scored = {0, 1, 2, 1}}), HasSubstr("element 2 of /scored is 2"));
+  EXPECT_THAT(error_of({.scored = {0, -100, 1, 1}, .scored_type = H5T_STD_I64LE}), HasSubstr("/scored is -100"));
+  EXPECT_THAT(error_of({.scored = {0, 1, 1, 1}, .scored_type = H5T_IEEE_F32LE}), HasSubstr("array of integers"));
+}
+
+TEST_F(TokenFiles, DifferInDigestByScored) {
+  for (const char* attribute : {"eos_id", "digest"}) {  // a stored digest knows nothing of a /scored that was added
+    const auto digest_of = [&](const std::vector<int64_t>& scored) {
+      return open({.attributes = {{"vocab_size", 10}, {attribute, 7}}, .scored = scored})->info().digest;
+    };
+    EXPECT_EQ(digest_of({0, 1, 1, 1}), digest_of({0, 1, 1, 1}));
+    EXPECT_NE(digest_of({0, 1, 1, 1}), digest_of({0, 0, 1, 1}));
+    EXPECT_NE(digest_of({0, 1, 1, 1}), digest_of({}));
+  }
+}
+
+TEST_F(TokenFiles, AreJoinedOnlyIfAllOrNoneHaveScored) {
+  const auto join = [&](const std::vector<int64_t>& first, const std::vector<int64_t>& second) {
+    std::vector<std::unique_ptr<Corpus>> parts;
+    parts.push_back(open({.scored = first}));
+    parts.push_back(open({.scored = second}));
+    return concatenate(std::move(parts));
+  };
+  EXPECT_THAT(scored_of(*join({0, 0, 0, 1}, {0, 1, 1, 0}), 2), ElementsAre(0, 1, 0, 1, 1, 0));
+  EXPECT_THAT(input_error_of([&] { join({}, {0, 1, 1, 0}); }), HasSubstr("train4.h5 has /scored"));
 }
 
 TEST(Digest, SeesOrderAndDocuments) {
