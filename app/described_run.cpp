@@ -10,6 +10,7 @@ namespace {
 
 // The most that these options could make of any corpus.
 BatchLimits limits_without_data(const BatchOptions& batches, const ModelSpec& model) {
+  check_batch_options(batches);
   const bool one_length = !model.encoder && batches.break_mode == BreakMode::none;
   int64_t length = one_length ? batches.tokens_per_sample : model.decoder.max_positions;
   if (model.encoder) length = std::max(length, model.encoder->max_positions);

@@ -60,13 +60,17 @@ class EvalCommand final : public Command {
     metrics.valid(subset_, loaded.description() != nullptr ? loaded.description()->updates : 0, totals);
     log::info("Evaluated {} tokens in {:.1f}s ({:.2f} tokens/s)", format_count(totals.tokens), watch.seconds(),
               static_cast<double>(totals.tokens) / watch.seconds());
+    if (totals.inputs != totals.tokens) {
+      log::info("The model read {} tokens for them ({:.2f} tokens/s)", format_count(totals.inputs),
+                static_cast<double>(totals.inputs) / watch.seconds());
+    }
     log::info("Loss (base 2): {:.4f}, Perplexity: {:.2f}", totals.loss_bits(), std::exp2(totals.loss_bits()));
     return 0;
   }
 
  private:
   // Samples are cut as they were in training, unless the flags say otherwise.
-  BatchOptions batch_options(const Flags& flags, const LoadedModel& loaded) const {
+  BatchOptions batch_options(const Flags& flags, LoadedModel& loaded) const {
     BatchOptions batches = batches_;
     if (const ModelDescription* stored = loaded.description()) {
       Flags recorded;
@@ -75,6 +79,10 @@ class EvalCommand final : public Command {
         const auto value = stored->options.find(name);
         if (!flags.given(name) && value != stored->options.end())
           recorded.parse({fmt::format("--{}={}", name, value->second)});
+      }
+      for (const char* name : {"isolate-documents", "no-isolate-documents"}) {
+        const auto value = stored->options.find(name);
+        if (!batches.isolate_documents && value != stored->options.end()) recorded.set(name, value->second);
       }
       const int64_t most = std::max(limits::kUnaskedContextTokens, loaded.spec().decoder.max_positions);
       if (!flags.given("tokens-per-sample") && batches.tokens_per_sample > most) {
@@ -89,6 +97,14 @@ class EvalCommand final : public Command {
       batches.max_source_positions = loaded.spec().encoder->max_positions;
     } else if (loaded.spec().decoder.takes_any_length()) {
       batches.max_positions = std::max(batches.max_positions, batches.tokens_per_sample);
+    }
+    batches.has_tokens_per_sample = flags.given("tokens-per-sample");
+    if (batches.packs(loaded.split()->info())) {
+      batches.break_mode = batches_.break_mode;  // that of training means nothing here, and needs no warning
+      // Buffers follow the longest conversation, so all of the model's positions can be had.
+      if (loaded.description() != nullptr && !flags.given("max-target-positions"))
+        batches.max_positions = std::max(batches.max_positions, loaded.description()->model.decoder.max_positions);
+      return batches;
     }
     if (batches.batch_size == 0 && batches.max_tokens == 0)
       batches.max_tokens = std::max({kDefaultMaxTokens, batches.max_positions, batches.max_source_positions});

@@ -22,7 +22,8 @@ void check_task(Flags& flags, const std::string& task, const std::string& arch, 
         "encoder-attention-heads", "encoder-normalize-before", "encoder-learned-pos", "max-source-positions",
         "share-all-embeddings"},
        "on a language model");
-  note(!translates, {"tokens-per-sample", "sample-break-mode"}, "in translation");
+  note(!translates, {"tokens-per-sample", "sample-break-mode", "isolate-documents", "no-isolate-documents"},
+       "in translation");
   const ModelSpec* preset = find_arch(arch);
   note(preset != nullptr && preset->decoder.embedding.positions == Positions::rotary, {"rope-theta"},
        "without rotary positions, as in --arch llama");
@@ -74,8 +75,20 @@ void declare_batches(Flags& flags, BatchOptions& batches) {
                                      {"complete_doc", BreakMode::complete_doc},
                                      {"eos", BreakMode::eos}}},
                    "Where samples are cut.");
+  for (const bool isolates : {true, false}) {
+    flags.add_switch(
+        isolates ? "isolate-documents" : "no-isolate-documents",
+        [&batches, isolates](bool on) {
+          if (on || batches.isolate_documents == isolates)
+            batches.isolate_documents = on ? std::optional(isolates) : std::nullopt;
+        },
+        [&batches, isolates] { return batches.isolate_documents == isolates; },
+        isolates ? "Documents do not attend to each other. The default for conversations."
+                 : "Documents see each other, and conversations are cut like any text.");
+  }
   flags.add("batch-size,max-sentences", batches.batch_size, "Samples in a micro-batch.", size);
-  flags.add("max-tokens", batches.max_tokens, "Samples in a micro-batch times the longest of them.", size);
+  flags.add("max-tokens", batches.max_tokens,
+            "Samples in a micro-batch times the longest of them, or the tokens of its conversations.", size);
   flags.add("required-batch-size-multiple", batches.required_batch_size_multiple,
             "Larger micro-batches are cut to a multiple of this many samples.", size);
 }

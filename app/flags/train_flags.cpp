@@ -163,9 +163,6 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
       {"valid-subset", "validate-interval", "validate-interval-updates", "batch-size-valid", "max-tokens-valid",
        "patience", "keep-best-checkpoints", "best-checkpoint-metric", "maximize-best-checkpoint-metric"},
       "with --disable-validation");
-  flags.note_unless(!options.validation.disable_validation || options.translates() ||
-                        options.data.batches.break_mode != BreakMode::none,
-                    {"skip-invalid-size-inputs-valid-test"}, "with --disable-validation");
   flags.note_unless(!options.save.retention.no_epoch_checkpoints, {"keep-last-epochs"}, "with --no-epoch-checkpoints");
   flags.note_unless(flags.value("no-token-positional-embeddings") != "true", {"decoder-learned-pos"},
                     "with --no-token-positional-embeddings");
@@ -232,7 +229,10 @@ void TrainFlags::declare(Flags& flags) {
 
 void TrainFlags::check(Flags& flags) {
   if (!flags.given("finetune-from-model")) flags.require("arch", "one of " + join(arch_names(), ", "));
-  if (!flags.given("max-tokens")) flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
+  // Conversations need no size, and only the data tells whether it has them.
+  if (!flags.given("max-tokens") && (!flags.given("data") || options.translates()))
+    flags.require("batch-size", "the samples in a micro-batch (or give --max-tokens)");
+  options.data.batches.has_tokens_per_sample = flags.given("tokens-per-sample");
   if (options.data.batches_per_update && options.data.tokens_per_update) {
     throw InputError("--batches-per-update and --tokens-per-update say the same thing. Give only one.");
   }

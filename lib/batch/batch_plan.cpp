@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "batch/batching.hpp"
+#include "batch/conversations.hpp"
 #include "batch/sample_reader.hpp"
 #include "core/activity.hpp"
 #include "core/hash.hpp"
@@ -35,6 +36,41 @@ class LanguageModelPlan : public BatchPlan {
 
  protected:
   void append(MicroBatch& batch, int64_t epoch, Range sample, bool at_start) const {
+    if (!options_.isolates(corpus_.info())) return append_sequence(batch, epoch, sample, at_start);
+    for (const auto& [part, begins_document] : SampleReader{corpus_, start_token_}.by_document(sample))
+      append_sequence(batch, epoch, part, begins_document);
+  }
+
+  // Completes the limits and the work, for masks or for isolated documents. The samples are in the corpus's order.
+  // Returns the most sequences that one of them makes.
+  int64_t survey(int64_t samples, const std::function<Range(int64_t)>& sample_at) {
+    if (corpus_.info().has_scored) {
+      int64_t scored = 0;
+      for_each_conversation(corpus_, [&](const Conversation& each) { scored += each.scored; });
+      work_.scored_share = static_cast<double>(scored) / static_cast<double>(corpus_.info().tokens);
+      limits_.has_loss_weights = true;
+    }
+    if (!options_.isolates(corpus_.info())) return 1;
+    int64_t sample = 0;
+    int64_t parts = 0;
+    int64_t most_parts = 1;
+    double tokens = 0;
+    double squares = 0;
+    for_each_document(corpus_, [&](Range document, int64_t number) {
+      if (number % (1 << 16) == 0) activity::tick();
+      for (; sample < samples && sample_at(sample).begin < document.end; ++sample, parts = 0) {
+        const auto length = static_cast<double>(sample_at(sample).intersect(document).size());
+        tokens += length;
+        squares += length * length;
+        most_parts = std::max(most_parts, ++parts);
+        if (sample_at(sample).end > document.end) break;
+      }
+    });
+    work_.length = static_cast<int64_t>(squares / tokens);
+    return most_parts;
+  }
+
+  void append_sequence(MicroBatch& batch, int64_t epoch, Range sample, bool at_start) const {
     const SampleReader reader{corpus_, start_token_};
     if (at_start) sample = reader.without_own_start(sample);
     reader.append(batch, sample, at_start);
@@ -63,6 +99,8 @@ class StreamPlan final : public LanguageModelPlan {
     second_tail_ = samples_ - left + trim_to_multiple(options, left);
     batches_ = ceil_div(second_tail_, full_) + (second_tail_ < samples_ ? 1 : 0);
     limits_ = {.tokens = std::min(full_ * length_, corpus.info().tokens), .sequences = full_, .length = length_};
+    const int64_t parts = survey(samples_, [&](int64_t s) { return sample_at(s); });
+    limits_.sequences = std::min(limits_.tokens, full_ * parts);
   }
 
   int64_t size() const override { return batches_; }
@@ -70,12 +108,15 @@ class StreamPlan final : public LanguageModelPlan {
   void load(MicroBatch& batch, int64_t epoch, int64_t index) const override {
     begin_batch(batch, index, size());
     for (int64_t place = start_of(index); place < start_of(index + 1); ++place) {
-      const int64_t begin = shuffled(options_, place, samples_, epoch) * length_;
-      append(batch, epoch, {begin, std::min(begin + length_, corpus_.info().tokens)}, begin == 0);
+      const Range sample = sample_at(shuffled(options_, place, samples_, epoch));
+      append(batch, epoch, sample, sample.begin == 0);
     }
   }
 
  private:
+  Range sample_at(int64_t number) const {
+    return {number * length_, std::min((number + 1) * length_, corpus_.info().tokens)};
+  }
   int64_t start_of(int64_t batch) const { return batch == batches_ ? samples_ : std::min(batch * full_, second_tail_); }
 
   int64_t length_;
@@ -92,10 +133,12 @@ class IndexedPlan final : public LanguageModelPlan {
       : LanguageModelPlan(corpus, options),
         samples_(cut_at_documents(corpus, options.break_mode, options.tokens_per_sample)) {
     drop_long_samples();
+    const int64_t parts = survey(std::ssize(samples_), [&](int64_t s) { return samples_[s]; });
     sort_by_length();
     const auto length_of = [&](int64_t s) { return samples_[s].size(); };
     starts_ = batch_starts(std::ssize(samples_), length_of, options);
     raise_limits(limits_, starts_, length_of);
+    limits_.sequences = std::min(limits_.tokens, limits_.sequences * parts);
   }
 
   int64_t size() const override { return std::ssize(starts_) - 1; }
@@ -138,6 +181,7 @@ class IndexedPlan final : public LanguageModelPlan {
 }  // namespace
 
 std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options) {
+  if (options.packs(corpus.info())) return plan_conversations(corpus, options);
   check_batch_options(options);
   std::unique_ptr<BatchPlan> plan;
   if (options.break_mode == BreakMode::none) {

@@ -23,6 +23,22 @@ struct BatchOptions {
   int64_t max_source_positions = 1024;
   bool shuffle = true;
   uint64_t seed = 1;
+
+  std::optional<bool> isolate_documents;
+  bool has_tokens_per_sample = false;  // whether the user gave it, and it so limits a conversation
+
+  bool isolates(const CorpusInfo& corpus) const { return isolate_documents.value_or(corpus.has_scored); }
+  bool packs(const CorpusInfo& corpus) const { return corpus.has_scored && isolates(corpus); }
+};
+
+// What an epoch's tokens cost, on average.
+struct BatchWork {
+  double scored_share = 1;  // only these reach the head
+  int64_t length = 0;       // of the sequence that a token is in; 0 if that is taken to be the longest
+
+  int64_t length_within(const BatchLimits& limits) const {
+    return length > 0 ? std::min(length, limits.length) : limits.length;
+  }
 };
 
 // An epoch as a list of micro-batches: a pure function of the corpus, the options and the epoch. Every epoch has the
@@ -34,6 +50,11 @@ class BatchPlan {
   virtual int64_t size() const = 0;
   BatchLimits limits() const { return limits_; }
   int64_t skipped_samples() const { return skipped_; }
+  BatchWork work() const { return work_; }
+
+  // Only where conversations are packed: the tokens that a micro-batch has room for, and the outcome for the log.
+  int64_t capacity() const { return capacity_; }
+  virtual std::string summary() const { return ""; }
 
   // Overwrites `batch`, keeping its capacity. Epochs count from 1.
   virtual void load(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
@@ -44,12 +65,18 @@ class BatchPlan {
 
  protected:
   BatchLimits limits_;
+  BatchWork work_;
+  int64_t capacity_ = 0;
   int64_t skipped_ = 0;
   std::optional<int32_t> start_token_;
 };
 
 // The corpus must outlive the plan.
 std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options);
+
+// What that gives for a corpus with /scored whose documents are isolated: each is a sequence, whole and with nothing
+// before it, and micro-batches are filled with them.
+std::unique_ptr<BatchPlan> plan_conversations(const Corpus& corpus, const BatchOptions& options);
 
 // fairseq's --context-window, for evaluation. The corpus is cut into samples of `tokens_per_sample - window` tokens.
 // Each is given up to `window` tokens of those before it, which the model reads but is not scored on. So every token is

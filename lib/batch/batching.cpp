@@ -4,23 +4,18 @@
 #include "core/hash.hpp"
 
 namespace weft {
-namespace {
 
-// Leaves out documents of no tokens, which only other programs write.
-template <class Visit>
-void for_each_document(const Corpus& corpus, const Visit& visit) {
+void for_each_document(const Corpus& corpus, const std::function<void(Range, int64_t)>& visit) {
   constexpr int64_t step = 1 << 16;
   std::vector<int64_t> offsets;
   for (int64_t first = 0; first < corpus.info().documents; first += step) {
     offsets.resize(std::min(step, corpus.info().documents - first) + 1);
     corpus.read_offsets(first, offsets);
-    for (size_t i = 1; i < offsets.size(); ++i) {
-      if (offsets[i] > offsets[i - 1]) visit(Range{offsets[i - 1], offsets[i]});
+    for (int64_t i = 1; i < std::ssize(offsets); ++i) {
+      if (offsets[i] > offsets[i - 1]) visit({offsets[i - 1], offsets[i]}, first + i - 1);
     }
   }
 }
-
-}  // namespace
 
 std::vector<Range> cut_at_documents(const Corpus& corpus, BreakMode mode, int64_t tokens_per_sample) {
   std::vector<Range> samples;
@@ -29,7 +24,7 @@ std::vector<Range> cut_at_documents(const Corpus& corpus, BreakMode mode, int64_
     if (!open.empty()) samples.push_back(open);
     open = {token, token};
   };
-  for_each_document(corpus, [&](Range document) {
+  for_each_document(corpus, [&](Range document, int64_t /*number*/) {
     if (mode == BreakMode::complete_doc && document.size() == 1) return start_at(document.end);
     if (mode == BreakMode::eos || open.size() + document.size() > tokens_per_sample) start_at(document.begin);
     open.end = document.end;

@@ -8,6 +8,9 @@
 // fairseq's rules for cutting a corpus into samples and for gathering samples into batches.
 namespace weft {
 
+// Gives each document's tokens and its number. Leaves out documents of no tokens, which only other programs write.
+void for_each_document(const Corpus& corpus, const std::function<void(Range, int64_t)>& visit);
+
 // The tokens of each sample, in the order of the corpus, for a break mode that keeps documents whole.
 std::vector<Range> cut_at_documents(const Corpus& corpus, BreakMode mode, int64_t tokens_per_sample);
 

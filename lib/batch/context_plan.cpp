@@ -48,8 +48,8 @@ class ContextPlan final : public BatchPlan {
       while (first > 0 && context < room) context += sample_at(--first).size();
       for (int64_t part = first; part <= s; ++part)
         append(batch, part, part == first ? std::max<int64_t>(context - room, 0) : 0);
-      batch.loss_weights.resize(batch.tokens() - sample_at(s).size(), 0);
       batch.loss_weights.resize(batch.tokens(), 1);
+      std::fill(batch.loss_weights.begin() + batch.offsets.back(), batch.loss_weights.end() - sample_at(s).size(), 0);
       batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
     }
   }
@@ -84,6 +84,12 @@ class ContextPlan final : public BatchPlan {
 
 std::unique_ptr<BatchPlan> plan_with_context(const Corpus& corpus, const BatchOptions& options, int64_t window) {
   if (window == 0) return plan_language_modeling(corpus, options);
+  if (options.isolates(corpus.info())) {
+    throw InputError(
+        "--context-window gives each sample the text before it, but the documents of {} are isolated. Leave it out, or "
+        "give --no-isolate-documents.",
+        corpus.info().path.string());
+  }
   if (window >= options.tokens_per_sample) {
     throw InputError(
         "--context-window {} leaves nothing to score of --tokens-per-sample {}, which includes it. Lower the first, or "

@@ -38,7 +38,9 @@ bool is_own_start(const SampleReader& reader, int32_t first_token) {
 }  // namespace
 
 Range SampleReader::without_own_start(Range sample) const {
-  if (!start_token || sample.size() < 2) return sample;
+  if (sample.size() < 2) return sample;
+  if (corpus.info().has_scored) return {sample.begin + 1, sample.end};
+  if (!start_token) return sample;
   int32_t first = 0;
   corpus.read_tokens(sample.begin, {&first, 1});
   return {sample.begin + (is_own_start(*this, first) ? 1 : 0), sample.end};
@@ -52,11 +54,35 @@ void SampleReader::append(MicroBatch& batch, Range sample, bool at_start) const 
   corpus.read_tokens(sample.begin, targets);
   std::copy(targets.begin(), targets.end() - 1, inputs.begin() + 1);
   inputs[0] = start_token.value_or(corpus.info().vocabulary.eos_id);
-  if (!at_start) corpus.read_tokens(sample.begin - 1, inputs.first(1));
+  const bool has_scored = corpus.info().has_scored;
+  if (has_scored ? sample.begin > 0 : !at_start) corpus.read_tokens(sample.begin - 1, inputs.first(1));
+  if (has_scored) {
+    batch.loss_weights.resize(batch.inputs.size());
+    const std::span weights = std::span(batch.loss_weights).last(sample.size());
+    corpus.read_scored(sample.begin, weights);
+    for (const int64_t start : document_starts(corpus, sample)) weights[start - sample.begin] = 0;
+    return;
+  }
   if (!start_token) return;
   for (const int64_t start : document_starts(corpus, sample)) {
     if (!is_own_start(*this, targets[start - sample.begin])) inputs[start - sample.begin] = *start_token;
   }
+}
+
+std::vector<std::pair<Range, bool>> SampleReader::by_document(Range sample) const {
+  std::vector<std::pair<Range, bool>> parts{{sample, false}};
+  for (const int64_t start : document_starts(corpus, sample)) {
+    parts.back().first.end = start;
+    if (parts.back().first.empty()) parts.pop_back();
+    parts.emplace_back(Range{start, sample.end}, true);
+  }
+  // A document's own start token is no target. If the sample ends with it, it opens the next sample's inputs.
+  if (const auto [last, at_start] = parts.back(); start_token && at_start && last.size() == 1) {
+    int32_t token = 0;
+    corpus.read_tokens(last.begin, {&token, 1});
+    if (is_own_start(*this, token)) parts.pop_back();
+  }
+  return parts;
 }
 
 }  // namespace weft

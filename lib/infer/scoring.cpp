@@ -29,6 +29,13 @@ std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& na
   if (stop != nullptr) stop->withdraw();
   const Totals totals = tally.reduce(mesh.world(), feed);
   model.model.recycle_batches();
+  if (totals.tokens == 0) {
+    throw SharedError(
+        fmt::format("no token of {} counts in the loss, once the samples that are too long are skipped. Raise "
+                    "--max-tokens or --max-target-positions.",
+                    name),
+        true);
+  }
   return totals;
 }
 

@@ -10,6 +10,7 @@ struct Message {
   std::array<ExactSum, 3> sums;
   int64_t faults;
   int64_t tokens;
+  int64_t inputs;
   int64_t sequences;
   int64_t batches;
   int64_t stop_votes;
@@ -34,6 +35,7 @@ void Tally::clear() {
 
 void Tally::count(const MicroBatch& batch) {
   counts_.tokens += batch.scored_tokens();
+  counts_.inputs += batch.tokens();
   counts_.sequences += batch.sequences();
   counts_.batches += batch.tokens() > 0 ? 1 : 0;
 }
@@ -44,6 +46,7 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
   Message mine{{},
                0,
                counts_.tokens,
+               counts_.inputs,
                counts_.sequences,
                counts_.batches,
                votes.stop ? 1 : 0,
@@ -59,6 +62,7 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
           .nll_loss = all.sums[1].value(),
           .squared_norm = all.sums[2].value(),
           .tokens = all.tokens,
+          .inputs = all.inputs,
           .sequences = all.sequences,
           .batches = all.batches,
           .faults = all.faults,

@@ -21,7 +21,8 @@ struct Totals {
   double loss = 0;  // in nats
   double nll_loss = 0;
   double squared_norm = 0;
-  int64_t tokens = 0;
+  int64_t tokens = 0;  // that count in the loss
+  int64_t inputs = 0;  // all that the decoder has read
   int64_t sequences = 0;
   int64_t batches = 0;
   int64_t faults = 0;  // terms that fixed point could not hold
@@ -35,12 +36,14 @@ struct Totals {
   std::optional<double> chrf{};
   const char* bleu_tokenizer = "";
 
-  // What the loss and its gradient are divided by.
-  int64_t sample_size() const { return by_sentence ? sequences : tokens; }
+  // What the loss and its gradient are divided by. Both are 0 if no token counts.
+  int64_t sample_size() const { return std::max<int64_t>(by_sentence ? sequences : tokens, 1); }
 
   // As logged.
   double loss_bits() const { return loss / static_cast<double>(sample_size()) / std::numbers::ln2; }
-  double nll_loss_bits() const { return nll_loss / static_cast<double>(tokens) / std::numbers::ln2; }
+  double nll_loss_bits() const {
+    return nll_loss / static_cast<double>(std::max<int64_t>(tokens, 1)) / std::numbers::ln2;
+  }
 };
 
 // One rank's part of the Totals, kept on the device until they are wanted.
@@ -50,7 +53,7 @@ class Tally {
 
   void clear();
   void count(const MicroBatch& batch);
-  int64_t local_tokens() const { return counts_.tokens; }
+  int64_t local_tokens() const { return counts_.inputs; }
 
   // What the ops add to.
   Tensor loss_sums() const { return sums_.matrix(0, 2, ExactSum::kLimbs); }

@@ -32,6 +32,9 @@ OptionValues sample_options(const OptionValues& all) {
   for (const char* name : {"tokens-per-sample", "sample-break-mode"}) {
     if (all.contains(name)) kept[name] = all.at(name);
   }
+  for (const char* name : {"isolate-documents", "no-isolate-documents"}) {
+    if (all.contains(name) && all.at(name) == "true") kept[name] = "true";
+  }
   return kept;
 }
 

@@ -15,7 +15,7 @@ struct ModelDescription {
   Tokenizers tokenizers;
   std::string source_lang;
   std::string target_lang;
-  OptionValues options;  // --tokens-per-sample and --sample-break-mode, where they are known
+  OptionValues options;  // the flags that cut samples and isolate documents, where they are known
   int64_t updates = 0;
 };
 

@@ -74,7 +74,9 @@ std::string fairseq_flags(const ModelDescription& description) {
     value("max-source-positions", spec.encoder->max_positions);
     when(spec.shared_embeddings, "share-all-embeddings");
   } else {
-    for (const auto& [flag, given] : description.options) value(flag, given);
+    for (const auto& [flag, given] : description.options) {
+      if (!flag.ends_with("isolate-documents")) value(flag, given);  // which fairseq does not know
+    }
     value("decoder-input-dim", spec.decoder.embedding.width);
   }
   stack("decoder", spec.decoder);

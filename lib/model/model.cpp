@@ -52,8 +52,9 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
 }
 
 // A window leaves of the causal triangle all but a smaller triangle.
-double Model::flops_per_token(int64_t length) const {
+double Model::flops_per_token(int64_t length, double scored_share) const {
   auto products = static_cast<double>(declared_.with_weights);
+  products -= (1 - scored_share) * static_cast<double>(spec_.head.width * spec_.decoder.vocabulary.size);
   for (const auto& [window, width] : declared_.by_length) {
     const auto beyond = static_cast<double>(window > 0 ? std::max<int64_t>(length - window, 0) : 0);
     const auto tokens = static_cast<double>(length);

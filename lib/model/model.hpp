@@ -23,8 +23,9 @@ class Model {
   const ParameterTable& table() const { return declared_.parameters; }
   const Workload& workload() const { return declared_.workload; }
 
-  // Of training on sequences of this length. A source is taken to be as long as its target.
-  double flops_per_token(int64_t length) const;
+  // Of training on sequences of this length. A source is taken to be as long as its target. Only the share of
+  // the tokens that counts in the loss reaches the head.
+  double flops_per_token(int64_t length, double scored_share = 1) const;
 
   // Once, before the first pass.
   void prepare();

@@ -31,14 +31,15 @@ RunShape with_length(const RunShape& asked, int64_t length, int ranks) {
   data.batches.tokens_per_sample = run.batch_tokens = length;
   data.batches.max_tokens = std::min(data.batches.max_tokens, length);
   if (data.max_tokens_valid) data.max_tokens_valid = std::min(*data.max_tokens_valid, length);
-  run.limits = {length, 1, length};
+  run.limits = {length, 1, length, run.limits.has_loss_weights};
   run.model = run.options.model_for(run.model.decoder.vocabulary);
   return run;
 }
 
 // Only running text can be cut anywhere.
 std::optional<Remedy> with_shorter_samples(const Planner& planner, const Speeds& speeds, const RunShape& run) {
-  if (run.options.translates() || run.options.data.batches.break_mode != BreakMode::none) return std::nullopt;
+  if (run.options.translates() || run.packs_conversations || run.options.data.batches.break_mode != BreakMode::none)
+    return std::nullopt;
   for (auto length = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(run.limits.length - 1)));
        length >= kShortestSample; length /= 2) {
     const RunShape shorter = with_length(run, length, planner.cluster().ranks());

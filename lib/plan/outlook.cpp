@@ -43,7 +43,8 @@ void check_update_size(const TrainOptions& options, const TrainingData& data, in
   const int64_t count = first_batches_per_update(options.data, ranks);
   const int64_t most_tokens = count * plan.limits().tokens;
   const int64_t wanted = options.data.tokens_per_update.value_or(0);
-  const bool has_one_length = !data.model.encoder && batches.break_mode == BreakMode::none;
+  const bool has_one_length =
+      !data.model.encoder && batches.break_mode == BreakMode::none && !batches.isolates(data.info());
   if (has_one_length && plan.size() > count && most_tokens < wanted - wanted / 10) {
     throw InputError(
         "--tokens-per-update is {}, but an update would have {}, in {} of {}. Give --required-batch-size-multiple 1, "

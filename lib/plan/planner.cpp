@@ -79,6 +79,9 @@ RunShape::RunShape(const TrainOptions& run_options, const TrainingData& data)
     : RunShape(run_options, data.model, data.limits(), data.train().plan->limits().tokens) {
   epoch_batches = data.train().plan->size();
   search = data.search;
+  work = data.train().plan->work();
+  packs_conversations = data.train().plan->capacity() > 0;
+  if (options.data.batches.max_tokens == 0) options.data.batches.max_tokens = data.train().plan->capacity();
 }
 
 int64_t RunShape::batches(int ranks) const {
@@ -236,7 +239,8 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     footprint.block_elements = sharded.slicing.common_size() - footprint.resident_elements;
     footprint.replica_bytes = buffers.replica_bytes();
     footprint.workload = sharded.model.workload();
-    footprint.flops_per_token = sharded.model.flops_per_token(run.limits.length);
+    footprint.flops_per_token =
+        sharded.model.flops_per_token(run.work.length_within(run.limits), run.work.scored_share);
   }
 
   // Whether a run fits is decided without the copy, which it can do without.

@@ -27,6 +27,8 @@ struct RunShape {
   int64_t batch_tokens;              // the most that a training micro-batch has
   int64_t epoch_batches = 0;         // 0 without data
   std::optional<SearchPlan> search;  // for --eval-bleu
+  BatchWork work;
+  bool packs_conversations = false;  // and then --max-tokens is set, if only to their default room
 };
 
 // Micro-batches in an update, for a run that starts on this many ranks.

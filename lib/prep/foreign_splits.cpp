@@ -99,7 +99,9 @@ std::vector<ForeignSplit> open_data_bin_splits(const PrepOptions& options) {
       split.sides.push_back(std::move(corpus.source));
       if (corpus.target) split.sides.push_back(std::move(corpus.target));
     } else {
-      split.sides.push_back(open_corpus(options.from, name));
+      const CorpusInfo& info = split.sides.emplace_back(open_corpus(options.from, name))->info();
+      if (info.has_scored)
+        throw InputError("{} has /scored, which --from would lose. Train on that file as it is.", info.path.string());
     }
     for (const auto& side : split.sides) {
       split.tokenizers.push_back(attach_tokenizer(side->info().tokenizer, side->info().vocabulary, options.tokenizer));

@@ -189,7 +189,11 @@ class Launch {
       progress_.loss_scale = fresh_.progress.loss_scale;
     // A loss of another kind has another level, and that is no spike.
     const auto has_changed = [&](const char* flag) { return before.option(flag) != fresh_.option(flag); };
-    if (before.data_digest != fresh_.data_digest ||
+    const auto has_switched = [&](const char* flag) {
+      return (before.option(flag) == "true") != (fresh_.option(flag) == "true");
+    };
+    if (before.data_digest != fresh_.data_digest || has_switched("isolate-documents") ||
+        has_switched("no-isolate-documents") ||
         std::ranges::any_of(std::array{"label-smoothing", "sentence-avg", "tokens-per-sample", "sample-break-mode"},
                             has_changed))
       forget_levels(progress_);

@@ -55,10 +55,16 @@ uint64_t Split::digest() const {
 void Split::make_plan(const BatchOptions& options, int64_t context) {
   info();
   plan = text.source ? plan_translation(text, options) : plan_with_context(*text.target, options, context);
+  if (plan->capacity() > 0) {
+    log::info("{}: {}", name, plan->summary());
+    if (options.break_mode != BreakMode::none)
+      log::warn("--sample-break-mode has no effect on {}, whose conversations are packed whole", name);
+  }
   if (plan->skipped_samples() == 0) return;
+  const bool is_limited = plan->capacity() > 0 && options.has_tokens_per_sample;
   log::warn("{}: {} {} are longer than {}--max-target-positions or --max-tokens, and are skipped", name,
             format_count(plan->skipped_samples()), text.source ? "pairs" : "samples",
-            text.source ? "--max-source-positions, " : "");
+            text.source ? "--max-source-positions, " : (is_limited ? "--tokens-per-sample, " : ""));
 }
 
 void Split::check_ids(const ModelSpec& model, const Tokenizers& owners_tokenizers, const Path& owner) const {

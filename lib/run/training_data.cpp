@@ -50,6 +50,17 @@ void inherit_files(TokenizerSpec& own, const TokenizerSpec& saved, bool has_bpe_
   }
 }
 
+// What cannot be said of the flags before the data is open.
+void check_against_packing(const TrainOptions& options, bool packs) {
+  const DataOptions& data = options.data;
+  if (packs && data.tokens_per_update && data.batches.max_tokens == 0)
+    throw InputError("--max-tokens is needed: it gives --tokens-per-update its micro-batches' size.");
+  if (!packs && !options.translates() && data.batches.break_mode == BreakMode::none &&
+      options.validation.disable_validation && data.skip_invalid_size_inputs_valid_test) {
+    log::warn("--skip-invalid-size-inputs-valid-test has no effect with --disable-validation");
+  }
+}
+
 }  // namespace
 
 BatchOptions with_validation_sizes(BatchOptions batches, const DataOptions& data) {
@@ -104,6 +115,8 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     const bool skips = data.skip_invalid_size_inputs_valid_test;
     batches.skip_invalid_size =
         model.encoder ? skips : batches.break_mode != BreakMode::none && (skips || family_of(model).drops_long_samples);
+    if (batches.packs(info())) batches.skip_invalid_size = skips;
+    check_against_packing(options, batches.packs(info()));
     splits.front().make_plan(batches);
 
     batches.shuffle = false;
@@ -159,7 +172,7 @@ void TrainingData::begin_documents_as_in(const CheckpointHeader& run) {
   tokenizer.files[kStartIdsRole] = recorded;
   const std::optional<int32_t> token = document_start(tokenizer, model.decoder.vocabulary);
   for (Split& split : splits) split.plan->begin_documents_with(token);
-  log::info("each document begins with the start token, id {}", recorded);
+  if (!info().has_scored) log::info("each document begins with the start token, id {}", recorded);
 }
 
 BatchLimits TrainingData::limits() const {

@@ -55,6 +55,7 @@ int64_t ReplicaLink::end_update(int64_t number, int64_t group_tokens) {
   }
   tokens_ += group_tokens;
   if (number % options_.local_updates != 0) return 0;
+  if (all_tokens() == 0) return 0;  // no token counted since the last merge, so no replica has moved
   merge();
   return merge_sum().bytes(DType::f32);
 }

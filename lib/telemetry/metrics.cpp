@@ -71,6 +71,7 @@ void Metrics::update(const UpdateRecord& record) {
                  {"gnorm", record.gradient_norm},
                  {"lr", record.next_learning_rate},
                  {"wpb", record.totals.tokens},
+                 {"all_wpb", record.totals.inputs},
                  {"bsz", record.totals.sequences},
                  {"loss_scale", record.loss_scale},
                  {"seconds", record.seconds},

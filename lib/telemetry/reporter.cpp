@@ -25,6 +25,13 @@ std::string json_member(const std::string& key, const std::string& value) {
   return fmt::format(", {}: \"{}\"", Json(key).dump(-1, ' ', false, Json::error_handler_t::replace), value);
 }
 
+// wps and wpb have only the tokens that count in the loss.
+void add_all_tokens(auto& fields, const Totals& totals, double seconds, int64_t batches) {
+  if (totals.inputs == totals.tokens) return;
+  fields.emplace_back("all_wps", number(static_cast<double>(totals.inputs) / seconds, 1));
+  fields.emplace_back("all_wpb", number(ratio(totals.inputs, batches), 1));
+}
+
 LogFormat choose_format(const LogOptions& options) {
   if (options.log_format != LogFormat::automatic && options.log_format != LogFormat::bar) return options.log_format;
   return log::is_terminal() && !options.no_progress_bar ? LogFormat::bar : LogFormat::simple;
@@ -36,6 +43,7 @@ void Reporter::Meter::add(const UpdateRecord& record) {
   totals.loss += record.totals.loss;
   totals.nll_loss += record.totals.nll_loss;
   totals.tokens += record.totals.tokens;
+  totals.inputs += record.totals.inputs;
   totals.sequences += record.totals.sequences;
   totals.by_sentence = record.totals.by_sentence;
   ++updates;
@@ -75,10 +83,12 @@ Reporter::Fields Reporter::training_fields(const Meter& meter, const Progress& p
                                {"num_updates", std::to_string(progress.updates)},
                                {"lr", fmt::format("{:g}", latest_.next_learning_rate)},
                                {"gnorm", number(ratio(meter.gradient_norms, meter.updates), 3)}});
+  const double all_rate = static_cast<double>(meter.totals.inputs) / meter.seconds;
+  add_all_tokens(fields, meter.totals, meter.seconds, meter.updates);
   if (options_.solver.clip_norm > 0) fields.emplace_back("clip", number(100 * ratio(meter.clipped, meter.updates), 1));
   if (options_.backend.dtype == DType::f16) fields.emplace_back("loss_scale", number(latest_.loss_scale, 4));
   fields.emplace_back("train_wall", number(meter.seconds, 0));
-  if (peak_tokens_per_second_ > 0) fields.emplace_back("mfu", number(100 * rate / peak_tokens_per_second_, 1));
+  if (peak_tokens_per_second_ > 0) fields.emplace_back("mfu", number(100 * all_rate / peak_tokens_per_second_, 1));
   fields.emplace_back("wall", number(wall_.seconds(), 0));
   return fields;
 }
@@ -149,6 +159,7 @@ void Reporter::valid(const std::string& subset, const Totals& totals, double sec
                                {"wpb", number(ratio(totals.tokens, totals.batches), 1)},
                                {"bsz", number(ratio(totals.sequences, totals.batches), 1)},
                                {"num_updates", std::to_string(progress.updates)}});
+  add_all_tokens(fields, totals, seconds, totals.batches);
   if (progress.best_saved_score) {
     fields.emplace_back("best_" + options_.save.retention.best_checkpoint_metric,
                         number(*progress.best_saved_score, 3));

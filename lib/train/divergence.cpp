@@ -41,6 +41,7 @@ void DivergenceWatch::skip_or_fail(const UpdateResult& result) {
 }
 
 void DivergenceWatch::warn_of_spike(const UpdateRecord& record) {
+  if (record.totals.tokens == 0) return;  // it has no loss
   const double level = progress_.loss_trend.mean;
   const auto watch = [&](const char* name, Trend& trend, double value, double ratio) {
     if (trend.is_spike(value, ratio)) {

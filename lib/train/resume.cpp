@@ -90,6 +90,8 @@ CheckpointHeader Resume::fresh_header() const {
     const Split& scored = data_.valid().front();
     header.measure = measure_of(options_.values);
     header.measure[kValidationData] = fmt::format("{:016x} less {}", scored.digest(), scored.plan->skipped_samples());
+    if (options_.data.batches.isolates(scored.info()) && !data_.model.encoder)
+      header.measure[kValidationData] += ", isolated";
     if (scores_translations(options_.save.retention.best_checkpoint_metric))
       header.measure[kTranslationScoring] = translation_scoring(data_, options_);
   }

@@ -144,7 +144,9 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   const Model& model = solver_->model().model;
   const double peak_flops =
       world.all().reduced(backend_.device->peak_flops(options.backend.dtype), Communicator::Op::sum);
-  const double peak_tokens_per_second = peak_flops / model.flops_per_token(data_.train().plan->limits().length);
+  const BatchWork work = data_.train().plan->work();
+  const double peak_tokens_per_second =
+      peak_flops / model.flops_per_token(work.length_within(data_.train().plan->limits()), work.scored_share);
   warn_of_idle_ranks(progress_, mesh_);
   warn_of_no_end(options, progress_, checkpoint_bytes({options, data_}, plan_),
                  peak_tokens_per_second / static_cast<double>(most_tokens));
