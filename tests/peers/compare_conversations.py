@@ -57,6 +57,8 @@ def write_first(path: Path, source: Path, count: int) -> None:
 def peer_results(folder: Path, path: Path) -> tuple[int, float, float]:
     """The tokens that count, their mean loss in nats, and the norm of its gradient."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    # transformers drops the lookup's gradient for pad_token_id, which in SmolLM2 also ends each turn. Weft does not.
+    model.get_input_embeddings().padding_idx = None
     with h5py.File(path) as file:
         ids, scored = (torch.tensor(file[name][:].astype(numpy.int64)) for name in ("tokens", "scored"))
         offsets = file["offsets"][:].tolist()
