@@ -208,7 +208,7 @@ TEST_F(Conversations, ThePlanFollowsTheScoredShare) {
   const auto seconds = [&](const std::string& document) {
     write("train", Documents(8, document));
     const std::string model = "--arch gpt2 --decoder-layers 1 --decoder-embed-dim 16 --decoder-attention-heads 2";
-    return plan("data --device-tflops 1 --ranks-per-node 1 " + model)["seconds"]["compute"].get<double>();
+    return plan("data --device-tflops 1 --ranks-per-node 1 " + model)["seconds"].get<double>();
   };
   // Six operations for each weight of the head, and 8 x 10 tokens fewer, at no more than the peak rate.
   EXPECT_GE(seconds("0" + std::string(20, '1')) - seconds(std::string(11, '0') + std::string(10, '1')),
