@@ -23,6 +23,15 @@ function(weft_add_layer name)
   target_link_libraries(weft_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 
+# weft_embed_text(TARGET FILE): lets the target include "NAME.inc", which is the file NAME as a string literal.
+function(weft_embed_text target file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  cmake_path(GET file FILENAME name)
+  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+endfunction()
+
 # weft_add_kernels(TARGET SOURCES...)
 #
 # Adds .cu files to a target of the current folder. nvcc compiles them, or the C++ compiler does for the emulator.

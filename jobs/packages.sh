@@ -4,7 +4,7 @@
 # shellcheck disable=SC2034  # used by the scripts that source this one
 build_packages=(g++ cmake ninja-build pkg-config ccache libhdf5-dev libdnnl-dev libhwy-dev
   libboost-program-options-dev libfmt-dev nlohmann-json3-dev libutf8proc-dev libxxhash-dev libsentencepiece-dev
-  libpcre2-dev zlib1g-dev libarchive-dev libhwloc-dev)
+  libpcre2-dev zlib1g-dev libarchive-dev libhwloc-dev python3-jinja2)
 # Installing Open MPI would make it the system's mpirun in place of an MPICH.
 [[ -e /usr/bin/mpicxx.mpich && ! -e /usr/bin/mpicxx.openmpi ]] || build_packages+=(openmpi-bin libopenmpi-dev)
 # shellcheck disable=SC2034

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "app/chat_run.hpp"
 #include "app/flags/translation_flags.hpp"
 #include "app/translation_run.hpp"
 #include "core/log.hpp"
@@ -10,14 +11,6 @@
 
 namespace weft {
 namespace {
-
-// Decoded together with the prompt, which decides the space between them.
-std::string text_after(const std::vector<int32_t>& prompt, const std::vector<int32_t>& added,
-                       const Tokenizer& tokenizer) {
-  std::vector<int32_t> all = prompt;
-  all.insert(all.end(), added.begin(), added.end());
-  return tokenizer.decode(all).substr(tokenizer.decode(prompt).size());
-}
 
 bool holds_only_numbers(const TokenizerSpec& spec, const Tokenizer& tokenizer) {
   std::vector<int32_t> commonest(32);
@@ -81,6 +74,7 @@ class GenerateCommand final : public Command {
   void declare(Flags& flags) override {
     flags.section("Search", Flags::Scope::job);
     declare_search(flags, options_.search);
+    chat_.declare(flags);
     flags.section("Translation", Flags::Scope::job);
     flags.add("gen-subset", subset_, "The split of DATA to translate.");
     flags.add("stdin", reads_input_, "Translate standard input, although DATA is given.");
@@ -114,6 +108,7 @@ class GenerateCommand final : public Command {
     flags.require("path", "the checkpoint to generate with");
     check_bpe_removal(options_.text, "--remove-bpe");
     if (flags.given("beam")) check_nbest();
+    chat_.check(flags, options_.search);
   }
 
   int run(const Job& job) override {
@@ -147,7 +142,9 @@ class GenerateCommand final : public Command {
       }
       check_nbest();
     });
-    if (!translates) {
+    if (chat_.is_on) {
+      chat(loaded, chat_, options_.search, model_.path);
+    } else if (!translates) {
       continue_standard_input(loaded, options_.search, job.flags.given("max-target-positions"));
     } else if (has_subset) {
       translate_split(loaded, options_);
@@ -165,6 +162,7 @@ class GenerateCommand final : public Command {
 
   ModelFlags model_;
   TranslationOptions options_;
+  ChatFlags chat_;
   std::string subset_ = "test";
   bool reads_input_ = false;
   int64_t tokens_per_sample_ = 1024;

@@ -1,5 +1,6 @@
 #include "prep/prep.hpp"
 
+#include "app/chat_run.hpp"
 #include "app/command.hpp"
 #include "app/flags/common_flags.hpp"
 #include "core/limits.hpp"
@@ -21,9 +22,9 @@ class PrepCommand final : public Command {
     flags.add("target-lang,t", options_.target_lang, "Make a parallel corpus, with the translations in PREF.X.");
     flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
     options_.documents.clear();
-    flags.add_one_of(
-        "documents", options_.documents, {"lines", "files", "jsonl"},
-        "What the end-of-text token ends. By default jsonl for files named so, files with --model, and else lines.");
+    flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl", "chat"},
+                     "What the end-of-text token ends. By default jsonl for files named so, files with --model, and "
+                     "else lines. With chat, each line is a conversation, whose replies count in the loss.");
     flags.add("json-key", options_.json_key, "The key of the text in each line, with --documents jsonl.");
     flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.",
               {0, limits::kThreads});
@@ -31,6 +32,7 @@ class PrepCommand final : public Command {
     declare_tokenizer(flags, options_.tokenizer);
     flags.add("model", options_.model,
               "A Hugging Face folder. Take its tokenizer, start and end tokens and chat template.");
+    declare_chat_template(flags, options_.chat);
 
     flags.section("Vocabulary", Flags::Scope::job);
     flags.add("vocab-size", options_.vocab_size,

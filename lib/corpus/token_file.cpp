@@ -38,7 +38,7 @@ ArrayPlace add_array(hdf5::Archive& archive, const std::string& group, const std
 Placement add_stream(hdf5::Archive& archive, const std::string& group, const CorpusInfo& stream) {
   const std::string object = group.empty() ? "/" : group;
   if (!group.empty()) archive.create_group(group);
-  archive.set_int(object, "format_version", kFormatVersion);
+  archive.set_int(object, "format_version", stream.has_scored ? kScoredFormatVersion : kFormatVersion);
   archive.set_int(object, "vocab_size", stream.vocabulary.size);
   archive.set_int(object, "eos_id", stream.vocabulary.eos_id);
   if (stream.vocabulary.pad_id >= 0) archive.set_int(object, "pad_id", stream.vocabulary.pad_id);
@@ -48,7 +48,8 @@ Placement add_stream(hdf5::Archive& archive, const std::string& group, const Cor
   if (archive.exists(tokenizer)) archive.set_uint(tokenizer, kTokenizerChecksum, tokenizer_checksum(stream.tokenizer));
   const ArrayPlace offsets = add_array(archive, group, "/offsets", hdf5::Type::u64, stream.documents + 1);
   const ArrayPlace tokens = add_array(archive, group, "/tokens", id_type(stream.vocabulary), stream.tokens);
-  return {.tokens = tokens, .offsets = offsets};
+  if (!stream.has_scored) return {.tokens = tokens, .offsets = offsets};
+  return {tokens, offsets, add_array(archive, group, "/scored", hdf5::Type::u8, stream.tokens)};
 }
 
 }  // namespace

@@ -75,6 +75,7 @@ struct ArrayPlace {
 struct Placement {
   ArrayPlace tokens;
   ArrayPlace offsets;
+  ArrayPlace scored{};  // only of a stream that has it
 };
 
 // Writes all but the contents of the arrays and their checksums. With `languages` the streams are the first of

@@ -6,6 +6,12 @@
 
 namespace weft {
 
+std::string text_after(const std::vector<int32_t>& prompt, std::span<const int32_t> added, const Tokenizer& tokenizer) {
+  std::vector<int32_t> all = prompt;
+  all.insert(all.end(), added.begin(), added.end());
+  return tokenizer.decode(all).substr(tokenizer.decode(prompt).size());
+}
+
 ModelUse Generator::model_use(const ModelSpec& spec) {
   return {.mode = Mode::decode, .limits = {spec.decoder.max_positions, 1, spec.decoder.max_positions}};
 }
@@ -62,7 +68,8 @@ std::vector<int32_t> Generator::continue_prompt(const std::optional<Prompt>& pro
     const int32_t token = choose(logits, *prompt, cached.end - start);
     const bool ends = token == spec.decoder.vocabulary.eos_id || std::ranges::count(prompt->ends, token) > 0;
     if (!ends) text.push_back(token);
-    active = !ends && std::ssize(text) - start < options_.max_len_b;
+    if (!ends && prompt->show) prompt->show(std::span(text).subspan(start));
+    active = !ends && std::ssize(text) - start < std::min(options_.max_len_b, prompt->most_added);
   }
   return {text.begin() + start, text.end()};
 }

@@ -74,6 +74,8 @@ std::string append_json_text(std::string_view line, const std::string& key, std:
   if (!object.is_object()) return "not a JSON object. With --documents jsonl each line is one";
   const auto found = object.find(key);
   if (found == object.end() || !found->is_string()) {
+    if (object.contains("messages") || object.contains("conversations") || object.contains("completion"))
+      return "this is a conversation. Give --documents chat and --model, or name the key of a text with --json-key";
     return fmt::format("no string has the key \"{}\". Name the key of the text with --json-key", key);
   }
   // A text that changes with the stand-in has one in it.

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "core/unicode.hpp"
 #include "corpus/stored_tokenizer.hpp"
+#include "prep/chat_prep.hpp"
 #include "prep/prep_from.hpp"
 #include "prep/prep_options.hpp"
 #include "prep/prep_texts.hpp"
@@ -95,7 +96,8 @@ class TextPrep {
       throw SharedError("the commas in a file's name leave the two languages with different lists. Rename it.", true);
     }
     for (const ListedText& text : sides_.front().listed) outputs_.push_back(text.split + ".h5");
-    const TokenizerSpec spec = share_tokenizer(world_, options_, PairSide::source);
+    TokenizerSpec spec = share_tokenizer(world_, options_, PairSide::source);
+    if (options_.documents == "chat") spec = chat_.emplace(world_, options_, std::move(spec)).spec();
     for (Side& side : sides_) {
       const bool has_own = !options_.model.empty() && &side != sides_.data();
       side.spec = has_own ? share_tokenizer(world_, options_, PairSide::target) : spec;
@@ -122,6 +124,7 @@ class TextPrep {
   TextRules rules_for(const Side& side, size_t split) const {
     std::string documents;
     world_.together([&] { documents = document_kind(options_, side.listed[split]); });
+    if (chat_) return ChatPrep::rules();
     if (documents == "jsonl") {
       return {.can_cut = never_cut, .longest_run = limits::kJsonLineBytes, .json_key = options_.json_key};
     }
@@ -191,12 +194,13 @@ class TextPrep {
     }
   }
 
-  void encode(Destination& destination) const {
+  void encode(Destination& destination) {
     std::deque<TextEncoder> encoders;
     for (const Side& side : sides_) {
-      const TextEncoder& encoder =
+      TextEncoder& encoder =
           encoders.emplace_back(pool_, side.spec, side.spec.files.contains(kDictionaryRole), side.request.language,
                                 &side == sides_.data() ? "--source-lang" : "--target-lang");
+      if (chat_) encoder.use_chat(chat_->options());
       log::info("--bpe {}: a vocabulary of {}{}", side.spec.kind, format_count(encoder.vocabulary().size),
                 is_parallel() ? " for " + side.request.language : "");
     }
@@ -215,13 +219,18 @@ class TextPrep {
         const TextEncoder::Result result = encoders[stream].spool(side.texts[split], destination.scratch(), name);
         const token_file::Summary& summary = result.summary;
         if (summary.tokens == summary.documents) refuse_empty(side.listed[split].origin);
-        if (!is_raw) report(side, split, result);
+        if (chat_) {
+          chat_->report(name, side.texts[split], result);
+        } else if (!is_raw) {
+          report(side, split, result);
+        }
         streams.push_back({.path = path,
                            .tokens = summary.tokens,
                            .documents = summary.documents,
                            .vocabulary = encoders[stream].vocabulary(),
                            .tokenizer = is_raw ? TokenizerSpec{.kind = "bytes"} : side.spec,
-                           .digest = summary.digest.value()});
+                           .digest = summary.digest.value(),
+                           .has_scored = chat_.has_value()});
       }
       token_file::Writer file(pool_, path, std::move(streams), is_parallel() ? &languages : nullptr);
       for (size_t stream = 0; stream < count; ++stream)
@@ -234,6 +243,7 @@ class TextPrep {
   const World& world_;
   const PrepOptions& options_;
   std::vector<Side> sides_;
+  std::optional<ChatPrep> chat_;
   std::vector<std::string> outputs_;
 };
 

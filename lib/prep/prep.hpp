@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "chat/chat_encoder.hpp"
 #include "comm/world.hpp"
 #include "core/file.hpp"
 #include "tokenize/tokenizer_options.hpp"
@@ -23,8 +24,9 @@ struct PrepOptions {
 
   TokenizerOptions tokenizer;
   Path model;                       // a Hugging Face folder, whose tokenizer is taken in place of `tokenizer`
-  std::string documents = "lines";  // lines, files or jsonl; if empty, the files' names and the tokenizer decide
+  std::string documents = "lines";  // lines, files, jsonl or chat; if empty, the files' names and tokenizer decide
   std::string json_key = "text";
+  ChatOptions chat{};
   int64_t vocab_size = 0;  // of a tokenizer to learn, or of the ids in `from`
   int64_t eos_id = -1;     // of the ids in `from`
 

@@ -159,9 +159,13 @@ std::vector<Path> paths_in(const char* flag, const std::string& list, const std:
 
 void check_prep_options(const PrepOptions& options) {
   const bool may_be_json = options.documents.empty() || options.documents == "jsonl";
-  if (options.documents != "lines" && options.documents != "files" && !may_be_json) {
-    throw InputError("--documents {} is not known. Choose lines, files or jsonl.", options.documents);
+  const bool is_chat = options.documents == "chat";
+  if (options.documents != "lines" && options.documents != "files" && !may_be_json && !is_chat) {
+    throw InputError("--documents {} is not known. Choose lines, files, jsonl or chat.", options.documents);
   }
+  refuse_unused({{"--chat-template", !is_chat && !options.chat.chat_template.empty()},
+                 {"--chat-template-kwargs", !is_chat && !options.chat.variables.empty()}},
+                "without --documents chat");
   refuse_unused({{"--json-key", !may_be_json && options.json_key != PrepOptions().json_key}},
                 "without --documents jsonl");
   if (options.destdir.empty()) throw InputError("--destdir is empty. Name a folder.");
@@ -176,6 +180,7 @@ void check_prep_options(const PrepOptions& options) {
   }
   check_languages(options);
   if (!options.model.empty()) return check_with_model(options);
+  if (is_chat) throw InputError("--documents chat needs --model, the folder of the model that is to learn from them.");
   check_tokenizer(options);
   check_dictionaries(options);
 }

@@ -18,7 +18,7 @@ void warn_of_json(const std::vector<TextFile>& files, const TextRules& rules) {
     const Path ending = (is_packed(file.name()) ? file.name().stem() : file.name()).extension();
     return ending == ".jsonl" || ending == ".json" || ending == ".ndjson";
   };
-  if (!rules.json_key && std::ranges::any_of(files, looks_like_json)) {
+  if (!rules.json_key && !rules.conversations && std::ranges::any_of(files, looks_like_json)) {
     log::warn("a JSON file is read as plain text, braces and all. To take only its texts, give --documents jsonl.");
   }
 }

@@ -6,6 +6,7 @@
 
 #include "core/folder.hpp"
 #include "core/unicode.hpp"
+#include "prep/chat_prep.hpp"
 #include "prep/destination.hpp"
 #include "tokenize/gpt2_split.hpp"
 #include "tokenize/hf_tokenizer.hpp"
@@ -54,6 +55,10 @@ void append(TextEncoder::Result& total, const TextEncoder::Result& next) {
   total.unknown += next.unknown;
   total.empty_lines += next.empty_lines;
   total.cut_runs += next.cut_runs;
+  total.conversations += next.conversations;
+  total.scored += next.scored;
+  total.longest = std::max(total.longest, next.longest);
+  total.omissions.add(next.omissions);
 }
 
 }  // namespace
@@ -69,15 +74,28 @@ TextRules text_rules(const std::string& kind, bool lines) {
 
 struct alignas(64) TextEncoder::Worker {
   std::unique_ptr<Tokenizer> tokenizer;
+  std::unique_ptr<ChatEncoder> chat;
   Chunk chunk;
   std::vector<int32_t> ids;
   std::vector<std::byte> stored_ids;
-  std::vector<int64_t> ends;  // of documents, from the chunk's first token
+  std::vector<int64_t> ends;    // of documents, from the chunk's first token
+  std::vector<uint8_t> scored;  // empty but for conversations
 
-  uint64_t checksum() const { return hash_of(std::as_bytes(std::span(ends)), hash_of(stored_ids, 0)); }
+  // As they lie in the spool.
+  std::array<std::span<std::byte>, 3> arrays() {
+    return {stored_ids, std::as_writable_bytes(std::span(ends)), std::as_writable_bytes(std::span(scored))};
+  }
+
+  int64_t bytes() const { return std::ssize(stored_ids) + std::ssize(ends) * kEndBytes + std::ssize(scored); }
+
+  uint64_t checksum() {
+    uint64_t sum = 0;
+    for (const std::span<std::byte> array : arrays()) sum = hash_of(array, sum);
+    return sum;
+  }
 };
 
-// A chunk in the spool: its ids, then its ends.
+// A chunk in the spool.
 struct TextEncoder::Encoded {
   Result result;
   int64_t spool_offset = 0;
@@ -98,7 +116,34 @@ TextEncoder::TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool strips_
 
 TextEncoder::~TextEncoder() = default;
 
+TextEncoder::Result TextEncoder::encode_conversations(Worker& worker, const TextSource& source, int64_t index) const {
+  if (!worker.chat) worker.chat = std::make_unique<ChatEncoder>(spec_, chat_);
+  source.read(index, worker.chunk);
+  worker.ids.clear();
+  worker.ends.clear();
+  worker.scored.clear();
+  Result result;
+  for_each_conversation(source, index, worker.chunk, [&](std::string_view line) {
+    ++result.conversations;
+    for (const ChatSample& sample : worker.chat->samples(line, result.omissions)) {
+      worker.ids.insert(worker.ids.end(), sample.ids.begin(), sample.ids.end());
+      worker.scored.insert(worker.scored.end(), sample.scored.begin(), sample.scored.end());
+      worker.ends.push_back(std::ssize(worker.ids));
+      result.summary.digest.add_tokens(sample.ids);
+      result.summary.digest.add_tokens(std::vector<int32_t>(sample.scored.begin(), sample.scored.end()));
+      result.summary.digest.end_document();
+      result.longest = std::max(result.longest, std::ssize(sample.ids));
+    }
+    return true;
+  });
+  result.summary.tokens = std::ssize(worker.ids);
+  result.summary.documents = std::ssize(worker.ends);
+  result.scored = std::ranges::count(worker.scored, 1);
+  return result;
+}
+
 TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source, int64_t index) const {
+  if (source.rules().conversations) return encode_conversations(worker, source, index);
   if (!worker.tokenizer) worker.tokenizer = make_tokenizer(spec_);
   const bool tries = tries_cuts(spec_.kind);
   source.read(index, worker.chunk, tries ? std::bind_front(cut_keeps_ids, std::ref(*worker.tokenizer)) : CutTrial());
@@ -187,9 +232,9 @@ TextEncoder::Result TextEncoder::spool(const TextSource& source, const Path& pat
     chunk.result = encode(worker, source, index);
     token_file::narrow(vocabulary_, worker.ids, worker.stored_ids);
     chunk.checksum = worker.checksum();
-    chunk.spool_offset = spool_bytes.fetch_add(std::ssize(worker.stored_ids) + std::ssize(worker.ends) * kEndBytes);
-    spool_->write_at(chunk.spool_offset, worker.stored_ids);
-    spool_->write_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_bytes(std::span(worker.ends)));
+    chunk.spool_offset = spool_bytes.fetch_add(worker.bytes());
+    for (int64_t at = chunk.spool_offset; const std::span<std::byte> array : worker.arrays())
+      spool_->write_at(std::exchange(at, at + std::ssize(array)), array);
   });
 
   Result mine;
@@ -220,14 +265,15 @@ void TextEncoder::write(const TextSource& source, token_file::Writer& file, size
     const Encoded& chunk = spooled_[index - first_chunk];
     worker.stored_ids.resize(chunk.result.summary.tokens * width);
     worker.ends.resize(chunk.result.summary.documents);
-    const int64_t spooled_bytes = std::ssize(worker.stored_ids) + std::ssize(worker.ends) * kEndBytes;
-    if (spool.size() < chunk.spool_offset + spooled_bytes) fail_to_read_back(spool.path());
-    spool.read_at(chunk.spool_offset, worker.stored_ids);
-    spool.read_at(chunk.spool_offset + std::ssize(worker.stored_ids), std::as_writable_bytes(std::span(worker.ends)));
+    worker.scored.resize(source.rules().conversations ? chunk.result.summary.tokens : 0);
+    if (spool.size() < chunk.spool_offset + worker.bytes()) fail_to_read_back(spool.path());
+    for (int64_t at = chunk.spool_offset; const std::span<std::byte> array : worker.arrays())
+      spool.read_at(std::exchange(at, at + std::ssize(array)), array);
     if (worker.checksum() != chunk.checksum) fail_to_read_back(spool.path());
     for (int64_t& end : worker.ends) end += chunk.first_token;
     file.write_ids(stream, chunk.first_token, worker.stored_ids);
     file.write_ends(stream, chunk.first_document, worker.ends);
+    file.write_scored(stream, chunk.first_token, worker.scored);
   });
 }
 

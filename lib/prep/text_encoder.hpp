@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "chat/chat_encoder.hpp"
 #include "prep/chunk_pool.hpp"
 #include "prep/text_source.hpp"
 #include "prep/token_file_writer.hpp"
@@ -22,6 +23,12 @@ class TextEncoder {
     int64_t unknown = 0;  // tokens that are a dictionary's <unk>
     int64_t empty_lines = 0;
     int64_t cut_runs = 0;  // places where text had to be cut against the tokenizer's rule
+
+    // Only of conversations.
+    int64_t conversations = 0;
+    int64_t scored = 0;
+    int64_t longest = 0;  // sample
+    ChatOmissions omissions{};
   };
 
   // fairseq's recipes strip each line before they encode it, and so does `strips_lines`. The language is for a
@@ -29,6 +36,9 @@ class TextEncoder {
   TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool strips_lines, const std::string& language = "",
               const char* language_flag = "");
   ~TextEncoder();
+
+  // For a source of conversations, which makes the stream one with /scored.
+  void use_chat(const ChatOptions& options) { chat_ = options; }
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
 
@@ -46,12 +56,14 @@ class TextEncoder {
   struct Encoded;
 
   Result encode(Worker& worker, const TextSource& source, int64_t index) const;
+  Result encode_conversations(Worker& worker, const TextSource& source, int64_t index) const;
 
   const ChunkPool& pool_;
   TokenizerSpec spec_;
   bool strips_lines_;
   Vocabulary vocabulary_;
   SentenceFrame frame_;
+  ChatOptions chat_;
   std::vector<Worker> workers_;
 
   std::optional<File> spool_;

@@ -155,6 +155,12 @@ TextSource::Cut TextSource::cut_near(const File& file, int64_t file_bytes, int64
   return {at, true};
 }
 
+std::string TextSource::place_of(int64_t index, const Chunk& chunk, int64_t lines_before) const {
+  const TextFile& file = files_[file_of(index)];
+  const int64_t first = line_at(File(file.path, File::Mode::read), chunk.first_byte);
+  return fmt::format("{}, line {}", file.name().string(), first + lines_before);
+}
+
 void TextSource::read(int64_t index, Chunk& chunk, const CutTrial& trial) const {
   const size_t number = file_of(index);
   const Path& name = files_[number].name();
@@ -171,8 +177,9 @@ void TextSource::read(int64_t index, Chunk& chunk, const CutTrial& trial) const 
   chunk.ends_file = index + 1 == chunks_of(number).end;
   chunk.ends_inside_run = end.forced;
   chunk.document_ends.clear();
-  if (rules_.json_key && (start.forced || end.forced)) {
-    throw InputError("{} has a line of more than {}. With --documents jsonl each line is one document.", name.string(),
+  chunk.first_byte = begin;
+  if ((rules_.json_key || rules_.conversations) && (start.forced || end.forced)) {
+    throw InputError("{} has a line of more than {}. In JSON Lines, each line is one document.", name.string(),
                      format_bytes(rules_.longest_run));
   }
 

@@ -34,6 +34,7 @@ struct TextRules {
   int64_t longest_run = int64_t{1} << 20;  // text that offers no cut for this long is cut all the same
 
   std::optional<std::string> json_key{};  // if set, each line is a JSON object with a document under this key
+  bool conversations = false;             // each line is one, and is left as it is
 };
 
 inline bool never_cut(char32_t /*before*/, char32_t /*after*/) {
@@ -46,6 +47,7 @@ using CutTrial = std::function<bool(std::string_view before, std::string_view af
 struct Chunk {
   std::string text;
   std::vector<size_t> document_ends;  // only of JSON Lines, whose documents lie in `text` with a "\n" after each
+  int64_t first_byte = 0;             // in its file
   bool starts_line = false;
   bool starts_at_cut = false;  // inside a line or a whole file, at a place that `can_cut` allows
   bool ends_file = false;
@@ -63,6 +65,9 @@ class TextSource : public ChunkList {
 
   // Reuses the memory of `chunk`. Throws InputError, with the line, for what core/lines.hpp refuses or is not JSON.
   void read(int64_t index, Chunk& chunk, const CutTrial& trial = {}) const;
+
+  // "FILE, line N", for the line that has this many before it in the chunk. It reads the file up to there.
+  std::string place_of(int64_t index, const Chunk& chunk, int64_t lines_before) const;
 
  private:
   struct Cut {

@@ -39,6 +39,7 @@ Writer::Writer(const ChunkPool& pool, Path path, std::vector<CorpusInfo> streams
     for (size_t stream = 0; stream < streams_.size(); ++stream) {
       tokens_.emplace_back(file, placements[stream].tokens, streams_[stream].digest);
       offsets_.emplace_back(file, placements[stream].offsets, streams_[stream].digest);
+      scored_.emplace_back(file, placements[stream].scored, streams_[stream].digest);
       if (world.is_root()) offsets_.back().write(0, std::array<std::byte, kOffsetBytes>{});
     }
   });
@@ -52,9 +53,14 @@ void Writer::write_ends(size_t stream, int64_t first_document, std::span<const i
   offsets_[stream].write((first_document + 1) * kOffsetBytes, std::as_bytes(ends));
 }
 
+void Writer::write_scored(size_t stream, int64_t first_token, std::span<const uint8_t> scored) {
+  scored_[stream].write(first_token, std::as_bytes(scored));
+}
+
 void Writer::finish(const std::string& label) {
   for (BlockWriter& array : tokens_) join_fragments(array);
   for (BlockWriter& array : offsets_) join_fragments(array);
+  for (BlockWriter& array : scored_) join_fragments(array);
   const File& file = file_.value();
   pool_.world().together([&] { file.sync(); });
   pool_.world().together([&] { file.drop_cache(); });
@@ -85,12 +91,15 @@ void Writer::read_back(size_t stream, const std::string& label) const {
     check_reading(path_, [&] { corpus = open(path_, is_parallel_ ? kGroups.at(stream) : ""); });
     const CorpusInfo& found = corpus->info();
     if (found.tokens != written.tokens || found.documents != written.documents || found.digest != written.digest ||
-        found.vocabulary != written.vocabulary || found.tokenizer != written.tokenizer) {
+        found.vocabulary != written.vocabulary || found.tokenizer != written.tokenizer ||
+        found.has_scored != written.has_scored) {
       fail_to_read_back(path_);
     }
   });
   const int64_t width = id_bytes(written.vocabulary);
-  const ChunkList arrays({written.tokens * width, (written.documents + 1) * kOffsetBytes}, kChunkBytes);
+  std::vector<int64_t> sizes{written.tokens * width, (written.documents + 1) * kOffsetBytes};
+  if (written.has_scored) sizes.push_back(written.tokens);
+  const ChunkList arrays(sizes, kChunkBytes);
   pool_.run(arrays, "checking " + label, [&](int /*worker*/, int64_t chunk) {
     const size_t array = arrays.file_of(chunk);
     const int64_t offset = (chunk - arrays.chunks_of(array).begin) * kChunkBytes;
@@ -98,6 +107,9 @@ void Writer::read_back(size_t stream, const std::string& label) const {
       if (array == 0) {
         std::vector<int32_t> ids(std::min(kChunkBytes / width, written.tokens - offset / width));
         corpus->read_tokens(offset / width, ids);
+      } else if (array == 2) {
+        std::vector<uint8_t> scored(std::min(kChunkBytes, written.tokens - offset));
+        corpus->read_scored(offset, scored);
       } else {
         const int64_t first = offset / kOffsetBytes;
         std::vector<int64_t> offsets(std::min(kChunkBytes / kOffsetBytes, written.documents + 1 - first));

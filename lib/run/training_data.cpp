@@ -7,6 +7,7 @@
 #include "infer/model_search.hpp"
 #include "infer/translation_scores.hpp"
 #include "interop/hf_pairs.hpp"
+#include "tokenize/chat_templates.hpp"
 #include "tokenize/sentence_frame.hpp"
 #include "tokenize/special_tokens.hpp"
 #include "tokenize/tokenizer_match.hpp"
@@ -80,6 +81,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     tokenizers =
         attach_tokenizers(start ? train().complete(start->tokenizers) : train().tokenizers(), model, data.tokenizer);
     if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *train().text.target);
+    adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
     check_trainable(model, tokenizers.target);
     if (family_of(model).runs_in_fairseq && !same_frame(tokenizers.target, {})) {
       throw InputError(
@@ -135,6 +137,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
 void TrainingData::inherit(const Tokenizers& saved, const TokenizerOptions& flags) {
   inherit_files(tokenizers.source, saved.source, !flags.bpe.empty());
   inherit_files(tokenizers.target, saved.target, !flags.bpe.empty());
+  adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
   std::vector<int32_t> ids = end_ids(tokenizers.target, model.decoder.vocabulary);
   for (const int32_t id : end_ids(saved.target, model.decoder.vocabulary)) {
     if (std::ranges::count(ids, id) > 0) continue;

@@ -1,6 +1,7 @@
 #include "tokenize/model_tokenizer.hpp"
 
 #include "core/folder.hpp"
+#include "tokenize/chat_templates.hpp"
 #include "tokenize/hf_listing.hpp"
 #include "tokenize/hf_sentencepiece.hpp"
 #include "tokenize/hf_tokenizer.hpp"
@@ -98,6 +99,7 @@ TokenizerSpec read_model_files(const Path& folder) {
   for (const char* name : kHfCompanions) {
     if (!spec.files.contains(name) && is_present(folder / name)) spec.files[name] = read_file(folder / name);
   }
+  read_additional_chat_templates(folder, spec);
   if (is_present(folder / kHfConfig)) spec.files[kHfConfig] = read_text_file(folder / kHfConfig);
   if (read_piece_table_files(folder, spec)) return spec;
   if (is_present(folder / kHfSentencePieceFile))

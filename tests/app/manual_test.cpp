@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "chat/chat_model.hpp"
 #include "core/text.hpp"
 #include "support/packed.hpp"
 #include "support/program.hpp"
@@ -110,6 +111,17 @@ TEST_F(Manual, AHuggingFaceModelIsTunedAndExported) {
   put_on_path("hf", "");
   shell(block_after("docs/models.md", "## Fine-tuning"), "--tokens-per-sample 32 --max-update 2");
   EXPECT_THAT(files_in("tuned"), IsSupersetOf({"config.json", "model.safetensors", "tokenizer.json"}));
+}
+
+TEST_F(Manual, AModelIsTaughtToChat) {
+  make_base_model(dir_ / "smol");
+  copy(template_file("plain"), "smol/chat_template.jinja");
+  for (const char* name : {"train.jsonl", "valid.jsonl"})
+    write_file(dir_ / name, block_after("docs/chat.md", "Put one"));
+  const std::string output =
+      shell(block_after("docs/chat.md", "With a Hugging Face model"), "--tokens-per-sample 64 --batch-size 1");
+  EXPECT_THAT(output, HasSubstr("Name a colour.<|end|>\\n<|head|>assistant\\n[[Blue.<|end|>]]\\n"));
+  EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 3);
 }
 
 TEST_F(Manual, CheckpointsAreAveraged) {

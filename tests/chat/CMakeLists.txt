@@ -1,0 +1,1 @@
+weft_add_test(chat_test commands_test.cpp masks_test.cpp USES weft_test_program weft_chat weft_corpus)
