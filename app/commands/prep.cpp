@@ -1,5 +1,6 @@
 #include "prep/prep.hpp"
 
+#include "app/chat_run.hpp"
 #include "app/command.hpp"
 #include "app/flags/common_flags.hpp"
 #include "app/flags/language_flags.hpp"
@@ -24,9 +25,9 @@ class PrepCommand final : public Command {
                        "Make several with one vocabulary, like en-de,en-fi, from PREF.en-de.en and so on.");
     flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
     options_.documents.clear();
-    flags.add_one_of(
-        "documents", options_.documents, {"lines", "files", "jsonl"},
-        "What the end-of-text token ends. By default jsonl for files named so, files with --model, and else lines.");
+    flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl", "chat"},
+                     "What the end-of-text token ends. By default jsonl for files named so, files with --model, and "
+                     "else lines. With chat, each line is a conversation, whose replies count in the loss.");
     flags.add("json-key", options_.json_key, "The key of the text in each line, with --documents jsonl.");
     flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.",
               {0, limits::kThreads});
@@ -35,6 +36,7 @@ class PrepCommand final : public Command {
     flags.add("model", options_.model,
               "A Hugging Face folder. Take its tokenizer, start and end tokens and chat template.");
     flags.add("add-langs", options_.add_langs, "Give that model tokens for these new languages, between commas.");
+    declare_chat_template(flags, options_.chat);
 
     flags.section("Vocabulary", Flags::Scope::job);
     flags.add("vocab-size", options_.vocab_size,

@@ -15,6 +15,7 @@ namespace weft::token_file {
 static_assert(std::endian::native == std::endian::little, "arrays move between file and memory unconverted");
 
 inline constexpr int64_t kFormatVersion = 1;
+inline constexpr int64_t kScoredFormatVersion = 2;  // with /scored, which a reader of version 1 would ignore
 inline constexpr const char* kSourceGroup = "/source";
 inline constexpr const char* kTargetGroup = "/target";
 
@@ -74,6 +75,7 @@ struct ArrayPlace {
 struct Placement {
   ArrayPlace tokens;
   ArrayPlace offsets;
+  ArrayPlace scored{};  // only of a stream that has it
 };
 
 // Writes all but the contents of the arrays and their checksums. With `languages` the streams are the first of

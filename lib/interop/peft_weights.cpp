@@ -58,6 +58,8 @@ void check_runs_as_its_base(const ModelDescription& description) {
     throw InputError("--format peft cannot say that the run changed its base's config: {}. Merge it with --format hf.",
                      join(changes, "; "));
   }
+  if (!new_token_ids(description).empty())
+    throw InputError("--format peft cannot hold the rows of --new-tokens. Merge the adapter with --format hf.");
   if (spec.decoder.vocabulary.size > base.decoder.vocabulary.size) {
     log::warn(
         "the base has no rows for the added tokens from id {} on, so in PEFT they are missing. --format hf has them.",

@@ -8,8 +8,8 @@ namespace weft {
 namespace {
 
 // A window leaves of the causal triangle all but a smaller triangle.
-double flops_of(const Work& work, int64_t length) {
-  auto products = static_cast<double>(work.with_weights);
+double flops_of(const Work& work, int64_t length, double scored_share) {
+  auto products = static_cast<double>(work.with_weights) - (1 - scored_share) * static_cast<double>(work.in_head);
   for (const auto& [window, width] : work.by_length) {
     const auto beyond = static_cast<double>(window > 0 ? std::max<int64_t>(length - window, 0) : 0);
     const auto tokens = static_cast<double>(length);
@@ -76,12 +76,12 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
   scratch_ = take_scratch(builder, head_.idle_memory());
 }
 
-double Model::flops_per_token(int64_t length) const {
-  return flops_of(declared_.forward, length) + flops_of(declared_.backward, length);
+double Model::flops_per_token(int64_t length, double scored_share) const {
+  return flops_of(declared_.forward, length, scored_share) + flops_of(declared_.backward, length, scored_share);
 }
 
-double Model::forward_flops_per_token(int64_t length) const {
-  return flops_of(declared_.forward, length);
+double Model::forward_flops_per_token(int64_t length, double scored_share) const {
+  return flops_of(declared_.forward, length, scored_share);
 }
 
 int64_t Model::frozen_elements_visited() const {

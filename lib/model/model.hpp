@@ -25,9 +25,10 @@ class Model {
   int64_t parameter_count() const { return table().count() + frozen_table().count(); }
   const Workload& workload() const { return declared_.workload; }
 
-  // Of training on sequences of this length. A source is taken to be as long as its target.
-  double flops_per_token(int64_t length) const;
-  double forward_flops_per_token(int64_t length) const;
+  // Of training on sequences of this length. A source is taken to be as long as its target. Only the share of
+  // the tokens that counts in the loss reaches the head.
+  double flops_per_token(int64_t length, double scored_share = 1) const;
+  double forward_flops_per_token(int64_t length, double scored_share = 1) const;
 
   // The elements of the blocks' frozen units that a forward and a backward pass ask for.
   int64_t frozen_elements_visited() const;

@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "core/unicode.hpp"
 #include "corpus/stored_tokenizer.hpp"
+#include "prep/chat_prep.hpp"
 #include "prep/prep_from.hpp"
 #include "prep/prep_options.hpp"
 #include "prep/prep_texts.hpp"
@@ -118,7 +119,8 @@ class TextPrep {
 
   void find_inputs() {
     for (const PrepOptions& pair : pairs_) list_pair(pair);
-    const TokenizerSpec spec = share_tokenizer(world_, options_, PairSide::source);
+    TokenizerSpec spec = share_tokenizer(world_, options_, PairSide::source);
+    if (options_.documents == "chat") spec = chat_.emplace(world_, options_, std::move(spec)).spec();
     const bool has_two = !options_.model.empty() && sides_.size() > 1;
     const TokenizerSpec target = has_two ? share_tokenizer(world_, options_, PairSide::target) : spec;
     for (Side& side : sides_) {
@@ -147,6 +149,7 @@ class TextPrep {
   TextRules rules_for(const Side& side, size_t split) const {
     std::string documents;
     world_.together([&] { documents = document_kind(options_, side.listed[split]); });
+    if (chat_) return ChatPrep::rules();
     if (documents == "jsonl") {
       return {.can_cut = never_cut, .longest_run = limits::kJsonLineBytes, .json_key = options_.json_key};
     }
@@ -219,12 +222,13 @@ class TextPrep {
     }
   }
 
-  void encode(const PrepOptions& pair, std::span<const Side> sides, Destination& destination) const {
+  void encode(const PrepOptions& pair, std::span<const Side> sides, Destination& destination) {
     std::deque<TextEncoder> encoders;
     for (const Side& side : sides) {
-      const TextEncoder& encoder =
+      TextEncoder& encoder =
           encoders.emplace_back(pool_, side.spec, side.spec.files.contains(kDictionaryRole), side.request.language,
                                 &side == sides.data() ? "--source-lang" : "--target-lang");
+      if (chat_) encoder.use_chat(chat_->options());
       log::info("--bpe {}: a vocabulary of {}{}", side.spec.kind, format_count(encoder.vocabulary().size),
                 is_parallel() ? " for " + side.request.language : "");
     }
@@ -243,13 +247,18 @@ class TextPrep {
         const TextEncoder::Result result = encoders[stream].spool(side.texts[split], destination.scratch(), name);
         const token_file::Summary& summary = result.summary;
         if (summary.tokens == summary.documents) refuse_empty(side.listed[split].origin);
-        if (!is_raw) report(side, split, stem_of(pair, name), result);
+        if (chat_) {
+          chat_->report(name, side.texts[split], result);
+        } else if (!is_raw) {
+          report(side, split, stem_of(pair, name), result);
+        }
         streams.push_back({.path = path,
                            .tokens = summary.tokens,
                            .documents = summary.documents,
                            .vocabulary = encoders[stream].vocabulary(),
                            .tokenizer = is_raw ? TokenizerSpec{.kind = "bytes"} : side.spec,
-                           .digest = summary.digest.value()});
+                           .digest = summary.digest.value(),
+                           .has_scored = chat_.has_value()});
       }
       token_file::Writer file(pool_, path, std::move(streams), is_parallel() ? &languages : nullptr);
       for (size_t stream = 0; stream < count; ++stream)
@@ -263,6 +272,7 @@ class TextPrep {
   const std::vector<PrepOptions>& pairs_;
   const PrepOptions& options_;  // of the first pair
   std::vector<Side> sides_;     // pair after pair
+  std::optional<ChatPrep> chat_;
   std::vector<std::string> outputs_;
 };
 

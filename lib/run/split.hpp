@@ -26,7 +26,7 @@ struct Split {
 
   // Logs how many samples it skips. A language model reads, but does not score, `context` tokens of each.
   void make_plan(const BatchOptions& options, int64_t context = 0);
-  void warn_of_skipped() const;
+  void warn_of_skipped(const BatchOptions& options) const;
 
   // Throws InputError unless ids mean the same here as in `owner`, which has this model and these tokenizers.
   void check_ids(const ModelSpec& model, const Tokenizers& owners_tokenizers, const Path& owner) const;

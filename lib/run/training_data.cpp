@@ -8,6 +8,7 @@
 #include "infer/translation_scores.hpp"
 #include "interop/hf_pairs.hpp"
 #include "run/language_pairs.hpp"
+#include "tokenize/chat_templates.hpp"
 #include "tokenize/sentence_frame.hpp"
 #include "tokenize/special_tokens.hpp"
 #include "tokenize/tokenizer_match.hpp"
@@ -65,6 +66,17 @@ void inherit_files(TokenizerSpec& own, const TokenizerSpec& saved, bool has_bpe_
   }
 }
 
+// What cannot be said of the flags before the data is open.
+void check_against_packing(const TrainOptions& options, bool packs) {
+  const DataOptions& data = options.data;
+  if (packs && data.tokens_per_update && data.batches.max_tokens == 0)
+    throw InputError("--max-tokens is needed: it gives --tokens-per-update its micro-batches' size.");
+  if (!packs && !options.translates() && data.batches.break_mode == BreakMode::none &&
+      options.validation.disable_validation && data.skip_invalid_size_inputs_valid_test) {
+    log::warn("--skip-invalid-size-inputs-valid-test has no effect with --disable-validation");
+  }
+}
+
 }  // namespace
 
 BatchOptions with_validation_sizes(BatchOptions batches, const DataOptions& data) {
@@ -102,6 +114,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
         attach_tokenizers(start ? train().complete(start->tokenizers) : train().tokenizers(), model, data.tokenizer);
     if (language_tokens) record_language_tokens(tokenizers, *language_tokens);
     if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *train().text.target);
+    adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
     check_trainable(model, tokenizers.target);
     if (family_of(model).runs_in_fairseq && !same_frame(tokenizers.target, {})) {
       throw InputError(
@@ -126,6 +139,8 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     const bool skips = data.skip_invalid_size_inputs_valid_test;
     batches.skip_invalid_size =
         model.encoder ? skips : batches.break_mode != BreakMode::none && (skips || family_of(model).drops_long_samples);
+    if (batches.packs(info())) batches.skip_invalid_size = skips;
+    check_against_packing(options, batches.packs(info()));
     pairs.empty() ? splits.front().make_plan(batches) : plan_mixed_split(splits.front(), batches, data.sampling);
 
     batches.shuffle = false;
@@ -165,6 +180,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
 void TrainingData::inherit(const Tokenizers& saved, const TokenizerOptions& flags) {
   inherit_files(tokenizers.source, saved.source, !flags.bpe.empty());
   inherit_files(tokenizers.target, saved.target, !flags.bpe.empty());
+  adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
   std::vector<int32_t> ids = end_ids(tokenizers.target, model.decoder.vocabulary);
   for (const int32_t id : end_ids(saved.target, model.decoder.vocabulary)) {
     if (std::ranges::count(ids, id) > 0) continue;
@@ -189,7 +205,7 @@ void TrainingData::begin_documents_as_in(const CheckpointHeader& run) {
   tokenizer.files[kStartIdsRole] = recorded;
   const std::optional<int32_t> token = document_start(tokenizer, model.decoder.vocabulary);
   for (Split& split : splits) split.plan->begin_documents_with(token);
-  log::info("each document begins with the start token, id {}", recorded);
+  if (!info().has_scored) log::info("each document begins with the start token, id {}", recorded);
 }
 
 std::span<const Split> TrainingData::scored() const {

@@ -97,6 +97,7 @@ CheckpointHeader Resume::fresh_header() const {
     for (const Split& scored : data_.scored()) {
       digests += fmt::format("{}{:016x} less {}", digests.empty() ? "" : "; ", scored.digest(),
                              scored.plan->skipped_samples());
+      if (options_.data.batches.isolates(scored.info()) && !data_.model.encoder) digests += ", isolated";
     }
     if (scores_translations(options_.save.retention.best_checkpoint_metric))
       header.measure[kTranslationScoring] = translation_scoring(data_, options_);

@@ -13,6 +13,7 @@ namespace weft {
 // the layers' window.
 struct Work {
   int64_t with_weights = 0;
+  int64_t in_head = 0;  // of those, for a token that counts in the loss
   std::map<int64_t, int64_t> by_length;
 };
 

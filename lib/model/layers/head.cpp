@@ -9,6 +9,9 @@ Head::Head(Builder builder, const HeadSpec& spec, Slot token_table, int64_t logi
   const int64_t width = builder.stack.width;
   const int64_t vocabulary = builder.stack.vocabulary.size;
   const DType dtype = builder.use.dtype;
+  Declarations& declared = builder.declared;
+  const int64_t forward_before = declared.forward.with_weights;
+  const int64_t backward_before = declared.backward.with_weights;
   if (builder.use.limits.has_loss_weights) scored_ = builder.take(width);
   if (builder.stack.final_norm) {
     norm_ = Norm(builder, "decoder.layer_norm");
@@ -33,6 +36,9 @@ Head::Head(Builder builder, const HeadSpec& spec, Slot token_table, int64_t logi
       add_bias();
     });
   }
+  declared.forward.in_head = declared.forward.with_weights - forward_before;
+  declared.backward.in_head = declared.backward.with_weights - backward_before;
+
   // Aligned rows, and whole tiles of them.
   const int64_t stride = round_up(vocabulary, 64);
   const int64_t rows = std::max<int64_t>(logits_bytes / (stride * size_of(dtype)) / 64, 1) * 64;
