@@ -209,7 +209,7 @@ void plan_mixed_split(Split& split, const BatchOptions& batches, const PairSampl
   }
   split.mixed_tokens = std::llround(tokens);
   split.plan = std::move(mixed.plan);
-  split.warn_of_skipped(options);
+  split.warn_of_skipped(batches);
 }
 
 void add_languages_of_data(TrainOptions& options) {
