@@ -141,7 +141,7 @@ struct Reader {
 }  // namespace
 
 int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers) {
-  return std::max<int64_t>(format_version(model), has_appended_languages(tokenizers.target) ? 3 : 1);
+  return std::max<int64_t>(format_version(model), has_opening_tokens(tokenizers.target) ? 3 : 1);
 }
 
 Measure measure_of(const OptionValues& options) {

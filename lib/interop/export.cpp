@@ -12,6 +12,7 @@
 #include "interop/model_file.hpp"
 #include "interop/staged_folder.hpp"
 #include "interop/tensor_files.hpp"
+#include "tokenize/language_tokens.hpp"
 
 namespace weft {
 namespace {
@@ -176,7 +177,8 @@ void export_model(const ExportOptions& options) {
       return role != kHfConfig && role != kHfGenerationConfig && role != kStartIdsRole && role != kEndIdsRole;
     });
   }
-  const bool hf = options.format ? options.format == ExportFormat::hf : family_of(description.model).hf.has_value();
+  const bool suits_hf = family_of(description.model).hf && !has_opening_tokens(description.tokenizers.target);
+  const bool hf = options.format ? options.format == ExportFormat::hf : suits_hf;
   if (!hf && options.max_shard_gb) throw InputError("--max-shard-gb needs --format hf, since fairseq's is one file.");
   const ExportPlan plan =
       hf ? plan_hf_export(in_hf_family(description), options.dtype) : plan_fairseq_export(description);

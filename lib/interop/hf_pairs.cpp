@@ -174,7 +174,7 @@ Json fresh_pair_config(const ModelDescription& description) {
 void complete_pair_export(ExportPlan& plan, const ModelDescription& description) {
   const ModelSpec& spec = description.model;
   const HfFormat& format = format_of(spec);
-  if (has_appended_languages(description.tokenizers.target)) {
+  if (has_opening_tokens(description.tokenizers.target)) {
     throw InputError(
         "--format hf has no tokenizer that would put this model's language tokens before its sentences. Use --format "
         "fairseq, or add --no-tokenizer for the weights and the config alone.");

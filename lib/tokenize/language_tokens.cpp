@@ -70,9 +70,9 @@ void record_language_tokens(TokenizerSpec& spec, const LanguageTokens& tokens, P
   spec.files[kLanguagesRole] = json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-bool has_appended_languages(const TokenizerSpec& spec) {
+bool has_opening_tokens(const TokenizerSpec& spec) {
   const std::optional<LanguageTokens> tokens = language_tokens_of(spec);
-  return tokens && !tokens->langs.empty();
+  return tokens && !tokens->langs.empty() && (tokens->decoder_langtok || !tokens->encoder_langtok.empty());
 }
 
 Vocabulary append_languages(TokenizerSpec& spec, const LanguageTokens& tokens) {

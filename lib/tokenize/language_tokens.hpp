@@ -28,8 +28,8 @@ struct LanguageTokens {
 std::optional<LanguageTokens> language_tokens_of(const TokenizerSpec& spec);
 void record_language_tokens(TokenizerSpec& spec, const LanguageTokens& tokens, PairSide side);
 
-// Whether the model has such tokens, of which a reader of an earlier format would know nothing.
-bool has_appended_languages(const TokenizerSpec& spec);
+// Whether such tokens begin the model's sentences, of which a reader of an earlier format would know nothing.
+bool has_opening_tokens(const TokenizerSpec& spec);
 
 // Adds to the dictionary those that it lacks, and returns its vocabulary.
 Vocabulary append_languages(TokenizerSpec& spec, const LanguageTokens& tokens);

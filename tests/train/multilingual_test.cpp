@@ -185,6 +185,16 @@ TEST_F(Multilingual, FairseqsExampleRunsOnADataBinInBothDirections) {
   EXPECT_EQ(scores("run").at("valid.en-fi")["tokens"], 7);
 }
 
+TEST_F(Multilingual, OnlyAModelThatReadsNoTokensGoesToTransformers) {
+  const std::string arch = "--arch m2m_100 --decoder-embed-dim 32 --disable-validation --max-update 1 ";
+  succeed("train data" + model("marked") + arch + kPairs);
+  succeed("train data" + model("bare") + arch + "--lang-pairs de-en,fi-en");
+  succeed("export --path marked/checkpoint_last.h5 --out marked/out");
+  succeed("export --path bare/checkpoint_last.h5 --out bare/out");
+  EXPECT_TRUE(fs::exists(dir_ / "marked/out/dict.fi.txt"));
+  EXPECT_TRUE(fs::exists(dir_ / "bare/out/config.json"));
+}
+
 TEST_F(Multilingual, WhatCannotWorkIsRefusedWithItsCure) {
   write_pair("more", "sv", 5);
   succeed("prep -s en -t sv --trainpref more.en-sv --joined-dictionary --destdir other");
