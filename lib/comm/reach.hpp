@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "comm/mesh.hpp"
@@ -8,14 +7,17 @@
 namespace weft {
 
 // Whether the ranks of some group are on more than one node, so that its gathers cross the network.
-inline bool groups_span_nodes(const Mesh& mesh) {
-  std::vector<int> node_of_rank = mesh.world().nodes();
-  std::ranges::sort(node_of_rank);
-  for (int group = 0; group < mesh.layout().groups(); ++group) {
-    const Range ranks = mesh.layout().ranks_of(group);
-    if (node_of_rank[ranks.begin] != node_of_rank[ranks.end - 1]) return true;
+inline bool groups_span_nodes(const Layout& layout, const std::vector<int>& node_sizes) {
+  int first = 0;
+  for (const int size : node_sizes) {
+    if (layout.ranks_of(layout.group_of(first)).begin != first) return true;
+    first += size;
   }
   return false;
+}
+
+inline bool groups_span_nodes(const Mesh& mesh) {
+  return groups_span_nodes(mesh.layout(), mesh.world().node_sizes());
 }
 
 }  // namespace weft

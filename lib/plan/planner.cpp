@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "comm/reach.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 
@@ -35,15 +36,6 @@ void check_countable(const RunShape& run, const Layout& layout) {
         "this run needs far more memory than any cluster has, at any --shard-size. Check the model's "
         "sizes and those of its micro-batches.");
   }
-}
-
-bool groups_span_nodes(const Layout& layout, const Cluster& cluster) {
-  int first = 0;
-  for (const Cluster::Node& node : cluster.nodes) {
-    if (layout.ranks_of(layout.group_of(first)).begin != first) return true;
-    first += node.ranks;
-  }
-  return false;
 }
 
 }  // namespace
@@ -157,7 +149,7 @@ Footprint Planner::plan(const RunShape& run, const std::string& shard_size) cons
 Footprint Planner::with_least_traffic(RunShape run, Footprint footprint) const {
   const Layout layout = footprint.layout;
   const bool moves_weights = layout.groups() < layout.ranks() || run.options.backend.cpu_offload;
-  if (cluster_.gpu ? !moves_weights : !groups_span_nodes(layout, cluster_)) return footprint;
+  if (cluster_.gpu ? !moves_weights : !groups_span_nodes(layout, cluster_.node_sizes())) return footprint;
   const auto has_room = [&](const Footprint& each) {  // where they would be kept
     return cluster_.gpu ? leaves_a_tenth(each.rank.peak(), each.gpu_room) : each.leaves_room;
   };
