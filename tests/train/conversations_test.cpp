@@ -120,14 +120,21 @@ TEST_F(Conversations, PlainDocumentsAreIsolatedOnRequestAndEvalRemembers) {
 }
 
 TEST_F(ConversationsOnDevice, GiveOneHashOnAnyLayoutAndAcrossAResume) {
-  const std::string flags = "--reproducible --max-tokens 64 --batches-per-update 4 --dropout 0.1 --max-update ";
-  succeed(train("one", flags + "5"));
-  ASSERT_GT(metrics("one", "update").back()["epoch"], 1);
-  succeed(train("four", flags + "5"), "2x2");
-  succeed(train("parts", flags + "2"));
-  succeed(train("parts", flags + "5"), "1+2");
-  EXPECT_EQ(final_hash("four"), final_hash("one"));
-  EXPECT_EQ(final_hash("parts"), final_hash("one"));
+  for (const std::string tuning :
+       {"", "--lora-rank 2 --lora-dropout 0.1 --finetune-from-model one/checkpoint_last.h5"}) {
+    SCOPED_TRACE(tuning);
+    const std::string flags =
+        tuning + " --reproducible --max-tokens 64 --batches-per-update 4 --dropout 0.1 --max-update ";
+    const std::string kind = tuning.empty() ? "" : "_lora";
+    succeed(train("one" + kind, flags + "5"));
+    ASSERT_GT(metrics("one" + kind, "update").back()["epoch"], 1);
+    succeed(train("four" + kind, flags + "5"), "2x2");
+    succeed(train("parts" + kind, flags + "2"));
+    EXPECT_NE(final_hash("parts" + kind), final_hash("one" + kind));
+    succeed(train("parts" + kind, flags + "5"), "1+2");
+    EXPECT_EQ(final_hash("four" + kind), final_hash("one" + kind));
+    EXPECT_EQ(final_hash("parts" + kind), final_hash("one" + kind));
+  }
 }
 
 TEST_F(Conversations, AResumeNoticesOtherMasksAndOtherIsolation) {
