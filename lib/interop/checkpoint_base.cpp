@@ -24,6 +24,20 @@ void check_has_parameters(const ModelFile& base, const ModelSpec& whole) {
 
 }  // namespace
 
+// Only a Hugging Face folder takes a description from outside.
+ModelFile open_base(const Path& path, const ModelSpec& tuned, const Tokenizers& tokenizers) {
+  ModelFile found(path);
+  if (found.description() == nullptr || found.checkpoint() != nullptr) return found;
+  ModelDescription known = *found.description();
+  known.tokenizers = tokenizers;
+  const auto grow = [](StackSpec& stack, const StackSpec& wanted) {
+    stack.vocabulary.size = std::max(stack.vocabulary.size, wanted.vocabulary.size);
+  };
+  grow(known.model.decoder, tuned.decoder);
+  if (known.model.encoder && tuned.encoder) grow(*known.model.encoder, *tuned.encoder);
+  return ModelFile(path, known);
+}
+
 CheckpointBase::CheckpointBase(const ModelFile& checkpoint) : spec_(without_tuning(checkpoint.description()->model)) {
   std::set<Path> seen{real_path(checkpoint.path())};
   for (const ModelFile* file = &checkpoint; leaves_to_its_base(*file); file = &files_.back()) {
@@ -38,23 +52,12 @@ CheckpointBase::CheckpointBase(const ModelFile& checkpoint) : spec_(without_tuni
       throw InputError("{} holds only what is trained, and its base {} is not there. {}", name, path.string(), cure);
     try {
       if (!seen.insert(real_path(path)).second) throw InputError("it would be its own base.");
-      open(path, *checkpoint.description());
+      files_.push_back(open_base(path, spec_, checkpoint.description()->tokenizers));
       check_has_parameters(files_.back(), spec_);
     } catch (const InputError& error) {
       throw InputError("{} is not the base of {}: {} {}", path.string(), name, error.what(), cure);
     }
   }
-}
-
-// What the run recorded with its tokenizer may bear on how a folder's tables are read.
-void CheckpointBase::open(const Path& path, const ModelDescription& tuned) {
-  const ModelFile found(path);
-  std::optional<ModelDescription> known;
-  if (found.description() != nullptr) {
-    known = *found.description();
-    known->tokenizers = tuned.tokenizers;
-  }
-  files_.emplace_back(path, known);
 }
 
 void CheckpointBase::read(const Parameter& parameter, int64_t first, std::span<float> values) const {

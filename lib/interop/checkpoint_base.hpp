@@ -6,6 +6,9 @@
 
 namespace weft {
 
+// Opens a base as the run that is described had read it, with the tokens and languages that it added.
+ModelFile open_base(const Path& path, const ModelSpec& tuned, const Tokenizers& tokenizers);
+
 // The frozen weights that a checkpoint leaves out. Its base may be such a checkpoint too, so they may be in a chain of
 // files, which ends with a whole model or with a seed.
 class CheckpointBase {
@@ -16,8 +19,6 @@ class CheckpointBase {
   void read(const Parameter& parameter, int64_t first, std::span<float> values) const;
 
  private:
-  void open(const Path& path, const ModelDescription& tuned);
-
   ModelSpec spec_;
   std::deque<ModelFile> files_;
   uint64_t seed_ = 0;

@@ -4,6 +4,7 @@
 #include "core/folder.hpp"
 #include "interop/checkpoint_base.hpp"
 #include "interop/hf_folder.hpp"
+#include "interop/kept_base.hpp"
 #include "interop/model_file.hpp"
 #include "interop/peft_config.hpp"
 
@@ -46,7 +47,7 @@ bool ModelFile::is_of_base(const Parameter& parameter) const {
 
 BaseModel ModelFile::base() const {
   BaseModel base = checkpoint_ ? checkpoint_->header().base : BaseModel{adapter_->base_weights()};
-  if (!base_path_.empty()) base.path = real_path(base_path_);
+  base.path = base_path_.empty() ? find_base(base, path_) : real_path(base_path_);
   return base;
 }
 

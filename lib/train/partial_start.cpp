@@ -6,6 +6,8 @@
 #include "checkpoint/checksum.hpp"
 #include "core/folder.hpp"
 #include "core/log.hpp"
+#include "interop/checkpoint_base.hpp"
+#include "interop/kept_base.hpp"
 
 namespace weft {
 namespace {
@@ -79,13 +81,19 @@ class Filler {
 };
 
 // As rank 0 sees it, since all ranks must have one header. A run that goes on with an adapter has that one's base.
-BaseModel base_in(const ModelFile* file, uint64_t weights, uint64_t seed, const World& world) {
-  BaseModel base{.seed = seed};
+BaseModel settle_base(const ModelFile* file, uint64_t weights, uint64_t seed, const Path& keep_in, const World& world) {
+  const bool is_base = file != nullptr && !tuning_of(file).has_adapter();
+  BaseModel own{.seed = seed};
   world.together([&] {
-    if (file != nullptr)
-      base = tuning_of(file).has_adapter() ? file->base() : BaseModel{0, real_path(file->path()), seed};
+    if (file != nullptr) own = is_base ? BaseModel{0, real_path(file->path()), seed} : file->base();
   });
-  return {weights, world.all().broadcast(base.path, 0), base.seed};
+  BaseModel base{weights, world.all().broadcast(own.path, 0), own.seed};
+  world.together([&] {
+    std::optional<SaveId> read;
+    if (is_base && file->checkpoint() != nullptr) read = file->checkpoint()->header().lineage.id;
+    if (!keep_in.empty()) keep_base(base, own.path, read, keep_in);
+  });
+  return base;
 }
 
 }  // namespace
@@ -96,7 +104,7 @@ ModelSpec as_tuned_in(const ModelFile& file, ModelSpec spec) {
 }
 
 void start_partially(ShardedModel& model, const ModelFile* file, uint64_t seed, CheckpointHeader& header,
-                     const Mesh& mesh) {
+                     const Path& keep_in, const Mesh& mesh) {
   const World& world = mesh.world();
   const ModelSpec& spec = model.model.spec();
   world.together([&] {
@@ -104,33 +112,36 @@ void start_partially(ShardedModel& model, const ModelFile* file, uint64_t seed, 
   });
   Filler filler(model, file, seed, mesh);
   filler.fill_trained();
-  if (model.frozen) header.base = base_in(file, filler.fill_frozen(), seed, world);
+  const uint64_t frozen = model.frozen ? filler.fill_frozen() : 0;
   filler.verify_checkpoint();
+  if (model.frozen) header.base = settle_base(file, frozen, seed, keep_in, world);
   if (file == nullptr) return;
   const bool is_all_base = spec.tuning.has_adapter() && !tuning_of(file).is_partial();
   header.start_model.weights = is_all_base ? header.base.weights : file->weights_hash(as_tuned_in(*file, spec), world);
   log::info("start weights: {}", file->path().string());
 }
 
-BaseModel restore_base(ShardedModel& model, const BaseModel& base, const Path& checkpoint, const TrainOptions& options,
-                       const Mesh& mesh) {
+BaseModel restore_base(ShardedModel& model, const FoundCheckpoint& checkpoint, const Tokenizers& saved,
+                       const TrainOptions& options, const Path& keep_in, const Mesh& mesh) {
   const World& world = mesh.world();
   constexpr const char* kCure = "Give the model that it started from as --finetune-from-model.";
+  const BaseModel& base = checkpoint.header.base;
   std::optional<ModelFile> file;
   world.together([&] {
+    ModelSpec spec = model.model.spec();
     const Path& start = options.finetune_from_model;
     if (!start.empty() && stamp_of(start)) {
       file.emplace(start, options.start_model, options.base_model);
     } else if (!options.base_model.empty()) {
-      file.emplace(options.base_model);
+      file.emplace(open_base(options.base_model, spec, saved));
     } else if (!base.path.empty()) {
-      if (!stamp_of(base.path)) {
-        throw InputError("{} holds only what is trained, and its base {} is not there. {}", checkpoint.string(),
+      const Path path = find_base(base, checkpoint.path);
+      if (!stamp_of(path)) {
+        throw InputError("{} holds only what is trained, and its base {} is not there. {}", checkpoint.path.string(),
                          base.path, kCure);
       }
-      file.emplace(base.path);
+      file.emplace(open_base(path, spec, saved));
     }
-    ModelSpec spec = model.model.spec();
     spec.is_adopted = true;
     if (file) file->check_fits(as_tuned_in(*file, spec));
   });
@@ -140,10 +151,10 @@ BaseModel restore_base(ShardedModel& model, const BaseModel& base, const Path& c
   world.together([&] {
     if (weights == base.weights) return;
     throw InputError("{} is not the base of {}: its frozen weights have the hash {:016x}, not {:016x}. {}", name,
-                     checkpoint.string(), weights, base.weights, kCure);
+                     checkpoint.path.string(), weights, base.weights, kCure);
   });
   log::info("frozen weights: {}", name);
-  return base_in(source, weights, base.seed, world);
+  return settle_base(source, weights, base.seed, keep_in, world);
 }
 
 }  // namespace weft

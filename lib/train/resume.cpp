@@ -46,6 +46,11 @@ uint64_t ids_digest(const Tokenizers& tokenizers) {
   return of(tokenizers.target) + 3 * of(tokenizers.source);
 }
 
+// Empty but on the one rank that looks after each save folder.
+Path folder_in_care(Saver* saver, const TrainOptions& options) {
+  return saver != nullptr && saver->catalog() != nullptr ? options.save.save_dir : Path{};
+}
+
 // A run's documents begin as they did at its start.
 void record_start_token(CheckpointHeader& header, const std::optional<FoundCheckpoint>& found,
                         const TrainingData& data) {
@@ -247,7 +252,7 @@ void Resume::start_afresh(Solver& solver) {
   solver.reset_optimizer();
   const bool is_partial = data_.model.tuning.is_partial();
   if (options_.finetune_from_model.empty()) {
-    if (is_partial) return start_partially(solver.model(), nullptr, options_.seed, decision_.header, mesh_);
+    if (is_partial) return start_partially(solver.model(), nullptr, options_.seed, decision_.header, {}, mesh_);
     return initialise_weights(solver.model(), options_.seed);
   }
   std::optional<ModelFile> file;
@@ -258,8 +263,9 @@ void Resume::start_afresh(Solver& solver) {
       data_.train().check_ids(start->model, start->tokenizers, options_.finetune_from_model);
     }
   });
+  const Path keep_in = folder_in_care(saver_, options_);
   if (is_partial || as_tuned_in(*file, data_.model).tuning.is_partial())
-    return start_partially(solver.model(), &*file, options_.seed, decision_.header, mesh_);
+    return start_partially(solver.model(), &*file, options_.seed, decision_.header, keep_in, mesh_);
   file->load(solver.model(), mesh_);
   const bool is_rounded = options_.solver.state_precision != DType::f32;
   decision_.header.start_model.weights =
@@ -269,8 +275,10 @@ void Resume::start_afresh(Solver& solver) {
 
 CheckpointHeader Resume::start(Solver& solver, int threads) {
   load(solver);
-  if (found_ && data_.model.tuning.is_partial())
-    decision_.header.base = restore_base(solver.model(), found_->header.base, found_->path, options_, mesh_);
+  if (found_ && data_.model.tuning.is_partial()) {
+    decision_.header.base = restore_base(solver.model(), *found_, finder_.tokenizers(*found_), options_,
+                                         folder_in_care(saver_, options_), mesh_);
+  }
   finder_.report_damage(facts_.folders, saver_ != nullptr);
   for (const auto& [text, is_warning] : decision_.log) log::write(is_warning ? "WARNING" : "INFO", "weft", text);
   if (decision_.resets_optimizer) solver.reset_optimizer();

@@ -242,12 +242,12 @@ TEST_F(Peft, RunsBuildOnEachOther) {
     start = name + "/checkpoint_last.h5";
   }
   const double expected = nats(start);
-  fs::remove_all(dir_ / "3");  // whose adapter the last run took over
+  expect_refusal("export --path 2/checkpoint_last.h5 --format peft --out none", "--lora-rank");
+  for (const char* earlier : {"1", "2", "3"}) fs::remove_all(dir_ / earlier);  // the last run has what it needs
   succeed("export --path 4/checkpoint_last.h5 --out out");
   EXPECT_NEAR(nats("out"), expected, 1e-5);
-  expect_refusal("export --path 2/checkpoint_last.h5 --format peft --out none", "--lora-rank");
   fs::rename(dir_ / "base", dir_ / "moved");
-  expect_refusal(scoring(start), "1/checkpoint_last.h5 with --base-model");
+  expect_refusal(scoring(start), ".h5 with --base-model");
 }
 
 TEST_F(Peft, AnAdapterOnRandomWeightsMergesIntoFairseqsFormatAndGenerates) {

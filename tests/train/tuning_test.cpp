@@ -1,5 +1,6 @@
 // Training with LoRA and with --freeze. The cases of TuningOnDevice run on the emulator too.
 
+#include "core/folder.hpp"
 #include "core/text.hpp"
 #include "hdf5/archive.hpp"
 #include "support/plans.hpp"
@@ -42,6 +43,12 @@ class Tuning : public PlanTest {
     const Outcome outcome = run(arguments);
     EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
     for (const std::string& phrase : phrases) EXPECT_THAT(outcome.errors, HasSubstr(phrase));
+  }
+
+  Path kept_base(const std::string& save_dir) const {
+    const std::vector<Path> files = expand_pattern(dir_ / save_dir / "kept_base_*");
+    EXPECT_THAT(files, SizeIs(1));
+    return files.at(0);
   }
 
   hdf5::Archive saved(const std::string& save_dir) const {
@@ -153,11 +160,31 @@ TEST_F(Tuning, AResumeFindsItsBaseAndRefusesAnother) {
   expect_refusal(command("run", base), {"--lora-rank was 4, now 0"});
   expect_refusal(command("branch", other + kLora + "--restore-file run/checkpoint_last.h5"),
                  {"other/checkpoint_last.h5 is not the base of run/checkpoint_last.h5"});
+  std::filesystem::remove(kept_base("run"));
   succeed(command("run", std::string(kLora) + "--max-update 2"));  // by the path in the checkpoint
+  std::filesystem::remove(kept_base("run"));
   std::filesystem::rename(dir_ / "base", dir_ / "moved");
   expect_refusal(command("run", kLora), {"base/checkpoint_last.h5", "is not there"});
   succeed(command("run", std::string(kLora) + "--finetune-from-model moved/checkpoint_last.h5"));
   EXPECT_EQ(final_hash("run"), final_hash("whole"));
+}
+
+TEST_F(Tuning, ARunKeepsItsBaseWhenTheBasesOwnRunGoesOn) {
+  const std::string base = make_base("base");
+  succeed(command("whole", base + kLora));
+  succeed(command("run", base + kLora + "--max-update 1"));
+  EXPECT_TRUE(std::filesystem::equivalent(kept_base("run"), dir_ / "base/checkpoint_last.h5"));
+  succeed(command("base", "--device cpu --max-update 2 --seed 1"));
+  std::filesystem::rename(dir_ / "run", dir_ / "moved");
+  succeed(command("moved", kLora));
+  EXPECT_EQ(final_hash("moved"), final_hash("whole"));
+  EXPECT_FALSE(std::filesystem::equivalent(kept_base("moved"), dir_ / "base/checkpoint_last.h5"));
+  succeed("export --path moved/checkpoint_last.h5 --out out");  // which verifies the base
+
+  // A name of the user's own is safe from runs.
+  std::filesystem::copy(dir_ / "base/checkpoint_last.h5", dir_ / "mine.h5");
+  succeed(command("plain", std::string(kLora) + "--finetune-from-model mine.h5 --max-update 1"));
+  EXPECT_THAT(files_in("plain"), Each(testing::Not(HasSubstr("kept_base"))));
 }
 
 TEST_F(Tuning, ARunThatStartsFromAnAdapterKeepsItAlsoWithArch) {
