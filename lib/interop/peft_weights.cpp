@@ -58,9 +58,14 @@ void check_runs_as_its_base(const ModelDescription& description) {
     throw InputError("--format peft cannot say that the run changed its base's config: {}. Merge it with --format hf.",
                      join(changes, "; "));
   }
-  if (!new_token_ids(description).empty())
-    throw InputError("--format peft cannot hold the rows of --new-tokens. Merge the adapter with --format hf.");
-  if (spec.decoder.vocabulary.size > base.decoder.vocabulary.size) {
+  // A decoder's run has met none of the tokens beyond the base's table, but an added language is in every sentence.
+  const bool has_grown = spec.decoder.vocabulary.size > base.decoder.vocabulary.size;
+  if (!new_token_ids(description).empty() || (has_grown && spec.encoder)) {
+    throw InputError(
+        "--format peft cannot hold the rows of --new-tokens or of an added language. Merge the adapter with --format "
+        "hf.");
+  }
+  if (has_grown) {
     log::warn(
         "the base has no rows for the added tokens from id {} on, so in PEFT they are missing. --format hf has them.",
         base.decoder.vocabulary.size);

@@ -8,6 +8,7 @@
 #include "infer/translation_scores.hpp"
 #include "interop/hf_pairs.hpp"
 #include "run/language_pairs.hpp"
+#include "run/untrained_rows.hpp"
 #include "tokenize/chat_templates.hpp"
 #include "tokenize/sentence_frame.hpp"
 #include "tokenize/special_tokens.hpp"
@@ -116,6 +117,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *train().text.target);
     adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
     check_trainable(model, tokenizers.target);
+    check_new_tokens_can_be_learnt(options, model, train(), world);
     if (family_of(model).runs_in_fairseq && !same_frame(tokenizers.target, {})) {
       throw InputError(
           "{} has the start or language tokens of a pretrained model, and --arch {} has none. Use an arch of that "

@@ -104,6 +104,30 @@ TEST_F(Pretrained, NewTokensOnSpareRowsStartFromTheMeanRow) {
   expect_refused(tuning("stored/checkpoint_last.h5", "new", 1) + marked, "needs a Hugging Face folder");
 }
 
+TEST_F(Pretrained, NewTokensInTheDataNeedATrainedTable) {
+  Json tokenizer = json("model/tokenizer.json");
+  tokenizer["added_tokens"].push_back({{"id", 272}, {"content", "<pier>"}});
+  write_file(dir_ / "model/tokenizer.json", tokenizer.dump());
+  prepare("--model model");
+  succeed(tuning("model", "unmet", 1) + " --lora-rank 2");
+  EXPECT_THAT(succeed("export --path unmet/checkpoint_last.h5 --format peft --out peft").all(),
+              HasSubstr("from id 272"));
+  succeed(tuning("model", "named", 1) + " --lora-rank 2 --new-tokens <|eot|>");
+  expect_refused("export --path named/checkpoint_last.h5 --format peft --out none", "rows of --new-tokens");
+  succeed("export --path named/checkpoint_last.h5 --out merged");
+  EXPECT_NEAR(loss("merged"), loss("named/checkpoint_last.h5"), 1e-5);
+  fs::rename(dir_ / "model", dir_ / "moved");
+  succeed(tuning("model", "named", 2) + " --lora-rank 2 --new-tokens <|eot|> --base-model moved");
+
+  fs::remove_all(dir_ / "data");
+  write_file(dir_ / "text", "we meet at the <pier>\n");
+  prepare("--model moved");
+  for (const char* flags : {" --lora-rank 2", " --freeze embed_tokens"})
+    expect_refused(tuning("moved", "met", 1) + flags, "the new token with the id 272");
+  succeed(tuning("moved", "met", 1) + " --freeze layers");
+  succeed(tuning("met/checkpoint_last.h5", "then", 1) + " --lora-rank 2");
+}
+
 TEST_F(Pretrained, GemmasImageTokenGetsNoRow) {
   Json tokenizer = json("model/tokenizer.json");
   tokenizer["added_tokens"].push_back({{"id", 272}, {"content", "<image_soft_token>"}, {"special", true}});

@@ -168,6 +168,24 @@ TEST_F(RecordedPair, ANewLanguageOnASpareRowGetsTheMeanRow) {
   EXPECT_NEAR(after.back(), before.back(), 1e-6);
 }
 
+TEST_F(RecordedPair, AnAdapterLearnsOneAddedLanguageButNotTwo) {
+  use("m2m_100");
+  std::filesystem::copy(dir_ / "text.de", dir_ / "text.se");
+  const auto prepare = [&](const std::string& languages) {
+    std::filesystem::remove_all(dir_ / "data");
+    succeed("prep --model model --trainpref text --testpref text --destdir data -s en -t se --add-langs " + languages);
+  };
+  prepare("se,smn");
+  EXPECT_THAT(refusal(fine_tuning() + " --lora-rank 2"), HasSubstr("2 tokens or languages are new"));
+  prepare("se");
+  succeed(fine_tuning() + " --lora-rank 2 --max-update 1");
+  succeed("export --path run/checkpoint_last.h5 --out out");
+  EXPECT_NEAR(nats("run/checkpoint_last.h5"), nats("out"), 1e-5);
+  EXPECT_THAT(refusal("export --path run/checkpoint_last.h5 --format peft --out peft"), HasSubstr("added language"));
+  std::filesystem::rename(dir_ / "model", dir_ / "moved");
+  succeed(fine_tuning() + " --lora-rank 2 --max-update 2 --base-model moved");
+}
+
 TEST_F(RecordedPair, AFolderWithNoTokenizerSettingsGetsNoneInItsExport) {
   use("bart");
   std::filesystem::remove(dir_ / "model/tokenizer_config.json");
