@@ -23,9 +23,15 @@ std::pair<int64_t, const char*> length_limit(const BatchOptions& options) {
   return limit;
 }
 
-// What no flag forbids must fit, so a size that comes from a default gives way to the longest conversation.
-int64_t capacity_of(const BatchOptions& options, int64_t longest) {
-  if (options.batch_size == 0) return options.max_tokens > 0 ? options.max_tokens : std::max(kDefaultCapacity, longest);
+// What no flag forbids must fit, so a size that comes from a default gives way to the longest conversation. In
+// training, where all ranks wait for the fullest micro-batch, it also grows until they are full.
+int64_t capacity_of(const BatchOptions& options, const std::vector<int32_t>& lengths) {
+  const int64_t longest = lengths.back();
+  if (options.batch_size == 0) {
+    if (options.max_tokens > 0) return options.max_tokens;
+    const int64_t least = std::max(kDefaultCapacity, longest);
+    return options.shuffle ? capacity_that_fills(lengths, least) : least;
+  }
   const int64_t of_samples =
       std::max(trim_to_multiple(options, options.batch_size) * options.tokens_per_sample, longest);
   return options.max_tokens > 0 ? std::min(of_samples, options.max_tokens) : of_samples;
@@ -49,7 +55,7 @@ class PackedPlan final : public BatchPlan {
     }
     inputs = std::vector<Range>();
     limits_ = {.length = lengths.back(), .has_loss_weights = true};
-    capacity_ = capacity_of(options, limits_.length);
+    capacity_ = capacity_of(options, lengths);
     limits_.tokens = std::min(capacity_, tokens_);
     packing_ = Packing(std::move(lengths), capacity_, options.shuffle ? stream_key(options, RandomStream::ties, 0) : 0);
     for (int64_t bin = 0; bin < packing_.bins(); ++bin)

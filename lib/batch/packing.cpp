@@ -6,6 +6,7 @@
 
 #include "core/activity.hpp"
 #include "core/hash.hpp"
+#include "core/numbers.hpp"
 
 namespace weft {
 namespace {
@@ -120,6 +121,25 @@ std::vector<int64_t> Packing::by_bin(const std::vector<int64_t>& bin_of) const {
   std::vector<int64_t> next = starts_;
   for (int64_t item = 0; item < std::ssize(bin_of); ++item) items[next[bin_of[item]]++] = item;
   return items;
+}
+
+// Evenly spaced items stand for all, so the trials take no time on any corpus.
+int64_t capacity_that_fills(const std::vector<int32_t>& lengths, int64_t least) {
+  constexpr size_t kMostItems = 4096;
+  constexpr int64_t kSteps = 32;
+  constexpr int64_t kFullPerMille = 975;
+  std::vector<int32_t> sample(std::min(lengths.size(), kMostItems));
+  for (size_t i = 0; i < sample.size(); ++i) sample[i] = lengths[(2 * i + 1) * lengths.size() / (2 * sample.size())];
+  const int64_t tokens = std::accumulate(sample.begin(), sample.end(), int64_t{0});
+  std::pair<int64_t, int64_t> best{INT64_MAX, least};  // the room in all bins, and in one
+  for (int64_t step = 0; step <= kSteps; ++step) {
+    const int64_t capacity = least + least * step / kSteps;
+    const int64_t bins = Packing(sample, capacity, 0).bins();
+    // With few bins, the one that holds what is left over keeps any packing from being full.
+    if (bins == ceil_div(tokens, capacity) || 1000 * tokens >= kFullPerMille * bins * capacity) return capacity;
+    best = std::min(best, {bins * capacity, capacity});
+  }
+  return best.second;
 }
 
 }  // namespace weft

@@ -33,4 +33,8 @@ class Packing {
   int64_t tolerance_ = 0;      // the room that a full bin may have
 };
 
+// The first capacity from `least` to twice that whose bins are about 97.5% full, or else the one that fills best. The
+// lengths are as for a Packing.
+int64_t capacity_that_fills(const std::vector<int32_t>& lengths, int64_t least);
+
 }  // namespace weft

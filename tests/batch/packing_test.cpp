@@ -1,5 +1,8 @@
 // Plans for a corpus with /scored, and for isolated documents.
 
+#include "batch/packing.hpp"
+
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <random>
@@ -128,6 +131,35 @@ TEST(Packing, FillsMicroBatchesWithMixedLengths) {
     EXPECT_LE(plan->limits().tokens, 2048);
     EXPECT_GE(corpus.counted().size(), 0.97 * 2048 * batches.size()) << plan->summary();
   }
+}
+
+TEST(Packing, TheDefaultSizeGrowsUntilFewLongConversationsFillIt) {
+  std::mt19937 random(3);
+  std::normal_distribution<double> normal;
+  const auto skewed = [&](double median, double spread) {
+    return std::clamp<size_t>(std::lround(median * std::exp(spread * normal(random))), 2, 8192);
+  };
+  const std::vector<std::function<size_t()>> kinds{
+      [&] { return skewed(300, 0.2); },       [&] { return skewed(600, 0.1); },
+      [&] { return skewed(800, 0.2); },       [&] { return skewed(1200, 0.2); },
+      [&] { return skewed(1200, 0.5); },      [&] { return 700 + random() % 200; },
+      [&] { return 3000 + random() % 1000; }, [] { return 1100; }};
+  for (const size_t count : {600, 5000}) {  // the larger is judged by a sample
+    for (const auto& draw : kinds) {
+      std::vector<int32_t> lengths(count);
+      std::ranges::generate(lengths, [&] { return static_cast<int32_t>(draw()); });
+      std::ranges::sort(lengths);
+      const int64_t least = std::max(2048, lengths.back());
+      const int64_t capacity = capacity_that_fills(lengths, least);
+      EXPECT_THAT(capacity, AllOf(testing::Ge(least), testing::Le(2 * least)));
+      EXPECT_GE(std::reduce(lengths.begin(), lengths.end()), 0.97 * capacity * Packing(lengths, capacity, 7).bins())
+          << count << " around " << lengths[count / 2] << " in " << capacity;
+    }
+  }
+  const Marked corpus(std::vector(100, std::string(701, '1')));
+  EXPECT_EQ(plan_language_modeling(corpus, {})->capacity(), 2112);
+  EXPECT_EQ(plan_language_modeling(corpus, {.shuffle = false})->capacity(), 2048);
+  EXPECT_EQ(plan_language_modeling(corpus, {.max_tokens = 2048})->capacity(), 2048);
 }
 
 TEST(Packing, ChangesCompanyWithTheEpochButNotDropoutWithTheSize) {
