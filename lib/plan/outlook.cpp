@@ -40,7 +40,7 @@ double unnumbered_files(const TrainOptions& options, bool has_numbered) {
 void check_update_size(const TrainOptions& options, const TrainingData& data, int ranks) {
   const BatchOptions& batches = options.data.batches;
   const BatchPlan& plan = *data.train().plan;
-  const int64_t count = first_batches_per_update(options.data, ranks);
+  const int64_t count = first_batches_per_update(RunShape(options, data).options.data, ranks);
   const int64_t most_tokens = count * plan.limits().tokens;
   const int64_t wanted = options.data.tokens_per_update.value_or(0);
   const bool has_one_length =

@@ -81,7 +81,7 @@ RunShape::RunShape(const TrainOptions& run_options, const TrainingData& data)
   search = data.search;
   work = data.train().plan->work();
   packs_conversations = data.train().plan->capacity() > 0;
-  if (options.data.batches.max_tokens == 0) options.data.batches.max_tokens = data.train().plan->capacity();
+  if (packs_conversations) options.data.batches.max_tokens = data.train().plan->capacity();
 }
 
 int64_t RunShape::batches(int ranks) const {

@@ -69,8 +69,6 @@ void inherit_files(TokenizerSpec& own, const TokenizerSpec& saved, bool has_bpe_
 // What cannot be said of the flags before the data is open.
 void check_against_packing(const TrainOptions& options, bool packs) {
   const DataOptions& data = options.data;
-  if (packs && data.tokens_per_update && data.batches.max_tokens == 0)
-    throw InputError("--max-tokens is needed: it gives --tokens-per-update its micro-batches' size.");
   if (!packs && !options.translates() && data.batches.break_mode == BreakMode::none &&
       options.validation.disable_validation && data.skip_invalid_size_inputs_valid_test) {
     log::warn("--skip-invalid-size-inputs-valid-test has no effect with --disable-validation");

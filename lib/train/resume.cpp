@@ -74,6 +74,7 @@ Resume::Resume(const TrainOptions& options, const TrainingData& data, const Mesh
 CheckpointHeader Resume::fresh_header() const {
   const Split& train = data_.train();
   const double loss_scale = options_.backend.dtype == DType::f16 ? options_.solver.loss_scale.initial : 1;
+  const DataOptions with_capacity = RunShape(options_, data_).options.data;
   CheckpointHeader header{
       .run_id = fmt::format("{:016x}", shared_random(mesh_.world())),
       .program = options_.program,
@@ -84,7 +85,7 @@ CheckpointHeader Resume::fresh_header() const {
       .tokenizer_digest = ids_digest(data_.tokenizers),
       .data_digest = train.digest(),
       .progress = {.epoch_batches = train.plan->size(),
-                   .batches_per_update = first_batches_per_update(options_.data, mesh_.layout().ranks()),
+                   .batches_per_update = first_batches_per_update(with_capacity, mesh_.layout().ranks()),
                    .loss_scale = {loss_scale}}};
   if (!train.further_pairs.empty()) header.source_lang = header.target_lang = "";
   if (data_.language_tokens) {

@@ -140,6 +140,15 @@ TEST_F(Conversations, AResumeNoticesOtherMasksAndOtherIsolation) {
   EXPECT_THAT(run(train("run", "--max-tokens 1024 --max-update 1")).errors, HasSubstr("the training data has changed"));
 }
 
+TEST_F(Conversations, TokensPerUpdateGoByTheRoomThatTheyGot) {
+  write("train", Documents(24, std::string(500, '0') + std::string(13, '1')));  // four fill the default room
+  for (const std::string size : {"", "--batch-size 2", "--batch-size 2 --max-tokens 4096"}) {
+    const std::string flags = "--tokens-per-update 4096 --max-update 1 --no-save --metrics-file run/metrics.jsonl ";
+    succeed(train("run", flags + size));
+    EXPECT_EQ(metrics("run", "update").back()["all_wpb"], 4096) << size;
+  }
+}
+
 TEST_F(Conversations, SentenceAvgDividesByConversations) {
   succeed(train("run", "--sentence-avg --max-update 1"));
   const Metric update = metrics("run", "update").at(0);
