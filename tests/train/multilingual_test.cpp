@@ -115,7 +115,8 @@ TEST_F(Multilingual, OneModelLearnsBothLanguagesAndEachIsScoredAlikeEverywhere) 
   succeed("export --path run/checkpoint_last.h5 --out out");
   EXPECT_THAT(read_file(dir_ / "out/fairseq.flags"),
               AllOf(HasSubstr("translation_multi_simple_epoch"), HasSubstr("--langs=de,en,fi")));
-  succeed("eval data --path out --gen-subset valid --metrics-file eval/metrics.jsonl" + bleu + device_flags(), "1x2");
+  const std::string eval = "eval data --path out --gen-subset valid --metrics-file eval/metrics.jsonl";
+  EXPECT_THAT(succeed(eval + bleu + device_flags(), "1x2").all(), Not(HasSubstr("The model read")));  // all count
   for (const char* subset : {"valid", "valid.en-de", "valid.en-fi"}) {
     for (const char* key : {"nll_loss", "bleu", "chrf"})
       EXPECT_NEAR(scores("eval").at(subset)[key], trained.at(subset)[key], 1e-4) << subset << " " << key;
