@@ -74,7 +74,6 @@ std::string list_of(const std::vector<Languages>& pairs) {
 // Fills in what is missing of `wanted` from the names of a data-bin's files, if any pair fits.
 Languages infer_languages(const Path& data, const Languages& wanted) {
   if (!wanted.source.empty() && !wanted.target.empty()) return wanted;
-  if (!wanted.source.empty() && !wanted.target.empty()) return wanted;
   std::vector<Languages> forward;
   std::vector<Languages> backward;
   for (const Languages& pair : pairs_in(folders_of(data).front())) {
