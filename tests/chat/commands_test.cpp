@@ -181,6 +181,19 @@ TEST_F(Chat, ABaseModelLearnsToReplyAndKeepsItsTemplate) {
   }
 }
 
+TEST_F(Chat, AnAdapterAndItsMergedModelKeepTheTemplate) {
+  const std::string own =
+      "{% for m in messages %}{{ m.role }}:{{ m.content }}{{ eos_token }}{% endfor %}"
+      "{% if add_generation_prompt %}assistant:{% endif %}";
+  write_file(dir_ / "own.jinja", own);
+  succeed(prep());
+  succeed("train data --cpu --threads 1 --finetune-from-model base --lora-rank 2 --lr 0.01 --max-update 1");
+  for (const std::string format : {"peft", "hf"}) {
+    succeed(fmt::format("export --path checkpoints/checkpoint_last.h5 --out {0} --format {0}", format));
+    EXPECT_EQ(read_file(dir_ / format / "chat_template.jinja"), own);
+  }
+}
+
 TEST_F(Chat, RepliesDoNotDependOnTheRanks) {
   for (const char* flags : {"--max-len-b 4 --sampling", "--max-len-b 4 --sampling --keep-history"}) {
     const Outcome alone = succeed(generate(flags), "1", "a\nb\n\nc\n");
