@@ -29,7 +29,8 @@ struct Model {
 
 constexpr Model kModels[] = {
     {"gpt2", 1, 1024, 768, 12, 50257}, {"small", 16, 256, 384, 6, 8192}, {"sentences", 141, 14, 128, 4, 7864}};
-constexpr int64_t kParameters = int64_t{1} << 23;  // for the ops of the update, more than the caches hold
+constexpr Model kLong{"long", 1, 8192, 128, 2, 0};  // for sliding windows
+constexpr int64_t kParameters = int64_t{1} << 23;   // for the ops of the update, more than the caches hold
 
 double at(ConstTensor tensor, int64_t row, int64_t col) {
   const int64_t index = row * tensor.stride + col;
@@ -158,7 +159,7 @@ void decode(Bench& b) {
   b.count_bytes(matrix.bytes());
 }
 
-void attention(Bench& b, bool backward) {
+void attention(Bench& b, bool backward, int64_t window = 0) {
   const Model& m = b.model;
   const int64_t n = m.tokens();
   const Tensor offsets = b.integers(m.sequences + 1, m.length);
@@ -166,7 +167,8 @@ void attention(Bench& b, bool backward) {
   const auto third = [&](Tensor tensor, int64_t index) { return tensor.col_range(index * m.width, m.width); };
   const Tensor x = b.random(n, 3 * m.width), dx = b.random(n, 3 * m.width);
   const Tensor y = b.random(n, m.width), dy = b.random(n, m.width), stats = b.zeros(DType::f32, n, m.heads);
-  const AttentionInputs inputs{third(x, 0), third(x, 1), third(x, 2), sequences, sequences, m.heads, m.heads};
+  AttentionInputs inputs{third(x, 0), third(x, 1), third(x, 2), sequences, sequences, m.heads, m.heads};
+  inputs.window = window;
   const auto forward = [&] { b.device().attention(y, stats, inputs); };
   if (backward) {
     forward();
@@ -176,13 +178,16 @@ void attention(Bench& b, bool backward) {
            [&] { return column_mean(third(dx, 2)); }, column_mean(dy));
   } else {
     const auto weight = [&](int64_t key) {
+      if (window > 0 && key < m.length - window) return 0.0;
       const auto term = [&](int64_t c) { return at(inputs.q, m.length - 1, c) * at(inputs.k, key, c); };
       return std::exp(sum_over(inputs.head_dim(), term) / std::sqrt(inputs.head_dim()));
     };
     const double weighted = sum_over(m.length, [&](int64_t key) { return weight(key) * at(inputs.v, key, 0); });
     b.time(forward, [&] { return at(y, m.length - 1, 0); }, weighted / sum_over(m.length, weight));
   }
-  b.count_flops((backward ? 5 : 2) * n * m.width * (m.length + 1) / 2);
+  const auto triangle = [](int64_t side) { return side * (side + 1) / 2; };
+  const int64_t scores = triangle(m.length) - (window > 0 ? triangle(m.length - window) : 0);
+  b.count_flops((backward ? 5 : 2) * m.sequences * m.width * scores);
 }
 
 void norm(Bench& b, bool backward) {
@@ -265,6 +270,13 @@ void register_ops(const Model& model, DType dtype, int threads) {
     benchmark->Unit(benchmark::kMillisecond);
     if (threads > 1) benchmark->UseRealTime();
   };
+  if (&model == &kLong) {
+    for (const int64_t window : {256, 512, 1024, 2048, 0}) {
+      add(fmt::format("window:{}/attention_forward", window), [=](Bench& b) { attention(b, false, window); });
+      add(fmt::format("window:{}/attention_backward", window), [=](Bench& b) { attention(b, true, window); });
+    }
+    return;
+  }
   for (const Layer& layer : layers_of(model)) {
     add(layer.name + "_forward", [=](Bench& b) { linear(b, layer, Pass::forward); });
     add(layer.name + "_input_gradient", [=](Bench& b) { linear(b, layer, Pass::input_gradient); });
@@ -295,6 +307,7 @@ int main(int argc, char** argv) {
   benchmark::AddCustomContext("device", device->info().description);
   benchmark::AddCustomContext("fp32 peak of one core",
                               fmt::format("{:.1f} GFLOP/s", device->peak_flops(DType::f32) / 1e9));
+  register_ops(kLong, DType::f32, 1);
   for (const Model& model : kModels) {
     for (const DType dtype : {DType::f32, DType::bf16}) {
       for (const int threads : {1, 2}) register_ops(model, dtype, threads);
