@@ -1,5 +1,6 @@
 #include "app/flags/train_flags.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "app/flags/common_flags.hpp"
@@ -29,6 +30,17 @@ void declare_files(Flags& flags, TrainOptions& options) {
   flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
   flags.add("tensorboard-logdir", options.log.tensorboard_logdir, "Where to write event files for TensorBoard.");
   flags.add("after-save", options.save.after_save, "A program to run on each new checkpoint, with no shell.");
+}
+
+// Without the brackets, 70,30 would be taken for one number with a decimal comma.
+void declare_data_weights(Flags& flags, std::vector<double>& weights) {
+  const auto set = [&weights](const std::string& text) {
+    weights = parse_reals("(" + text + ")", {0, 1e30});
+    if (std::ranges::max(weights) == 0) throw InputError("leaves nothing to train on. Give a weight above 0.");
+  };
+  flags.add_custom(
+      "data-weights", set, [&weights] { return show_reals(weights); },
+      "With DATA a:b, each corpus's share of the tokens, like 0.7,0.3. Without it they are joined end to end.");
 }
 
 void declare_optimizer(Flags& flags, SolverOptions& solver) {
@@ -224,6 +236,7 @@ void TrainFlags::declare(Flags& flags) {
 
   flags.section("Batches", Scope::job);
   flags.add("train-subset", options.data.train_subset, "The split to train on.");
+  declare_data_weights(flags, options.data.data_weights);
   declare_batches(flags, options.data.batches);
   flags.add("batches-per-update", options.data.batches_per_update,
             "Micro-batches per update, over the whole job. By default ranks x --update-freq.", {1, 1e9});
@@ -283,6 +296,11 @@ void TrainFlags::check_against_arch(Flags& flags) const {
   check_language_tokens(flags, task, translates, false);
   check_pair_sampling(flags, options.data.sampling);
   check_bleu(flags, options);
+  if (translates && flags.given("data-weights")) {
+    throw InputError(
+        "--data-weights mixes the corpora of a language model, and this one translates. Leave it out. To weight pairs "
+        "of languages, give --lang-pairs and --sampling-method.");
+  }
   if (translates && options.data.tokens_per_update)
     flags.require("max-tokens", "it gives --tokens-per-update its micro-batches' size");
 }

@@ -28,6 +28,7 @@ class BatchFeed {
   // The micro-batch at `place`, or an empty one for no place; valid until the next call. `next` is a hint.
   const MicroBatch& take(std::optional<BatchPlace> place, std::optional<BatchPlace> next);
 
+  const BatchPlan& plan() const { return plan_; }
   bool failed() const { return error_ != nullptr; }
   void rethrow() const {
     if (error_) std::rethrow_exception(error_);

@@ -30,7 +30,7 @@ int64_t length_limit(const BatchOptions& options) {
 }
 
 // What the plans share: the random streams, and the step from a sample to its inputs and targets.
-class LanguageModelPlan : public BatchPlan {
+class LanguageModelPlan : public SamplePlan {
  public:
   LanguageModelPlan(const Corpus& corpus, const BatchOptions& options) : corpus_(corpus), options_(options) {}
 
@@ -42,32 +42,29 @@ class LanguageModelPlan : public BatchPlan {
   }
 
   // Completes the limits and the work, for masks or for isolated documents. The samples are in the corpus's order.
-  // Returns the most sequences that one of them makes.
-  int64_t survey(int64_t samples, const std::function<Range(int64_t)>& sample_at) {
+  void survey() {
     if (corpus_.info().has_scored) {
       int64_t scored = 0;
       for_each_conversation(corpus_, [&](const Conversation& each) { scored += each.scored; });
       work_.scored_share = static_cast<double>(scored) / static_cast<double>(corpus_.info().tokens);
       limits_.has_loss_weights = true;
     }
-    if (!options_.isolates(corpus_.info())) return 1;
+    if (!options_.isolates(corpus_.info())) return;
     int64_t sample = 0;
     int64_t parts = 0;
-    int64_t most_parts = 1;
     double tokens = 0;
     double squares = 0;
     for_each_document(corpus_, [&](Range document, int64_t number) {
       if (number % (1 << 16) == 0) activity::tick();
-      for (; sample < samples && sample_at(sample).begin < document.end; ++sample, parts = 0) {
+      for (; sample < samples() && sample_at(sample).begin < document.end; ++sample, parts = 0) {
         const auto length = static_cast<double>(sample_at(sample).intersect(document).size());
         tokens += length;
         squares += length * length;
-        most_parts = std::max(most_parts, ++parts);
+        most_parts_ = std::max(most_parts_, ++parts);
         if (sample_at(sample).end > document.end) break;
       }
     });
     work_.length = static_cast<int64_t>(squares / tokens);
-    return most_parts;
   }
 
   void append_sequence(MicroBatch& batch, int64_t epoch, Range sample, bool at_start) const {
@@ -99,24 +96,27 @@ class StreamPlan final : public LanguageModelPlan {
     second_tail_ = samples_ - left + trim_to_multiple(options, left);
     batches_ = ceil_div(second_tail_, full_) + (second_tail_ < samples_ ? 1 : 0);
     limits_ = {.tokens = std::min(full_ * length_, corpus.info().tokens), .sequences = full_, .length = length_};
-    const int64_t parts = survey(samples_, [&](int64_t s) { return sample_at(s); });
-    limits_.sequences = std::min(limits_.tokens, full_ * parts);
+    survey();
+    limits_.sequences = std::min(limits_.tokens, full_ * most_parts_);
   }
 
   int64_t size() const override { return batches_; }
 
   void load(MicroBatch& batch, int64_t epoch, int64_t index) const override {
     begin_batch(batch, index, size());
-    for (int64_t place = start_of(index); place < start_of(index + 1); ++place) {
-      const Range sample = sample_at(shuffled(options_, place, samples_, epoch));
-      append(batch, epoch, sample, sample.begin == 0);
-    }
+    for (int64_t place = start_of(index); place < start_of(index + 1); ++place)
+      append_sample(batch, epoch, shuffled(options_, place, samples_, epoch));
+  }
+
+  int64_t samples() const override { return samples_; }
+  Range sample_at(int64_t number) const override {
+    return {number * length_, std::min((number + 1) * length_, corpus_.info().tokens)};
+  }
+  void append_sample(MicroBatch& batch, int64_t epoch, int64_t number) const override {
+    append(batch, epoch, sample_at(number), number == 0);
   }
 
  private:
-  Range sample_at(int64_t number) const {
-    return {number * length_, std::min((number + 1) * length_, corpus_.info().tokens)};
-  }
   int64_t start_of(int64_t batch) const { return batch == batches_ ? samples_ : std::min(batch * full_, second_tail_); }
 
   int64_t length_;
@@ -133,12 +133,12 @@ class IndexedPlan final : public LanguageModelPlan {
       : LanguageModelPlan(corpus, options),
         samples_(cut_at_documents(corpus, options.break_mode, options.tokens_per_sample)) {
     drop_long_samples();
-    const int64_t parts = survey(std::ssize(samples_), [&](int64_t s) { return samples_[s]; });
+    survey();
     sort_by_length();
     const auto length_of = [&](int64_t s) { return samples_[s].size(); };
     starts_ = batch_starts(std::ssize(samples_), length_of, options);
     raise_limits(limits_, starts_, length_of);
-    limits_.sequences = std::min(limits_.tokens, limits_.sequences * parts);
+    limits_.sequences = std::min(limits_.tokens, limits_.sequences * most_parts_);
   }
 
   int64_t size() const override { return std::ssize(starts_) - 1; }
@@ -146,7 +146,13 @@ class IndexedPlan final : public LanguageModelPlan {
   void load(MicroBatch& batch, int64_t epoch, int64_t index) const override {
     begin_batch(batch, index, size());
     const int64_t chosen = shuffled(options_, index, size(), epoch);
-    for (int64_t s = starts_[chosen]; s < starts_[chosen + 1]; ++s) append(batch, epoch, samples_[s], true);
+    for (int64_t s = starts_[chosen]; s < starts_[chosen + 1]; ++s) append_sample(batch, epoch, s);
+  }
+
+  int64_t samples() const override { return std::ssize(samples_); }
+  Range sample_at(int64_t number) const override { return samples_[number]; }
+  void append_sample(MicroBatch& batch, int64_t epoch, int64_t number) const override {
+    append(batch, epoch, samples_[number], true);
   }
 
  private:
@@ -180,10 +186,10 @@ class IndexedPlan final : public LanguageModelPlan {
 
 }  // namespace
 
-std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options) {
+std::unique_ptr<SamplePlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options) {
   if (options.packs(corpus.info())) return plan_conversations(corpus, options);
   check_batch_options(options);
-  std::unique_ptr<BatchPlan> plan;
+  std::unique_ptr<SamplePlan> plan;
   if (options.break_mode == BreakMode::none) {
     plan = std::make_unique<StreamPlan>(corpus, options);
   } else {

@@ -56,12 +56,15 @@ class BatchPlan {
   int64_t capacity() const { return capacity_; }
   virtual std::string summary() const { return ""; }
 
+  // Only for a mix by --data-weights: the length of each micro-batch's `tokens_by_corpus`.
+  virtual int64_t corpora() const { return 0; }
+
   // Overwrites `batch`, keeping its capacity. Epochs count from 1.
   virtual void load(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
 
   // Makes this token the first input of each of a language model's documents, or of a decoder's sentences. It
   // changes neither the size nor the limits. Call it before any load().
-  void begin_documents_with(std::optional<int32_t> token) { start_token_ = token; }
+  virtual void begin_documents_with(std::optional<int32_t> token) { start_token_ = token; }
 
  protected:
   BatchLimits limits_;
@@ -71,12 +74,28 @@ class BatchPlan {
   std::optional<int32_t> start_token_;
 };
 
+// A plan that also gives its samples singly, for a mix of corpora. Their numbers do not depend on the size of a batch.
+class SamplePlan : public BatchPlan {
+ public:
+  virtual int64_t samples() const = 0;
+
+  // Its targets. None is shorter than the first, but for a stream's last.
+  virtual Range sample_at(int64_t number) const = 0;
+  virtual void append_sample(MicroBatch& batch, int64_t epoch, int64_t number) const = 0;
+
+  // The most sequences that a sample makes.
+  int64_t most_parts() const { return most_parts_; }
+
+ protected:
+  int64_t most_parts_ = 1;
+};
+
 // The corpus must outlive the plan.
-std::unique_ptr<BatchPlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options);
+std::unique_ptr<SamplePlan> plan_language_modeling(const Corpus& corpus, const BatchOptions& options);
 
 // What that gives for a corpus with /scored whose documents are isolated: each is a sequence, whole and with nothing
 // before it, and micro-batches are filled with them.
-std::unique_ptr<BatchPlan> plan_conversations(const Corpus& corpus, const BatchOptions& options);
+std::unique_ptr<SamplePlan> plan_conversations(const Corpus& corpus, const BatchOptions& options);
 
 // fairseq's --context-window, for evaluation. The corpus is cut into samples of `tokens_per_sample - window` tokens.
 // Each is given up to `window` tokens of those before it, which the model reads but is not scored on. So every token is

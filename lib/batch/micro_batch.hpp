@@ -17,6 +17,9 @@ struct MicroBatch {
   // For each token, its weight in the loss: 1, or 0 for one that is only context. If empty, all weigh 1.
   std::vector<uint8_t> loss_weights;
 
+  // Only in a mix of corpora: how many of the tokens in the loss are from each.
+  std::vector<int64_t> tokens_by_corpus{};
+
   // Only in translation: the source of each sequence, packed in the same way.
   std::vector<int32_t> source;
   std::vector<int32_t> source_offsets{0};

@@ -31,7 +31,7 @@ int64_t capacity_of(const BatchOptions& options, int64_t longest) {
   return options.max_tokens > 0 ? std::min(of_samples, options.max_tokens) : of_samples;
 }
 
-class PackedPlan final : public BatchPlan {
+class PackedPlan final : public SamplePlan {
  public:
   PackedPlan(const Corpus& corpus, const BatchOptions& options) : corpus_(corpus), options_(options) {
     std::vector<Range> inputs = read_conversations();
@@ -60,18 +60,26 @@ class PackedPlan final : public BatchPlan {
 
   void load(MicroBatch& batch, int64_t epoch, int64_t index) const override {
     begin_batch(batch, index, size());
-    for (const int64_t item : items_of(shuffled(options_, index, size(), epoch), epoch)) {
-      const Range targets{begins_[item] + 1, begins_[item] + 1 + packing_.length_of(item)};
-      const int64_t tokens = batch.tokens() + targets.size();
-      batch.inputs.resize(tokens);
-      batch.targets.resize(tokens);
-      batch.loss_weights.resize(tokens);
-      corpus_.read_tokens(targets.begin - 1, std::span(batch.inputs).last(targets.size()));
-      corpus_.read_tokens(targets.begin, std::span(batch.targets).last(targets.size()));
-      corpus_.read_scored(targets.begin, std::span(batch.loss_weights).last(targets.size()));
-      append_dropout_keys(stream_key(options_, RandomStream::dropout, epoch), targets, batch.dropout_keys);
-      batch.offsets.push_back(static_cast<int32_t>(tokens));
-    }
+    for (const int64_t item : items_of(shuffled(options_, index, size(), epoch), epoch))
+      append_sample(batch, epoch, item);
+  }
+
+  int64_t samples() const override { return std::ssize(begins_); }
+  Range sample_at(int64_t item) const override {
+    return {begins_[item] + 1, begins_[item] + 1 + packing_.length_of(item)};
+  }
+
+  void append_sample(MicroBatch& batch, int64_t epoch, int64_t item) const override {
+    const Range targets = sample_at(item);
+    const int64_t tokens = batch.tokens() + targets.size();
+    batch.inputs.resize(tokens);
+    batch.targets.resize(tokens);
+    batch.loss_weights.resize(tokens);
+    corpus_.read_tokens(targets.begin - 1, std::span(batch.inputs).last(targets.size()));
+    corpus_.read_tokens(targets.begin, std::span(batch.targets).last(targets.size()));
+    corpus_.read_scored(targets.begin, std::span(batch.loss_weights).last(targets.size()));
+    append_dropout_keys(stream_key(options_, RandomStream::dropout, epoch), targets, batch.dropout_keys);
+    batch.offsets.push_back(static_cast<int32_t>(tokens));
   }
 
   std::string summary() const override {
@@ -148,7 +156,7 @@ class PackedPlan final : public BatchPlan {
 
 }  // namespace
 
-std::unique_ptr<BatchPlan> plan_conversations(const Corpus& corpus, const BatchOptions& options) {
+std::unique_ptr<SamplePlan> plan_conversations(const Corpus& corpus, const BatchOptions& options) {
   auto plan = std::make_unique<PackedPlan>(corpus, options);
   check_batch_limits(plan->limits());
   return plan;

@@ -76,6 +76,17 @@ void base_fields(Visit&& field, Base& base) {
   field("seed", base.seed);
 }
 
+template <class Visit, class Place>
+void place_fields(Visit&& field, Place& place) {
+  constexpr int64_t kMostCredit = int64_t{1} << 60;
+  field("digest", place.digest);
+  field("samples", place.samples, 1);
+  field("epoch", place.epoch, 1);
+  field("sample", place.sample, 0, place.samples - 1);
+  field("weight", place.weight);
+  field("credit", place.credit, -kMostCredit, kMostCredit);
+}
+
 struct Writer {
   Json& object;
 
@@ -151,6 +162,10 @@ int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers) {
   return std::max<int64_t>(format_version(model), has_opening_tokens(tokenizers.target) ? 3 : 1);
 }
 
+int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers) {
+  return std::max<int64_t>(format_version(header.model, tokenizers), header.progress.corpora.empty() ? 1 : 4);
+}
+
 Measure measure_of(const OptionValues& options) {
   Measure measure;
   const auto take = [&](std::initializer_list<const char*> flags) {
@@ -168,6 +183,8 @@ std::string to_json(const CheckpointHeader& header) {
   header_fields(Writer{json}, header);
   json["model"] = Json::parse(to_json(header.model));
   progress_fields(Writer{json["progress"]}, header.progress);
+  for (const CorpusPlace& place : header.progress.corpora)
+    place_fields(Writer{json["progress"]["corpora"].emplace_back()}, place);
   save_fields(Writer{json["save"]}, header);
   if (header.model.tuning.is_partial()) base_fields(Writer{json["base"]}, header.base);
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
@@ -180,6 +197,8 @@ CheckpointHeader header_from_json(const std::string& text) {
     header.model = spec_from_json(json.at("model").dump());
     header_fields(Reader{json}, header);
     progress_fields(Reader{json.at("progress")}, header.progress);
+    for (const Json& place : json.at("progress").value("corpora", Json::array()))
+      place_fields(Reader{place}, header.progress.corpora.emplace_back());
     if (header.model.tuning.is_partial()) base_fields(Reader{json.at("base")}, header.base);
     if (!json.at("model").contains("--dropout")) migration::restore_dropout(header);
     if (json.contains("save")) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "batch/corpus_place.hpp"
 #include "checkpoint/lineage.hpp"
 #include "model/fields.hpp"
 #include "optim/loss_scale.hpp"
@@ -12,7 +13,7 @@
 
 namespace weft {
 
-inline constexpr int64_t kCheckpointVersion = 3;  // the newest; see format_version()
+inline constexpr int64_t kCheckpointVersion = 4;  // the newest; see format_version()
 
 // How far a run has come. With the weights and the optimizer's state, it is all that is needed to resume.
 struct Progress {
@@ -32,6 +33,7 @@ struct Progress {
   int64_t updates_before_reset = 0;
   int64_t scoring = 0;  // how often the scores have been forgotten. They are compared only while it stays the same.
   Spikes spikes;
+  std::vector<CorpusPlace> corpora{};  // all that --data-weights has mixed, as they are before `batch`
 
   int64_t work() const { return updates_before_reset + updates; }
   bool end_of_epoch() const { return batch >= epoch_batches; }
@@ -121,6 +123,9 @@ struct CheckpointHeader {
   // Empty if there was no such flag.
   std::string option(const std::string& flag) const { return options.contains(flag) ? options.at(flag) : ""; }
 };
+
+// The same for a checkpoint. A reader of version 3 would lose the places of a mix.
+int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers);
 
 std::string to_json(const CheckpointHeader& header);
 CheckpointHeader header_from_json(const std::string& text);  // throws InputError

@@ -23,8 +23,8 @@ class Concatenation final : public Corpus {
       }
       if (next.has_scored != info_.has_scored) {
         throw InputError(
-            "{} has /scored, as conversations do, and {} has none, but they are parts of one split. Train on them "
-            "in separate runs, or give both a /scored.",
+            "{} has /scored, as conversations do, and {} has none, but they are parts of one split. Mix them as "
+            "folders with --data-weights, or give both a /scored.",
             (next.has_scored ? next : info_).path.string(), (next.has_scored ? info_ : next).path.string());
       }
       first_token_.push_back(first_token_.back() + next.tokens);

@@ -1,6 +1,8 @@
 #include "infer/tally.hpp"
 
+#include <algorithm>
 #include <cstring>
+#include <functional>
 
 namespace weft {
 namespace {
@@ -38,6 +40,9 @@ void Tally::count(const MicroBatch& batch) {
   counts_.inputs += batch.tokens();
   counts_.sequences += batch.sequences();
   counts_.batches += batch.tokens() > 0 ? 1 : 0;
+  std::vector<int64_t>& by_corpus = counts_.tokens_by_corpus;
+  by_corpus.resize(std::max(by_corpus.size(), batch.tokens_by_corpus.size()));
+  std::ranges::transform(batch.tokens_by_corpus, by_corpus, by_corpus.begin(), std::plus());
 }
 
 Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) const {
@@ -55,7 +60,11 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
   std::memcpy(static_cast<void*>(&mine), on_host_.data, on_host_.bytes());
   for (ExactSum& sum : mine.sums) sum.carry();
   auto words = std::bit_cast<std::array<int64_t, sizeof(Message) / sizeof(int64_t)>>(mine);
-  world.all().all_reduce(std::span<int64_t>(words), Communicator::Op::sum);
+  std::vector<int64_t> sent(words.begin(), words.end());  // and after them the tokens of each corpus
+  sent.insert(sent.end(), counts_.tokens_by_corpus.begin(), counts_.tokens_by_corpus.end());
+  sent.resize(words.size() + feed.plan().corpora());
+  world.all().all_reduce(std::span<int64_t>(sent), Communicator::Op::sum);
+  std::copy_n(sent.begin(), words.size(), words.begin());
   const auto all = std::bit_cast<Message>(words);
   if (all.failed_feeds > 0) world.together([&] { feed.rethrow(); });
   return {.loss = all.sums[0].value(),
@@ -68,7 +77,8 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
           .faults = all.faults,
           .stop_votes = all.stop_votes,
           .save_votes = all.save_votes,
-          .by_sentence = by_sentence_};
+          .by_sentence = by_sentence_,
+          .tokens_by_corpus = std::vector(sent.begin() + std::ssize(words), sent.end())};
 }
 
 Totals Tally::within(const Communicator& ranks) const {

@@ -2,6 +2,7 @@
 
 #include <numbers>
 #include <optional>
+#include <vector>
 
 #include "batch/batch_feed.hpp"
 #include "comm/world.hpp"
@@ -35,6 +36,8 @@ struct Totals {
   std::optional<double> bleu;
   std::optional<double> chrf{};
   const char* bleu_tokenizer = "";
+
+  std::vector<int64_t> tokens_by_corpus{};  // of an update with --data-weights
 
   // What the loss and its gradient are divided by. Both are 0 if no token counts.
   int64_t sample_size() const { return std::max<int64_t>(by_sentence ? sequences : tokens, 1); }

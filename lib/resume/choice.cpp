@@ -200,8 +200,12 @@ class Launch {
     note("resuming from {} (update {}, epoch {})", path_, progress_.updates, progress_.epoch);
     for (const std::string& change : option_changes(before.options, fresh_.options)) note("changed: {}", change);
     if (before.program != fresh_.program) note("changed: Weft was {}, now {}", before.program, fresh_.program);
-    if (before.data_digest != fresh_.data_digest)
+    if (const bool mixes = !options_.data.data_weights.empty(); mixes == before.option("data-weights").empty()) {
+      warn("changed: the run {} by --data-weights. The order of its samples is new, so some may be repeated early.",
+           mixes ? "now mixes its corpora" : "no longer mixes its corpora");
+    } else if (before.data_digest != fresh_.data_digest) {
       warn("changed: {} holds other tokens than before", options_.data.data.string());
+    }
     if (fresh_.start_model.place != 0 && !fresh_.model.tuning.is_partial())
       note("--finetune-from-model is not used, since the run has begun");
     for (const std::string& request : requests_.done())
@@ -216,8 +220,9 @@ class Launch {
     };
     if (before.data_digest != fresh_.data_digest || has_switched("isolate-documents") ||
         has_switched("no-isolate-documents") ||
-        std::ranges::any_of(std::array{"label-smoothing", "sentence-avg", "tokens-per-sample", "sample-break-mode"},
-                            has_changed))
+        std::ranges::any_of(
+            std::array{"label-smoothing", "sentence-avg", "tokens-per-sample", "sample-break-mode", "data-weights"},
+            has_changed))
       forget_levels(progress_);
     if (decision_.source == Source::newest) warn_of_other_branches();
   }
@@ -249,10 +254,14 @@ class Launch {
           progress_.batches_per_update);
     }
     if (progress_.epoch_batches == now.epoch_batches) return;
-    warn(
-        "an epoch now has {} micro-batches, not {}. Training goes on from the same fraction of it, so some "
-        "samples of this epoch may be repeated or left out.",
-        now.epoch_batches, progress_.epoch_batches);
+    if (data.data_weights.empty()) {
+      warn(
+          "an epoch now has {} micro-batches, not {}. Training goes on from the same fraction of it, so some "
+          "samples of this epoch may be repeated or left out.",
+          now.epoch_batches, progress_.epoch_batches);
+    } else {
+      note("changed: an epoch has {} micro-batches, not {}", now.epoch_batches, progress_.epoch_batches);
+    }
     const double done = static_cast<double>(progress_.batch) / static_cast<double>(progress_.epoch_batches);
     progress_.batch = std::llround(done * static_cast<double>(now.epoch_batches));
     progress_.epoch_batches = now.epoch_batches;
@@ -300,13 +309,18 @@ class Launch {
     if (requests_.is_new("--reset-dataloader")) {
       progress_.epoch = 1;
       progress_.batch = 0;
+      progress_.corpora.clear();
     }
     if (requests_.is_new("--reset-meters") || requests_.is_new("--reset-optimizer")) {
       forget_scores(progress_);
       forget_levels(progress_);
     }
     const int64_t skipped = requests_.is_new("--skip-updates") ? options_.restart.skip_updates : 0;
-    for (int64_t update = 0; update < skipped; ++update) Update::after(progress_).mark_done(progress_);
+    for (int64_t update = 0; update < skipped; ++update) {
+      const Update next = Update::after(progress_);
+      next.mark_done(progress_);
+      decision_.skipped_batches += next.batches.size();
+    }
   }
 
   // Exit code 0 would say that this experiment has been run.

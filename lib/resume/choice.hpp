@@ -30,7 +30,8 @@ struct LaunchDecision {
   };
 
   Source source = Source::start_model;
-  CheckpointHeader header;  // from which the run's checkpoints go on
+  CheckpointHeader header;      // from which the run's checkpoints go on
+  int64_t skipped_batches = 0;  // by --skip-updates, which a mix of corpora has yet to pass over
   bool resets_optimizer = false;
   bool has_new_requests = false;
   bool is_saved = false;  // every folder holds this state as its newest, and nothing that the run has left behind

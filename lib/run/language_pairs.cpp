@@ -118,6 +118,7 @@ void add_to(Totals& whole, const Totals& pair, double share) {
   whole.loss += pair.loss;
   whole.nll_loss += pair.nll_loss;
   whole.tokens += pair.tokens;
+  whole.inputs += pair.inputs;
   whole.sequences += pair.sequences;
   whole.batches += pair.batches;
   whole.by_sentence = pair.by_sentence;

@@ -25,6 +25,7 @@ namespace weft {
 
 struct DataOptions {
   Path data;
+  std::vector<double> data_weights;  // one for each folder of `data`; without them the folders are one corpus
   Languages languages;
   LanguageTokens language_tokens;
   PairSampling sampling;

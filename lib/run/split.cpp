@@ -32,7 +32,17 @@ std::optional<Vocabulary> Split::source_vocabulary() const {
 
 Tokenizers Split::tokenizers() const {
   const auto of = [](const std::unique_ptr<Corpus>& side) { return side ? side->info().tokenizer : TokenizerSpec{}; };
-  return {of(text.target), of(text.source)};
+  Tokenizers own{of(text.target), of(text.source)};
+  for (const ParallelCorpus& further : further_pairs) {
+    if (own.target.kind.empty()) own.target = of(further.target);
+  }
+  return own;
+}
+
+std::vector<const Corpus*> Split::targets() const {
+  std::vector<const Corpus*> all{text.target.get()};
+  for (const ParallelCorpus& further : further_pairs) all.push_back(further.target.get());
+  return all;
 }
 
 Tokenizers Split::complete(Tokenizers own) const {
@@ -96,6 +106,9 @@ void Split::check_ids(const ModelSpec& model, const Tokenizers& owners_tokenizer
     check(text.source->info(), model.encoder->vocabulary, owners_tokenizers.source, "--srcdict");
   if (text.target)
     check(info(), model.decoder.vocabulary, owners_tokenizers.target, text.source ? "--tgtdict" : "--srcdict");
+  for (const ParallelCorpus& further : further_pairs) {
+    if (!further.source) check(further.target->info(), model.decoder.vocabulary, owners_tokenizers.target, "--srcdict");
+  }
 }
 
 void Split::check_same_on_all_ranks(const World& world) const {

@@ -10,6 +10,8 @@
 
 namespace weft {
 
+class CorpusMix;
+
 // One split of DATA for either task, and its micro-batches. A language model's text is a target with no source.
 struct Split {
   // `languages` is given for translation.
@@ -19,6 +21,7 @@ struct Split {
   const CorpusInfo& info() const;
   std::optional<Vocabulary> source_vocabulary() const;
   Tokenizers tokenizers() const;
+  std::vector<const Corpus*> targets() const;  // that of `text`, and those mixed with it
 
   // A model's tokenizers, with the split's where it has only a dictionary, or nothing.
   Tokenizers complete(Tokenizers own) const;
@@ -35,11 +38,12 @@ struct Split {
   void check_same_on_all_ranks(const World& world) const;
 
   std::string name;
-  std::string whole;  // the subset, if this is one of its several pairs of languages
+  std::string whole;  // the subset, if this is one of its several pairs of languages or corpora
   ParallelCorpus text;
-  std::vector<ParallelCorpus> further_pairs;  // that training mixes with `text`, which has their vocabulary
+  std::vector<ParallelCorpus> further_pairs;  // or corpora, that training mixes with `text`. All have one vocabulary.
   std::optional<int64_t> mixed_tokens;        // the target tokens in an average epoch of such a mix
   std::unique_ptr<BatchPlan> plan;
+  CorpusMix* mix = nullptr;  // the plan, with --data-weights
 };
 
 bool has_split(const Path& data, const std::string& name, const std::optional<Languages>& languages);

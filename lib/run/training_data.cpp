@@ -8,6 +8,7 @@
 #include "infer/translation_scores.hpp"
 #include "interop/hf_pairs.hpp"
 #include "run/language_pairs.hpp"
+#include "run/mixed_corpora.hpp"
 #include "tokenize/chat_templates.hpp"
 #include "tokenize/sentence_frame.hpp"
 #include "tokenize/special_tokens.hpp"
@@ -102,8 +103,13 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
       const Languages own{start->source_lang, start->target_lang};
       if (has_split(data.data, data.train_subset, own)) languages = own;
     }
-    splits.push_back(pairs.empty() ? Split(data.data, data.train_subset, languages)
-                                   : open_mixed_split(data.data, data.train_subset, pairs));
+    const bool mixes_corpora = !data.data_weights.empty();
+    if (mixes_corpora) {
+      splits.push_back(open_corpus_mix(data));
+    } else {
+      splits.push_back(pairs.empty() ? Split(data.data, data.train_subset, languages)
+                                     : open_mixed_split(data.data, data.train_subset, pairs));
+    }
     language_tokens = language_tokens_for(options, train());
     if (language_tokens) mark_languages(splits.front(), *language_tokens);
     if (languages) languages = train().text.languages;
@@ -113,8 +119,10 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     tokenizers =
         attach_tokenizers(start ? train().complete(start->tokenizers) : train().tokenizers(), model, data.tokenizer);
     if (language_tokens) record_language_tokens(tokenizers, *language_tokens);
-    if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *train().text.target);
-    adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
+    for (const Corpus* corpus : train().targets()) {
+      if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *corpus);
+      adopt_chat_format(tokenizers.target, model.decoder.vocabulary, corpus->info().tokenizer);
+    }
     check_trainable(model, tokenizers.target);
     if (family_of(model).runs_in_fairseq && !same_frame(tokenizers.target, {})) {
       throw InputError(
@@ -137,18 +145,27 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     batches.max_positions = model.decoder.max_positions;
     if (model.encoder) batches.max_source_positions = model.encoder->max_positions;
     const bool skips = data.skip_invalid_size_inputs_valid_test;
-    batches.skip_invalid_size =
-        model.encoder ? skips : batches.break_mode != BreakMode::none && (skips || family_of(model).drops_long_samples);
-    if (batches.packs(info())) batches.skip_invalid_size = skips;
-    check_against_packing(options, batches.packs(info()));
-    pairs.empty() ? splits.front().make_plan(batches) : plan_mixed_split(splits.front(), batches, data.sampling);
+    const auto skips_in = [&](const CorpusInfo& corpus) {
+      if (model.encoder || batches.packs(corpus)) return skips;
+      return batches.break_mode != BreakMode::none && (skips || family_of(model).drops_long_samples);
+    };
+    batches.skip_invalid_size = skips_in(info());
+    const auto is_packed = [&](const Corpus* corpus) { return batches.packs(corpus->info()); };
+    check_against_packing(options, std::ranges::any_of(train().targets(), is_packed));
+    if (mixes_corpora) {
+      plan_corpus_mix(splits.front(), data, batches, skips_in);
+    } else {
+      pairs.empty() ? splits.front().make_plan(batches) : plan_mixed_split(splits.front(), batches, data.sampling);
+    }
 
     batches.shuffle = false;
     batches.skip_invalid_size = skips;
     batches = with_validation_sizes(batches, data);
     int64_t longest = 0;
     for (const std::string& name : validation_names(options, languages, pairs)) {
-      if (pairs.empty()) {
+      if (mixes_corpora) {
+        std::ranges::move(open_split_of_each_corpus(data.data, name), std::back_inserter(splits));
+      } else if (pairs.empty()) {
         splits.emplace_back(data.data, name, languages);
       } else {
         std::ranges::move(open_split_of_each(data.data, name, pairs), std::back_inserter(splits));
@@ -180,7 +197,8 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
 void TrainingData::inherit(const Tokenizers& saved, const TokenizerOptions& flags) {
   inherit_files(tokenizers.source, saved.source, !flags.bpe.empty());
   inherit_files(tokenizers.target, saved.target, !flags.bpe.empty());
-  adopt_chat_format(tokenizers.target, model.decoder.vocabulary, info().tokenizer);
+  for (const Corpus* corpus : train().targets())
+    adopt_chat_format(tokenizers.target, model.decoder.vocabulary, corpus->info().tokenizer);
   std::vector<int32_t> ids = end_ids(tokenizers.target, model.decoder.vocabulary);
   for (const int32_t id : end_ids(saved.target, model.decoder.vocabulary)) {
     if (std::ranges::count(ids, id) > 0) continue;
@@ -205,7 +223,8 @@ void TrainingData::begin_documents_as_in(const CheckpointHeader& run) {
   tokenizer.files[kStartIdsRole] = recorded;
   const std::optional<int32_t> token = document_start(tokenizer, model.decoder.vocabulary);
   for (Split& split : splits) split.plan->begin_documents_with(token);
-  if (!info().has_scored) log::info("each document begins with the start token, id {}", recorded);
+  if (std::ranges::any_of(train().targets(), [](const Corpus* corpus) { return !corpus->info().has_scored; }))
+    log::info("each document begins with the start token, id {}", recorded);
 }
 
 std::span<const Split> TrainingData::scored() const {

@@ -63,20 +63,22 @@ void Metrics::start(int64_t updates, const Layout& layout, int64_t parameters, c
 
 void Metrics::update(const UpdateRecord& record) {
   if (!file_) return;
-  write(line_of({{"kind", "update"},
-                 {"num_updates", record.number},
-                 {"epoch", record.epoch},
-                 {"loss", record.totals.loss_bits()},
-                 {"nll_loss", record.totals.nll_loss_bits()},
-                 {"gnorm", record.gradient_norm},
-                 {"lr", record.next_learning_rate},
-                 {"wpb", record.totals.tokens},
-                 {"all_wpb", record.totals.inputs},
-                 {"bsz", record.totals.sequences},
-                 {"loss_scale", record.loss_scale},
-                 {"seconds", record.seconds},
-                 {"replica_bytes", record.replica_bytes},
-                 {"phases", phases_since(phases_written_)}}));
+  Json line{{"kind", "update"},
+            {"num_updates", record.number},
+            {"epoch", record.epoch},
+            {"loss", record.totals.loss_bits()},
+            {"nll_loss", record.totals.nll_loss_bits()},
+            {"gnorm", record.gradient_norm},
+            {"lr", record.next_learning_rate},
+            {"wpb", record.totals.tokens},
+            {"all_wpb", record.totals.inputs},
+            {"bsz", record.totals.sequences},
+            {"loss_scale", record.loss_scale},
+            {"seconds", record.seconds},
+            {"replica_bytes", record.replica_bytes},
+            {"phases", phases_since(phases_written_)}};
+  if (!record.totals.tokens_by_corpus.empty()) line["tokens_by_corpus"] = record.totals.tokens_by_corpus;
+  write(line_of(line));
 }
 
 void Metrics::valid(const std::string& subset, int64_t updates, const Totals& totals) {

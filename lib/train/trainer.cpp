@@ -12,6 +12,7 @@
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
 #include "run/language_pairs.hpp"
+#include "run/mixed_corpora.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
@@ -135,6 +136,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   world.together([&] {
     if (saved) data_.inherit(*saved, options.data.tokenizer);
     data_.begin_documents_as_in(run_);
+    resume_corpus_mix(data_.train(), options, resume.decision().skipped_batches, progress_);
   });
   unsaved_ = !resume.decision().is_saved;
   first_update_ = progress_.updates;
@@ -237,6 +239,7 @@ bool Trainer::update() {
   const bool is_finite = result.outcome != UpdateResult::Outcome::not_finite;
   if (!is_finite) divergence_.skip_or_fail(result);
   next.mark_done(progress_);
+  record_corpus_places(data_.train(), progress_);
   unsaved_ = true;
   stop_voted_ = result.totals.stop_votes > 0;
   save_voted_ = result.totals.save_votes > 0;

@@ -1,3 +1,3 @@
-weft_add_test(batch_test batch_plan_test.cpp packing_test.cpp sample_reader_test.cpp USES weft_batch)
+weft_add_test(batch_test batch_plan_test.cpp corpus_mix_test.cpp packing_test.cpp sample_reader_test.cpp USES weft_batch)
 weft_add_test(context_window_test context_window_test.cpp USES weft_test_program weft_batch)
 weft_add_test(pair_sampling_test pair_sampling_test.cpp USES weft_batch)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -16,6 +17,7 @@ namespace weft::report {
 namespace {
 
 constexpr int64_t kPointsAcross = 200;
+constexpr size_t kMostPartCharts = 24;
 
 constexpr std::string_view kStyle = R"(
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1b2030; --soft: #667085; --rule: #e5e8ee;
@@ -140,6 +142,30 @@ class Charts {
       }
     }
     return figure(title, unit, draw(chart));
+  }
+
+  // One for each corpus or pair of languages that is scored as SUBSET.PART, since their losses lie far apart.
+  std::string of_parts() const {
+    std::set<std::string> parts;
+    for (const auto& [name, history] : runs_) {
+      for (const auto& [split, validations] : history.validations) {
+        if (split.starts_with(history.scored_split + ".")) parts.insert(split);
+      }
+    }
+    if (parts.size() > kMostPartCharts) return "";
+    std::string figures;
+    for (const std::string& part : parts) {
+      LineChart chart = frame_;
+      for (size_t run = 0; run < runs_.size(); ++run) {
+        const auto& [name, history] = runs_[run];
+        if (!history.validations.contains(part)) continue;
+        const auto loss = [](const Validation& line) { return line.loss; };
+        chart.curves.push_back(
+            {run, Curve::Style::dots, name, summarised<Validation>(history.validations.at(part), stride_, loss)});
+      }
+      figures += figure("Loss on " + escaped(part), "bits per token", draw(chart));
+    }
+    return figures;
   }
 
   // Empty if no run has this number.
@@ -278,6 +304,7 @@ std::string page_of(const std::vector<Run>& runs) {
   const Charts charts(runs);
   page += charts.of_updates("Training loss", "bits per token", false, loss_of);
   page += charts.of_validations("Validation loss", "bits per token", &Validation::loss);
+  page += charts.of_parts();
   page += charts.of_validations("Validation BLEU", "", &Validation::bleu);
   page += charts.of_validations("Validation chrF", "", &Validation::chrf);
   page +=
