@@ -42,6 +42,7 @@ Tokenizers Split::tokenizers() const {
 std::vector<const Corpus*> Split::targets() const {
   std::vector<const Corpus*> all{text.target.get()};
   for (const ParallelCorpus& further : further_pairs) all.push_back(further.target.get());
+  std::erase(all, nullptr);
   return all;
 }
 

@@ -168,13 +168,14 @@ TEST_F(FormatOne, AnAdapterOfVersionThreeScoresAndResumesToTheRecordedLosses) {
               Pointwise(DoubleNear(kTolerance), {5.964641, 5.915539, 5.949509, 5.936781}));
 }
 
-// format_4/mix.h5 has update 8 of run.deck with these corpora and weights. The second is then in its Nth epoch.
+// format_4/mix.h5 has update 8 of run.deck with these corpora and weights. The second is then in its third epoch.
 TEST_F(FormatOne, AMixOfVersionFourResumesToTheRecordedLosses) {
   for (const char* folder : {"mix", "few"}) fs::create_directory(dir_ / folder);
   fs::copy(source_dir() / "tests/checkpoint/format_4/mix.h5", dir_ / "mix/checkpoint_last.h5");
   fs::copy(dir_ / "data/valid.h5", dir_ / "few/train.h5");
   succeed("train data:few --data-weights 3,2 --input run.deck --save-dir mix --max-update 14 " + device_flags(), "1x2");
-  EXPECT_THAT(column(metrics("mix", "update"), "loss"), Pointwise(DoubleNear(kTolerance), {0.0}));
+  EXPECT_THAT(column(metrics("mix", "update"), "loss"),
+              Pointwise(DoubleNear(kTolerance), {5.268802, 5.084589, 5.927394, 5.554320, 4.951788, 5.079568}));
 }
 
 TEST_F(FormatOne, ANewerTokenFileIsRefusedByNumber) {

@@ -2,17 +2,18 @@
 
 #include "chat/chat_model.hpp"
 #include "hdf5/archive.hpp"
-#include "support/plans.hpp"
+#include "support/program.hpp"
 
 namespace weft::test {
 namespace {
 
+using Json = nlohmann::json;
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-class Mixing : public PlanTest {
+class Mixing : public ProgramTest {
  protected:
   void SetUp() override {
     prepare_data(100);
@@ -70,7 +71,7 @@ TEST_F(Mixing, GivesSharesValidatesEachCorpusAndForetellsRepeats) {
   EXPECT_GT(foretold, 5);
   EXPECT_NEAR(epochs("run")[1], foretold, 0.05 * foretold);
   EXPECT_EQ(saved("run").get_int("/", "format_version"), 4);
-  EXPECT_EQ(plan_of(command, "1")["peak_bytes"], metrics("run", "start").front()["planned_peak_bytes"]);
+  EXPECT_THAT(succeed("plan" + command.substr(5)).all(), HasSubstr("few: 30% of the tokens in the loss"));
 
   const std::vector<Metric> all = metrics("run", "valid");
   const std::span valid = std::span(all).last(3);
