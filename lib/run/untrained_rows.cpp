@@ -57,9 +57,11 @@ void check_new_tokens_can_be_learnt(const TrainOptions& options, const ModelSpec
     throw InputError("{} tokens or languages are new, and would share one frozen row of the token table. {}",
                      ids.size(), kCure);
   }
-  if (const std::optional<int32_t> id = first_of(ids, *train.text.target, world)) {
+  for (const Corpus* corpus : train.targets()) {
+    const std::optional<int32_t> id = first_of(ids, *corpus, world);
+    if (!id) continue;
     throw InputError("{} has the new token with the id {}, which cannot be learnt while the token table is frozen. {}",
-                     train.info().path.string(), *id, kCure);
+                     corpus->info().path.string(), *id, kCure);
   }
 }
 
