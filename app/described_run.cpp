@@ -28,6 +28,15 @@ BatchLimits limits_without_data(const BatchOptions& batches, const ModelSpec& mo
   return {batches.max_tokens > 0 ? std::min(tokens, batches.max_tokens) : tokens, sequences, length};
 }
 
+// Without a tokenizer, an item may be as long as the model allows.
+int64_t choice_length_without_data(const TrainOptions& options, const ModelSpec& model) {
+  const std::string& paths = options.validation.valid_choices;
+  if (paths.empty()) return 0;
+  const std::optional<ModelDescription>& start = options.start_model;
+  if (!start || start->tokenizers.target.kind.empty()) return model.decoder.max_positions;
+  return room_for(open_choice_sets(paths, model, start->tokenizers.target), model);
+}
+
 RunShape shape_without_data(const TrainOptions& options, int64_t vocab_size) {
   const BatchOptions& batches = options.data.batches;
   const ModelSpec model = options.model_for({.size = vocab_size});
@@ -36,6 +45,7 @@ RunShape shape_without_data(const TrainOptions& options, int64_t vocab_size) {
   const BatchLimits valid = limits_without_data(with_validation_sizes(batches, options.data), model);
   const BatchLimits most = covering(train, valid);
   RunShape shape(options, model, most, train.tokens);
+  shape.choice_length = choice_length_without_data(options, model);
   if (options.bleu.eval_bleu && model.encoder) {
     shape.search.emplace(options.bleu.beam, model, std::min(valid.length, model.encoder->max_positions), 0,
                          most.tokens);

@@ -1,5 +1,7 @@
 #include "app/loaded_model.hpp"
 
+#include <cmath>
+
 #include "app/flags/common_flags.hpp"
 #include "app/flags/language_flags.hpp"
 #include "app/flags/translation_flags.hpp"
@@ -189,6 +191,13 @@ void LoadedModel::check_fits(const Tokenizer& tokenizer, const Vocabulary& vocab
   if (tokenizer.vocabulary().size <= vocabulary.size) return;
   throw InputError("{} has {} ids, but its tokenizer has {}. Correct the vocabulary of the data that it was made from.",
                    flags_.path.string(), vocabulary.size, tokenizer.vocabulary().size);
+}
+
+void LoadedModel::check_finite(double loss) const {
+  if (std::isfinite(loss)) return;
+  throw SharedError(
+      fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", flags_.path.string()),
+      false);
 }
 
 ShardedModel& LoadedModel::load(ModelUse use) {

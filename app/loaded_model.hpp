@@ -46,6 +46,9 @@ class LoadedModel {
   // Not collective. Throws InputError if the tokenizer could give an id that this vocabulary of the model lacks.
   void check_fits(const Tokenizer& tokenizer, const Vocabulary& vocabulary) const;
 
+  // Every rank must give the same loss, or a score that follows from it. Throws SharedError unless that is finite.
+  void check_finite(double loss) const;
+
   bool translates() const { return translates_; }
   const ModelSpec& spec() const { return spec_; }
   const Tokenizers& tokenizers() const { return tokenizers_; }

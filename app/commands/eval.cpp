@@ -1,8 +1,10 @@
 #include <cmath>
 
+#include "app/choices_run.hpp"
 #include "app/flags/common_flags.hpp"
 #include "app/flags/translation_flags.hpp"
 #include "app/loaded_model.hpp"
+#include "app/word_probs.hpp"
 #include "core/activity.hpp"
 #include "core/limits.hpp"
 #include "core/log.hpp"
@@ -31,17 +33,26 @@ class EvalCommand final : public Command {
     flags.add("context-window", context_window_, "So many of a sample's tokens are read but not scored.");
     flags.add("skip-invalid-size-inputs-valid-test", batches_.skip_invalid_size, "Skip samples that are too long.");
     flags.add("metrics-file", metrics_file_, "Append the result here, as a line of JSON.");
+    flags.add("output-word-probs", prints_words_, "Print each token's log-probability, in a line for each sample.");
+    choices_.declare(flags);
     flags.section("Translation", Flags::Scope::job);
     declare_bleu(flags, bleu_);
     model_.declare(flags);
   }
 
   void check(Flags& flags) override {
+    choices_.check(flags, model_.data);
+    if (prints_words_) log::use_standard_error();
     flags.require("data", "the folder that `weft prep` wrote");
     flags.require("path", "the checkpoint to score");
   }
 
   int run(const Job& job) override {
+    if (choices_.is_on) {
+      if (batches_.batch_size == 0 && batches_.max_tokens == 0) batches_.max_tokens = kDefaultMaxTokens;
+      evaluate_choices(choices_, model_, batches_, metrics_file_, job);
+      return 0;
+    }
     LoadedModel loaded(model_, job);
     loaded.allow_several_pairs();
     loaded.open(subset_, batches_.tokens_per_sample);
@@ -49,9 +60,12 @@ class EvalCommand final : public Command {
     std::optional<SearchPlan> search;
     check_with_model(job, [&](Flags& flags) {
       flags.note_unless(!loaded.translates(), {"context-window"}, "in translation");
+      if (prints_words_ && loaded.translates())
+        throw InputError("--output-word-probs is for language models. `weft generate` has P- lines for translations.");
       check_bleu(flags, bleu_, loaded.translates(), loaded.spec().arch);
+      batches_ = batch_options(flags, loaded);
       for (Split* split : loaded.splits()) {
-        split->make_plan(batch_options(flags, loaded), context_window_);
+        split->make_plan(batches_, context_window_);
         split->plan->begin_documents_with(
             loaded.translates() ? decoder_start(loaded.spec())
                                 : document_start(loaded.tokenizers().target, loaded.spec().decoder.vocabulary));
@@ -67,15 +81,14 @@ class EvalCommand final : public Command {
     Tally tally(loaded.device(), loaded.arena());
     std::optional<Translator> translator;
     if (search) translator.emplace(*search, model, loaded.device(), loaded.arena());
+    std::optional<WordProbs> words;
+    if (prints_words_) words.emplace(loaded, batches_, context_window_);
     std::vector<SplitScore> scores;
     for (const Split* split : loaded.splits()) {
       const Stopwatch watch;
-      const Totals totals = *Scorer{model, tally, loaded.mesh()}.score(*split->plan, split->name);
-      if (!std::isfinite(totals.loss)) {
-        throw SharedError(
-            fmt::format("the loss is not finite: {} has diverged, or overflows this precision.", model_.path.string()),
-            false);
-      }
+      const Totals totals =
+          *Scorer{model, tally, loaded.mesh()}.score(*split->plan, split->name, words ? &words->breakdown() : nullptr);
+      loaded.check_finite(totals.loss);
       scores.push_back({split->name, split->whole, totals, watch.seconds()});
       if (!translator) continue;
       score_translations(*split, loaded.spec(), loaded.tokenizers().target, bleu_, *translator, loaded.mesh(), nullptr,
@@ -164,6 +177,8 @@ class EvalCommand final : public Command {
   std::string subset_ = "test";
   BatchOptions batches_;
   int64_t context_window_ = 0;
+  bool prints_words_ = false;
+  ChoiceFlags choices_;
   BleuOptions bleu_;
   Path metrics_file_;
 };

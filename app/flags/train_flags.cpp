@@ -95,6 +95,8 @@ void declare_validation(Flags& flags, TrainOptions& options) {
   flags.section("Validation", Scope::job);
   flags.add("valid-subset", options.data.valid_subset,
             "Splits, between commas; the first gives the score. By default valid.");
+  flags.add_paths("valid-choices", options.validation.valid_choices,
+                  "Files of multiple-choice items, between commas, whose accuracy each validation gives.");
   flags.add("disable-validation", options.validation.disable_validation, "Never validate.");
   flags.add("validate-interval", options.validation.validate_interval, "In epochs. Saves within an epoch validate too.",
             kPositive);
@@ -164,11 +166,11 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
                     "with --no-save");
   flags.note_unless(options.save.retention.save_interval_updates > 0,
                     {"keep-interval-updates", "keep-interval-updates-pattern"}, "without --save-interval-updates");
-  flags.note_unless(
-      !options.validation.disable_validation,
-      {"valid-subset", "validate-interval", "validate-interval-updates", "batch-size-valid", "max-tokens-valid",
-       "patience", "keep-best-checkpoints", "best-checkpoint-metric", "maximize-best-checkpoint-metric"},
-      "with --disable-validation");
+  flags.note_unless(!options.validation.disable_validation,
+                    {"valid-subset", "valid-choices", "validate-interval", "validate-interval-updates",
+                     "batch-size-valid", "max-tokens-valid", "patience", "keep-best-checkpoints",
+                     "best-checkpoint-metric", "maximize-best-checkpoint-metric"},
+                    "with --disable-validation");
   flags.note_unless(!options.save.retention.no_epoch_checkpoints, {"keep-last-epochs"}, "with --no-epoch-checkpoints");
   flags.note_unless(flags.value("no-token-positional-embeddings") != "true", {"decoder-learned-pos"},
                     "with --no-token-positional-embeddings");

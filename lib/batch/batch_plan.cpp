@@ -75,6 +75,7 @@ class LanguageModelPlan : public BatchPlan {
     if (at_start) sample = reader.without_own_start(sample);
     reader.append(batch, sample, at_start);
     batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
+    batch.last_places.push_back(sample.end - 1);
     append_dropout_keys(stream_key(options_, RandomStream::dropout, epoch), sample, batch.dropout_keys);
   }
 

@@ -105,6 +105,7 @@ void begin_batch(MicroBatch& batch, int64_t index, int64_t count) {
   batch.dropout_keys.clear();
   batch.offsets.assign(1, 0);
   batch.loss_weights.clear();
+  batch.last_places.clear();
   batch.source.clear();
   batch.source_dropout_keys.clear();
   batch.source_offsets.assign(1, 0);

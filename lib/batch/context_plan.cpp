@@ -51,6 +51,7 @@ class ContextPlan final : public BatchPlan {
       batch.loss_weights.resize(batch.tokens(), 1);
       std::fill(batch.loss_weights.begin() + batch.offsets.back(), batch.loss_weights.end() - sample_at(s).size(), 0);
       batch.offsets.push_back(static_cast<int32_t>(batch.tokens()));
+      batch.last_places.push_back(sample_at(s).end - 1);
     }
   }
 

@@ -17,6 +17,9 @@ struct MicroBatch {
   // For each token, its weight in the loss: 1, or 0 for one that is only context. If empty, all weigh 1.
   std::vector<uint8_t> loss_weights;
 
+  // Only for a language model's corpus: the place there of each sequence's last target.
+  std::vector<int64_t> last_places;
+
   // Only in translation: the source of each sequence, packed in the same way.
   std::vector<int32_t> source;
   std::vector<int32_t> source_offsets{0};

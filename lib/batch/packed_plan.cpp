@@ -71,6 +71,7 @@ class PackedPlan final : public BatchPlan {
       corpus_.read_scored(targets.begin, std::span(batch.loss_weights).last(targets.size()));
       append_dropout_keys(stream_key(options_, RandomStream::dropout, epoch), targets, batch.dropout_keys);
       batch.offsets.push_back(static_cast<int32_t>(tokens));
+      batch.last_places.push_back(targets.end - 1);
     }
   }
 

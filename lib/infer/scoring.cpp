@@ -5,7 +5,7 @@
 
 namespace weft {
 
-std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& name) const {
+std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& name, const Breakdown* breakdown) const {
   const activity::InPhase phase(Phase::validate);
   const int64_t ranks = mesh.layout().ranks();
   const auto place = [&](int64_t first) {
@@ -20,7 +20,9 @@ std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& na
     const MicroBatch& batch = feed.take(place(first), place(first + ranks));
     tally.count(batch);
     model.model.forward(batch, Mode::evaluate, model.weights);
-    model.model.score({.sums = tally.loss_sums(), .label_smoothing = label_smoothing}, model.weights);
+    const LossParts parts = breakdown != nullptr ? breakdown->losses.begin(batch) : LossParts{};
+    model.model.score({.sums = tally.loss_sums(), .label_smoothing = label_smoothing, .parts = parts}, model.weights);
+    if (breakdown != nullptr) breakdown->take(first + mesh.rank(), batch, breakdown->losses.read());
     if (since_status.seconds() > 0.2) {
       log::status(fmt::format("scoring {}: {} of {} micro-batches", name, first, plan.size()));
       since_status = {};

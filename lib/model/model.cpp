@@ -44,8 +44,7 @@ Model::Encoder::Encoder(const Builder& fresh, Slot shared_table) : embedding(fre
 Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
     : spec_(std::move(spec)),
       device_(device),
-      declared_{.parameters = ModelParameters(spec_.tuning),
-                .workload = {use.dtype, use.limits.tokens, use.limits.sequences, use.limits.length}},
+      declared_{.parameters = ModelParameters(spec_.tuning), .workload = use.workload()},
       stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows},
              spec_.decoder.embedding.first_position, spec_.decoder.short_length()),
       embedding_({declared_, spec_.decoder, false, use, arena}),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "model/device_batch.hpp"
 #include "model/parameters.hpp"
 
@@ -28,6 +30,15 @@ struct ModelUse {
   // For a beam search, in any mode: the most tokens that its hypotheses have together. Within the limits, each counts
   // as a sequence of one token.
   int64_t beam_rows = 0;
+
+  // If `limits` were raised only for scoring, those of before. A GPU chooses its kernels by these, so training keeps
+  // its speed and its bits.
+  std::optional<BatchLimits> usual_limits{};
+
+  Workload workload() const {
+    const BatchLimits usual = usual_limits.value_or(limits);
+    return {dtype, usual.tokens, usual.sequences, usual.length};
+  }
 };
 
 }  // namespace weft

@@ -33,6 +33,7 @@ RunShape with_length(const RunShape& asked, int64_t length, int ranks) {
   if (data.max_tokens_valid) data.max_tokens_valid = std::min(*data.max_tokens_valid, length);
   run.limits = {length, 1, length, run.limits.has_loss_weights};
   run.model = run.options.model_for(run.model.decoder.vocabulary);
+  run.choice_length = std::min(run.choice_length, run.model.decoder.max_positions);
   return run;
 }
 

@@ -79,6 +79,7 @@ RunShape::RunShape(const TrainOptions& run_options, const TrainingData& data)
     : RunShape(run_options, data.model, data.limits(), data.train().plan->limits().tokens) {
   epoch_batches = data.train().plan->size();
   search = data.search;
+  choice_length = data.choice_length;
   work = data.train().plan->work();
   packs_conversations = data.train().plan->capacity() > 0;
   if (options.data.batches.max_tokens == 0) options.data.batches.max_tokens = data.train().plan->capacity();
@@ -106,6 +107,11 @@ SolverSetup RunShape::setup(UnitSize unit_size, int64_t batches, int ranks) cons
                      .batch_tokens = batch_tokens,
                      .search = search};
   if (search) search->extend(result.use);
+  result.scores_choices = choice_length > 0;
+  if (result.scores_choices) {
+    result.use.usual_limits = result.use.limits;
+    result.use.limits = with_room_for_choices(result.use.limits, choice_length);
+  }
   return result;
 }
 

@@ -27,6 +27,7 @@ struct RunShape {
   int64_t batch_tokens;              // the most that a training micro-batch has
   int64_t epoch_batches = 0;         // 0 without data
   std::optional<SearchPlan> search;  // for --eval-bleu
+  int64_t choice_length = 0;         // for --valid-choices, which `limits` need not cover
   BatchWork work;
   bool packs_conversations = false;  // and then --max-tokens is set, if only to their default room
 };

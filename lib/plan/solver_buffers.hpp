@@ -1,5 +1,6 @@
 #pragma once
 
+#include "infer/part_losses.hpp"
 #include "infer/tally.hpp"
 #include "infer/translator.hpp"
 #include "run/options.hpp"
@@ -14,6 +15,7 @@ struct SolverSetup {
   SolverOptions options;
   int64_t batch_tokens = 1;          // the most that a training micro-batch has
   std::optional<SearchPlan> search;  // for --eval-bleu; `use` has been extended by it
+  bool scores_choices = false;
 };
 
 // Every buffer that one rank needs for training. Building it only takes them, and asks nothing of other ranks or of the
@@ -35,6 +37,8 @@ class SolverBuffers {
         link_buffers_(setup.options.link, sharded_.slicing, backend, arena),
         tally_(*backend.device, arena, setup.options.sentence_avg) {
     if (setup.search) translator_.emplace(*setup.search, sharded_, *backend.device, arena);
+    if (setup.scores_choices)
+      choice_losses_.emplace(PartLosses::Part::sequence, setup.use.limits, *backend.device, arena);
   }
 
   // Sent between groups in an update, by all ranks. With local updates it is the mean, after their start.
@@ -53,6 +57,7 @@ class SolverBuffers {
   bool trains_apart() const { return !link_buffers_.merged.empty(); }
 
   ShardedModel& model() { return sharded_; }
+  PartLosses& choice_losses() { return choice_losses_.value(); }
 
  protected:
   ShardedModel sharded_;
@@ -61,6 +66,7 @@ class SolverBuffers {
   LinkBuffers link_buffers_;
   Tally tally_;
   std::optional<Translator> translator_;
+  std::optional<PartLosses> choice_losses_;
 };
 
 }  // namespace weft

@@ -63,6 +63,7 @@ struct ValidationOptions {
   int64_t validate_interval_updates = 0;
   int64_t validate_after_updates = 0;
   int64_t patience = -1;
+  std::string valid_choices;  // files between commas
 };
 
 // Whether a value of --best-checkpoint-metric is one of the scores of --eval-bleu, of which a higher is better.

@@ -24,7 +24,9 @@ std::vector<std::string> validation_names(const TrainOptions& options, const std
   if (pairs.empty() ? has_split(options.data.data, "valid", languages)
                     : any_has_split(options.data.data, "valid", pairs))
     return {"valid"};
-  if (validation.patience > 0 || validation.validate_interval_updates > 0 || options.bleu.eval_bleu) return {"valid"};
+  if (validation.patience > 0 || options.bleu.eval_bleu) return {"valid"};
+  if (!validation.valid_choices.empty()) return {};
+  if (validation.validate_interval_updates > 0) return {"valid"};
   log::warn("{} has no split named valid, so there will be no validation", options.data.data.string());
   return {};
 }
@@ -168,6 +170,10 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
                                                 train().text.languages.target);
       search.emplace(beam, model, std::min(longest, batches.max_source_positions), 0, limits().tokens);
     }
+    if (options.validation.disable_validation) return;
+    choices = open_choice_sets(options.validation.valid_choices, model, tokenizers.target);
+    choice_length = room_for(choices, model);
+    if (!choices.empty()) choice_tokenizer_ = tokenizers.target;
   });
   const int64_t most_splits = world.all().reduced(int64_t{std::ssize(splits)}, Communicator::Op::max);
   world.together([&] {
@@ -206,6 +212,19 @@ void TrainingData::begin_documents_as_in(const CheckpointHeader& run) {
   const std::optional<int32_t> token = document_start(tokenizer, model.decoder.vocabulary);
   for (Split& split : splits) split.plan->begin_documents_with(token);
   if (!info().has_scored) log::info("each document begins with the start token, id {}", recorded);
+}
+
+void TrainingData::pack_choices(const World& world) {
+  const BatchLimits room = with_room_for_choices(limits(), choice_length);
+  for (ChoiceSet& set : choices) {
+    world.together([&] {
+      if (tokenizers.target != choice_tokenizer_) set.encode(model, tokenizers.target, model.decoder.max_positions);
+      if (set.limits().length <= room.length) return;
+      throw InputError("{} needs the tokenizer that this run began with. Give its --bpe again.", set.path().string());
+    });
+    set.check_same_on_all_ranks(world);
+    set.pack(room);
+  }
 }
 
 std::span<const Split> TrainingData::scored() const {

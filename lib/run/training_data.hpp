@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "infer/translator.hpp"
+#include "run/choice_set.hpp"
 #include "run/options.hpp"
 #include "run/split.hpp"
 
@@ -32,11 +33,19 @@ struct TrainingData {
   // Gives all splits, and the tokenizer that checkpoints will have, the start token that this run's header records.
   void begin_documents_as_in(const CheckpointHeader& run);
 
+  // Collective, after those two, which may have changed the tokenizer.
+  void pack_choices(const World& world);
+
   std::vector<Split> splits;
+  std::vector<ChoiceSet> choices;  // for --valid-choices
+  int64_t choice_length = 0;       // that the run has room for
   ModelSpec model;
   Tokenizers tokenizers;                          // with any that --bpe attaches
   std::optional<SearchPlan> search;               // for --eval-bleu
   std::optional<LanguageTokens> language_tokens;  // with --lang-pairs, or a start model that had it
+
+ private:
+  TokenizerSpec choice_tokenizer_;  // that encoded them
 };
 
 }  // namespace weft

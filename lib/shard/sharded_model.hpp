@@ -31,7 +31,11 @@ struct ShardedModel {
         slicing(model.table(), layout, rank),
         weights(slicing, use.dtype, options, backend, arena),
         host(slicing, backend.state_device(), arena) {
-    arena.count(Use::scratch, backend.device->scratch_bytes(model.workload()));
+    Workload longest = model.workload();
+    longest.tokens = use.limits.tokens;
+    longest.length = use.limits.length;
+    const Device& device = *backend.device;
+    arena.count(Use::scratch, std::max(device.scratch_bytes(model.workload()), device.scratch_bytes(longest)));
     if (!spec.tuning.is_partial()) return;
     frozen.emplace(model.frozen_table(), use.dtype, options.keep_gathered, layout, rank, backend, arena);
     model.take_frozen_weights_from(frozen->weights);

@@ -94,6 +94,15 @@ void Metrics::valid(const std::string& subset, int64_t updates, const Totals& to
   write(line_of(line));
 }
 
+void Metrics::choices(const ChoiceScores& scores, int64_t updates) {
+  write(line_of({{"kind", "choices"},
+                 {"subset", scores.name},
+                 {"num_updates", updates},
+                 {"accuracy", scores.accuracy},
+                 {"accuracy_norm", scores.accuracy_norm},
+                 {"items", scores.items.size()}}));
+}
+
 void Metrics::end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes) {
   write(line_of({{"kind", "end"},
                  {"num_updates", updates},

@@ -5,6 +5,7 @@
 #include "core/file.hpp"
 #include "core/output.hpp"
 #include "infer/tally.hpp"
+#include "run/choice_scores.hpp"
 
 namespace weft {
 
@@ -30,6 +31,7 @@ class Metrics {
              int64_t planned_peak_bytes);
   void update(const UpdateRecord& record);
   void valid(const std::string& subset, int64_t updates, const Totals& totals);
+  void choices(const ChoiceScores& scores, int64_t updates);
   void end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes);
 
  private:

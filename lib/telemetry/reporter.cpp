@@ -167,6 +167,14 @@ void Reporter::valid(const std::string& subset, const Totals& totals, double sec
   write_summary(subset, fields, progress);
 }
 
+void Reporter::choices(const ChoiceScores& scores, const Progress& progress) {
+  write_summary("choices." + scores.name,
+                {{"accuracy", number(scores.accuracy, 4)},
+                 {"accuracy_norm", number(scores.accuracy_norm, 4)},
+                 {"num_updates", std::to_string(progress.updates)}},
+                progress);
+}
+
 void Reporter::end_epoch(const Progress& progress) {
   if (epoch_.updates > 0) write_summary("train", training_fields(epoch_, progress), progress);
   epoch_ = {};

@@ -21,6 +21,7 @@ class Reporter {
 
   void update(const UpdateRecord& record, const Progress& progress);
   void valid(const std::string& subset, const Totals& totals, double seconds, const Progress& progress);
+  void choices(const ChoiceScores& scores, const Progress& progress);
   void end_epoch(const Progress& progress);
 
   // From the updates of this launch, with their share of validation and saving. A run with no end has no time left.

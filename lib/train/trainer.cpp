@@ -11,6 +11,7 @@
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
+#include "run/choice_scores.hpp"
 #include "run/language_pairs.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
@@ -51,6 +52,7 @@ class Trainer {
   bool train_to_the_end();
   bool update();
   bool validate_and_save();
+  bool validate_with_choices(std::optional<double>& score);
   bool validate(std::optional<double>& score);
   void save(SaveRequest request);
   void save_after_failure();
@@ -136,6 +138,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
     if (saved) data_.inherit(*saved, options.data.tokenizer);
     data_.begin_documents_as_in(run_);
   });
+  data_.pack_choices(world);
   unsaved_ = !resume.decision().is_saved;
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
@@ -288,7 +291,7 @@ bool Trainer::validate_and_save() {
                          is_due(progress_.updates, validation.validate_interval_updates);
   const std::optional<double> best_before = progress_.best_saved_score;
   std::optional<double> score;
-  if (validates && warmed_up && !data_.valid().empty() && (stop_voted_ || !validate(score))) return false;
+  if (validates && warmed_up && !validate_with_choices(score)) return false;
   progress_.validation_pending = false;
   if (saves || is_finished() || progress_.best_saved_score != best_before) {
     const std::vector<std::string> kept = kept_names(retention, progress_, score);
@@ -296,6 +299,25 @@ bool Trainer::validate_and_save() {
     stop_voted_ = stop_.agreed();
   }
   if (epoch_ends || is_finished()) reporter_->end_epoch(progress_);
+  return true;
+}
+
+// Records the choices only with the splits, so that a stop between them leaves a whole validation to the resumed run.
+bool Trainer::validate_with_choices(std::optional<double>& score) {
+  if (stop_voted_) return data_.valid().empty() && data_.choices.empty();
+  std::vector<ChoiceScores> results;
+  for (const ChoiceSet& set : data_.choices) {
+    solver_->link().show_model();
+    std::optional<ChoiceScores> result =
+        score_choices(set, {solver_->model(), solver_->tally(), mesh_, 0, &stop_}, solver_->choice_losses());
+    if (!result) return false;
+    results.push_back(std::move(*result));
+  }
+  if (!data_.valid().empty() && !validate(score)) return false;
+  for (const ChoiceScores& result : results) {
+    metrics_->choices(result, progress_.updates);
+    reporter_->choices(result, progress_);
+  }
   return true;
 }
 

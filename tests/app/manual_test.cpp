@@ -71,6 +71,7 @@ TEST_F(Manual, TrainingReportsAndUsesAModel) {
         "--warmup-updates 1");
   EXPECT_THAT(shell(block_after("docs/training.md", "## Using the model")),
               AllOf(HasSubstr("Perplexity"), HasSubstr("\nThe meaning of")));
+  EXPECT_THAT(shell(block_after("docs/choices.md", "# Multiple choice")), HasSubstr(R"({"line":2,"answer":0,)"));
   copy(dir_ / "checkpoints/metrics.jsonl", "runs/linear/metrics.jsonl");
   copy(dir_ / "checkpoints/metrics.jsonl", "runs/cosine/metrics.jsonl");
   shell(block_after("docs/training.md", "## Pictures"));

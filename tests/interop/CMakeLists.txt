@@ -6,3 +6,5 @@ weft_add_test(hf_pairs_test hf_pairs_test.cpp USES weft_test_program weft_intero
 weft_add_emulated_run(hf_pairs_on_emulator hf_pairs_test Recorded/HfPair.*)
 weft_add_test(peft_test peft_test.cpp USES weft_test_program weft_interop)
 weft_add_emulated_run(peft_on_emulator peft_test Adapter.*)
+weft_add_test(choices_test choices_test.cpp USES weft_test_program weft_interop)
+weft_add_emulated_run(choices_on_emulator choices_test ChoicesOnDevice.*)

@@ -63,6 +63,19 @@ ConstTensor Head::features(const Pass& pass, ConstTensor x) const {
   return x;
 }
 
+// The logits are those of these rows. A part may lie in several such chunks.
+void Head::add_to_parts(const Pass& pass, const LossParts& parts, Range rows) const {
+  int64_t part = std::ranges::upper_bound(parts.ends, rows.begin) - parts.ends.begin();
+  for (int64_t first = rows.begin; first < rows.end && part < std::ssize(parts.ends); ++part) {
+    const int64_t count = std::min(parts.ends[part], rows.end) - first;
+    if (count == 0) continue;
+    pass.ops.cross_entropy(parts.sums.row_range(part, 1).matrix(0, 2, parts.sums.cols / 2),
+                           logits_.row_range(first - rows.begin, count),
+                           {.targets = pass.batch.targets.col_range(first, count), .soft_cap = soft_cap_});
+    first += count;
+  }
+}
+
 void Head::loss_of_all(const Pass& pass, const Pass& table, Tensor gradient, ConstTensor x,
                        const Criterion& criterion) const {
   const ConstTensor all = features(pass, x);
@@ -72,6 +85,7 @@ void Head::loss_of_all(const Pass& pass, const Pass& table, Tensor gradient, Con
     const int64_t count = std::min(logits_.rows, x.rows - first);
     const Tensor logits = logits_.first_rows(count);
     table_.forward(table, logits, all.row_range(first, count));
+    add_to_parts(pass, criterion.parts, {first, first + count});
     pass.ops.cross_entropy(criterion.sums, logits,
                            {.targets = pass.batch.targets.col_range(first, count),
                             .label_smoothing = criterion.label_smoothing,

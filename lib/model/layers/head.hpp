@@ -1,14 +1,23 @@
 #pragma once
 
+#include <span>
+
 #include "model/layers/linear.hpp"
 #include "model/layers/norm.hpp"
 
 namespace weft {
 
+// The tokens that are in the loss, cut into parts that have sums of their own.
+struct LossParts {
+  Tensor sums;                    // a row for each part, with both sums of Ops::cross_entropy
+  std::span<const int64_t> ends;  // of each part, among those tokens
+};
+
 struct Criterion {
   Tensor sums;  // as for Ops::cross_entropy
   float label_smoothing = 0;
   float gradient_scale = 1;
+  LossParts parts{};
 };
 
 // logits = soft_cap(project(norm(x)) * table^T), where the norm, the projection and the cap are optional. Logits exist
@@ -38,6 +47,7 @@ class Head {
 
  private:
   ConstTensor features(const Pass& pass, ConstTensor x) const;
+  void add_to_parts(const Pass& pass, const LossParts& parts, Range rows) const;
   void loss_of_all(const Pass& pass, const Pass& table, Tensor gradient, ConstTensor x,
                    const Criterion& criterion) const;
 

@@ -47,8 +47,10 @@ void go_back_to(History& history, int64_t number) {
   const auto later = std::ranges::upper_bound(updates, number, {}, &Update::number);
   if (later != updates.end()) history.abandoned.emplace_back(later, updates.end());
   updates.erase(later, updates.end());
-  for (auto& [split, validations] : history.validations) {
-    while (!validations.empty() && validations.back().number > number) validations.pop_back();
+  for (auto* table : {&history.validations, &history.choices}) {
+    for (auto& [split, validations] : *table) {
+      while (!validations.empty() && validations.back().number > number) validations.pop_back();
+    }
   }
   std::erase_if(history.resumes, [&](int64_t resume) { return resume > number; });
 }
@@ -73,12 +75,13 @@ void add_update(History& history, int64_t number, const Json& line, bool opens_l
 }
 
 // `weft eval` may append the score of any earlier checkpoint.
-void add_validation(History& history, int64_t number, const Json& line) {
+void add_validation(History& history, int64_t number, const Json& line, bool of_choices) {
   const std::string split = text_of(member(line, "subset"), "valid");
-  if (history.validations.empty()) history.scored_split = split;
-  std::vector<Validation>& validations = history.validations[split];
-  const Validation validation{number, real_of(member(line, "loss")), real_of(member(line, "bleu")),
-                              real_of(member(line, "chrf"))};
+  if (!of_choices && history.validations.empty()) history.scored_split = split;
+  std::vector<Validation>& validations = (of_choices ? history.choices : history.validations)[split];
+  const auto real = [&](const char* key) { return real_of(member(line, key)); };
+  const Validation validation{number,       real("loss"),     real("bleu"),
+                              real("chrf"), real("accuracy"), real("accuracy_norm")};
   const auto place = std::ranges::lower_bound(validations, number, {}, &Validation::number);
   if (place != validations.end() && place->number == number) {
     *place = validation;
@@ -104,14 +107,14 @@ bool add_line(History& history, std::string_view text, bool& opens_launch) {
   const Json line = limits::json_excess(text).empty() ? Json::parse(text, nullptr, false) : Json();
   const std::string kind = text_of(member(line, "kind"), "");
   const std::optional<int64_t> number = count_of(member(line, "num_updates"));
-  if (kind.empty() || (!number && (kind == "update" || kind == "valid"))) return false;
+  if (kind.empty() || (!number && (kind == "update" || kind == "valid" || kind == "choices"))) return false;
   if (kind == "start") {
     add_start(history, line);
     opens_launch = true;
   } else if (kind == "update" && number) {
     add_update(history, *number, line, std::exchange(opens_launch, false));
-  } else if (kind == "valid" && number) {
-    add_validation(history, *number, line);
+  } else if ((kind == "valid" || kind == "choices") && number) {
+    add_validation(history, *number, line, kind == "choices");
   }
   add_phases(history, member(line, "phases"));
   return true;
@@ -156,7 +159,7 @@ History read_history(const Path& path) {
     }
   }
   if (file.bad()) throw InputError("cannot read {}: {}.", path.string(), system_message());
-  if (history.updates.empty() && history.abandoned.empty() && history.validations.empty()) {
+  if (history.updates.empty() && history.abandoned.empty() && history.validations.empty() && history.choices.empty()) {
     throw InputError("{} tells of no update. Give the metrics.jsonl of a run that has begun to train.", path.string());
   }
   return history;

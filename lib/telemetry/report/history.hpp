@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@ struct Update {
 struct Validation {
   int64_t number;
   float loss, bleu, chrf;
+  float accuracy = NAN, accuracy_norm = NAN;
 };
 
 // A run as its metrics file records it, over any number of launches. All lists are in the order of updates.
@@ -24,6 +26,7 @@ struct History {
   std::vector<Update> updates;                                 // those that led to the present weights
   std::vector<std::vector<Update>> abandoned;                  // stretches that a later launch rolled back
   std::map<std::string, std::vector<Validation>> validations;  // by split
+  std::map<std::string, std::vector<Validation>> choices;      // by file of multiple-choice items
   std::string scored_split;                                    // the first that was validated
   std::vector<int64_t> resumes;                                // the updates after which later launches began
 

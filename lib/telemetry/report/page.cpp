@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <map>
 #include <span>
 #include <utility>
 
@@ -116,6 +117,7 @@ class Charts {
       cover(history.updates);
       for (const std::vector<Update>& stretch : history.abandoned) cover(stretch);
       for (const auto& [split, validations] : history.validations) cover(validations);
+      for (const auto& [file, validations] : history.choices) cover(validations);
       for (const int64_t resume : history.resumes) frame_.marks.push_back({run, static_cast<double>(resume)});
     }
     first = std::min(first, last);
@@ -156,6 +158,30 @@ class Charts {
     }
     if (std::ranges::all_of(chart.curves, [](const Curve& curve) { return curve.points.empty(); })) return "";
     return figure(title, unit, draw(chart));
+  }
+
+  // One for each file of multiple-choice items.
+  std::string of_choices() const {
+    std::map<std::string, std::vector<Curve>> by_file;
+    for (size_t run = 0; run < runs_.size(); ++run) {
+      for (const auto& [file, lines] : runs_[run].history.choices) {
+        for (const bool norm : {false, true}) {
+          const auto percent = [&](const Validation& line) {
+            return 100.0 * (norm ? line.accuracy_norm : line.accuracy);
+          };
+          by_file[file].push_back({run, norm ? Curve::Style::dashed : Curve::Style::dots,
+                                   runs_[run].name + (norm ? ", accuracy_norm" : ", accuracy"),
+                                   summarised<Validation>(lines, stride_, percent)});
+        }
+      }
+    }
+    std::string figures;
+    LineChart chart = frame_;
+    for (const auto& [file, curves] : by_file) {
+      chart.curves = curves;
+      figures += figure("Accuracy on " + escaped(file), "percent; dashed is accuracy_norm", draw(chart));
+    }
+    return figures;
   }
 
  private:
@@ -280,6 +306,7 @@ std::string page_of(const std::vector<Run>& runs) {
   page += charts.of_validations("Validation loss", "bits per token", &Validation::loss);
   page += charts.of_validations("Validation BLEU", "", &Validation::bleu);
   page += charts.of_validations("Validation chrF", "", &Validation::chrf);
+  page += charts.of_choices();
   page +=
       charts.of_updates("Learning rate", "", true, [](const Update& update) { return Weighted{update.learning_rate}; });
   page += charts.of_updates("Gradient norm", "before clipping", false,
