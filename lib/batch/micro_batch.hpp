@@ -17,6 +17,9 @@ struct MicroBatch {
   // For each token, its weight in the loss: 1, or 0 for one that is only context. If empty, all weigh 1.
   std::vector<uint8_t> loss_weights;
 
+  // Only for a language model's corpus: the place there of each sequence's last target.
+  std::vector<int64_t> last_places;
+
   // Only in a mix of corpora: how many of the tokens in the loss are from each.
   std::vector<int64_t> tokens_by_corpus{};
 
