@@ -77,8 +77,8 @@ WEFT_OP(void attention(Tensor y, Tensor stats, const AttentionInputs& inputs));
 WEFT_OP(void attention_backward(AttentionGradients gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
                                 const AttentionInputs& inputs));
 
-// Adds each row's loss, in nats, to the ExactSums in contiguous sums[2, kLimbs]: smoothed, then plain. If asked,
-// replaces logits[N, V] by gradient_scale times the smoothed loss's gradient.
+// Adds each row's loss, in nats, to the ExactSums in contiguous sums[2, kLimbs]: smoothed, then plain. A z-loss
+// goes to a third row. If asked, replaces logits[N, V] by gradient_scale times the gradient of smoothed loss + z-loss.
 WEFT_OP(void cross_entropy(Tensor sums, Tensor logits, const CrossEntropy& loss));
 
 // In place: x[N, V] = cap * tanh(x / cap). For sampling; the ops on either side of this one have the cap built in.

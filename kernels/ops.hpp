@@ -122,6 +122,7 @@ struct CrossEntropy {
   bool want_gradient = false;
   float gradient_scale = 1;
   float soft_cap = 0;  // if not 0, the loss is that of soft_cap(logits), and the gradient passes back through the cap
+  float z_loss = 0;    // w: the gradient is also that of w * log(Z)^2, where Z is the sum of the row's exponentials
 };
 
 // The likeliest entries of each row, the likeliest first and ties by the lower id. Both are contiguous, and K <= V.

@@ -12,6 +12,7 @@ constexpr int64_t kWidth = 128;
 constexpr int64_t kFfnWidth = 256;
 constexpr int64_t kVocabulary = 1029;  // odd, like GPT-2's
 constexpr float kSoftCap = 5;          // low enough to bend the samples, as a model's own would not
+constexpr float kZLoss = 0.02F;        // high enough to show in a gradient of 16 bits
 
 using Results = std::vector<std::vector<double>>;
 
@@ -210,10 +211,11 @@ class Trial {
 
   Results cross_entropy(bool want_gradient, float soft_cap = 0, int32_t classes = 50257) {
     const Tensor logits = padded(3, classes, 12);
-    const Tensor sums = samples_.zeros(DType::i64, 2, ExactSum::kLimbs);
+    const Tensor sums = samples_.zeros(DType::i64, 3, ExactSum::kLimbs);
     const Tensor targets = samples_.integers({classes / 2, classes / 3 * 2, classes - 1});
-    device_.cross_entropy(sums, logits, {targets, 0.1F, want_gradient, 64, soft_cap});
-    if (!want_gradient) return {{value_of(sums.row_range(0, 1)), value_of(sums.row_range(1, 1))}};
+    device_.cross_entropy(sums, logits, {targets, 0.1F, want_gradient, 64, soft_cap, kZLoss});
+    if (!want_gradient)
+      return {{value_of(sums.row_range(0, 1)), value_of(sums.row_range(1, 1))}, {value_of(sums.row_range(2, 1))}};
     // The targets' gradients would hide any error in the others, which are thousands of times smaller.
     return read({logits, logits.col_range(0, classes / 2)});
   }

@@ -211,6 +211,8 @@ void TrainFlags::declare(Flags& flags) {
             "Tokens of the start model, between commas, whose rows start from the mean of the others.");
   flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
+  flags.add("z-loss", options.solver.z_loss,
+            "Also minimise this times log(Z)^2, where Z is the softmax's denominator. 1e-4 is usual.", {0, 1});
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
 
   declare_tuning(flags, options.tuning);

@@ -64,6 +64,7 @@ void loss_rows(Tensor sums, Tensor logits, const CrossEntropy& loss, Worker work
   const SoftCap cap(loss.soft_cap);
   ExactSum smoothed_sum;
   ExactSum plain_sum;
+  ExactSum z_sum;
   const Range rows = worker.share(logits.rows);
   for (int64_t n = rows.begin; n < rows.end; ++n) {
     const Row result = row_of(logits, n);
@@ -73,13 +74,16 @@ void loss_rows(Tensor sums, Tensor logits, const CrossEntropy& loss, Worker work
     const float maximum = row_maximum(row, size);
     const Moments moments = exponentiate(exponentials, row, size, maximum);
     const double log_total = std::log(moments.exponentials);
-    const double plain = log_total + maximum - hn::GetLane(load(row, target));
+    const double log_z = log_total + maximum;
+    const double plain = log_z - hn::GetLane(load(row, target));
     const double others = static_cast<double>(size) * log_total - moments.logits - plain;
     plain_sum.add(static_cast<float>(plain));
     smoothed_sum.add(static_cast<float>(target_weight * plain + (other_weight > 0 ? other_weight * others : 0)));
+    z_sum.add(static_cast<float>(loss.z_loss * log_z * log_z));
     if (!loss.want_gradient) continue;
 
-    const double scale = loss.gradient_scale / moments.exponentials;
+    // The gradient of log(Z) is the softmax, so the z-loss only scales that term.
+    const double scale = loss.gradient_scale * (1 + 2 * loss.z_loss * log_z) / moments.exponentials;
     const Floats scales = splat(static_cast<float>(scale));
     const Floats offsets = splat(static_cast<float>(-loss.gradient_scale * other_weight));
     const auto write = [=](Floats gradient, Span at)
@@ -90,6 +94,7 @@ void loss_rows(Tensor sums, Tensor logits, const CrossEntropy& loss, Worker work
   }
   merge_atomically(sums.as<int64_t>(), smoothed_sum);
   merge_atomically(sums.as<int64_t>() + ExactSum::kLimbs, plain_sum);
+  if (loss.z_loss != 0) merge_atomically(sums.row_range(2, 1).as<int64_t>(), z_sum);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ struct LossTerms {
   const int32_t* targets;
   float target_weight;
   float other_weight;
+  float z_weight;
   float gradient_scale;
   bool want_gradient;
 };
@@ -53,20 +54,23 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
   summary.rebase(reduce_team(Floats<1>{{summary.max}}, Max{})[0]);
   const Floats<2> totals = reduce_team(Floats<2>{{summary.exponentials, summary.total}}, Add{});
+  const float log_sum = logf(totals[0]);
+  const float log_z = log_sum + summary.max;
 
   if (threadIdx.x == 0) {
-    const float log_sum = logf(totals[0]);
     const float plain = log_sum + (summary.max - target_logit);
-    const float of_all = fmaf(static_cast<float>(cols), log_sum + summary.max, -totals[1]);
+    const float of_all = fmaf(static_cast<float>(cols), log_z, -totals[1]);
     add_exactly(sums, loss.other_weight == 0
                           ? plain
                           : fmaf(loss.target_weight - loss.other_weight, plain, loss.other_weight * of_all));
     add_exactly(sums + ExactSum::kLimbs, plain);
+    if (loss.z_weight != 0) add_exactly(sums + 2 * ExactSum::kLimbs, loss.z_weight * log_z * log_z);
   }
   if (!loss.want_gradient) return;
   __syncthreads();  // the target's logit has been read
 
-  const float per_exponential = loss.gradient_scale / totals[0];
+  // The gradient of log(Z) is the softmax, so the z-loss only scales that term.
+  const float per_exponential = loss.gradient_scale * fmaf(2 * loss.z_weight, log_z, 1.0F) / totals[0];
   const float at_target = -loss.gradient_scale * loss.target_weight;
   const float elsewhere = -loss.gradient_scale * loss.other_weight;
   while ((start -= kPacksInFlight * step) >= 0) {
@@ -109,8 +113,8 @@ void CudaDevice::soft_cap(Tensor x, float cap) {
 
 void CudaDevice::cross_entropy(Tensor sums, Tensor logits, const CrossEntropy& loss) {
   const float other_weight = logits.cols > 1 ? loss.label_smoothing / static_cast<float>(logits.cols - 1) : 0.0F;
-  const LossTerms terms{loss.targets.as<int32_t>(), 1 - loss.label_smoothing, other_weight, loss.gradient_scale,
-                        loss.want_gradient};
+  const LossTerms terms{loss.targets.as<int32_t>(), 1 - loss.label_smoothing, other_weight, loss.z_loss,
+                        loss.gradient_scale,        loss.want_gradient};
   with_float_type(logits.dtype, [&]<class T>(T) {
     constexpr int64_t kPerThread = int64_t{2} * kPacksInFlight * kPackSize<T>;
     const int64_t threads = std::min(round_up(ceil_div(logits.cols, kPerThread), kWarpSize), kMaxThreads);

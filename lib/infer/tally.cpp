@@ -7,7 +7,7 @@ namespace {
 
 // All that a rank contributes, as integers for one all-reduce.
 struct Message {
-  std::array<ExactSum, 3> sums;
+  std::array<ExactSum, 4> sums;
   int64_t faults;
   int64_t tokens;
   int64_t inputs;
@@ -18,7 +18,7 @@ struct Message {
   int64_t failed_feeds;
 };
 
-constexpr int64_t kOnDevice = 3 * ExactSum::kLimbs + 1;  // the first two fields
+constexpr int64_t kOnDevice = 4 * ExactSum::kLimbs + 1;  // the first two fields
 
 }  // namespace
 
@@ -60,7 +60,8 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
   if (all.failed_feeds > 0) world.together([&] { feed.rethrow(); });
   return {.loss = all.sums[0].value(),
           .nll_loss = all.sums[1].value(),
-          .squared_norm = all.sums[2].value(),
+          .z_loss = all.sums[2].value(),
+          .squared_norm = all.sums[3].value(),
           .tokens = all.tokens,
           .inputs = all.inputs,
           .sequences = all.sequences,
@@ -73,7 +74,7 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
 
 Totals Tally::within(const Communicator& ranks) const {
   ExactSum squares;
-  std::memcpy(squares.limbs.data(), on_host_.as<int64_t>() + ptrdiff_t{2} * ExactSum::kLimbs, sizeof(squares.limbs));
+  std::memcpy(squares.limbs.data(), on_host_.as<int64_t>() + ptrdiff_t{3} * ExactSum::kLimbs, sizeof(squares.limbs));
   squares.carry();
   ranks.all_reduce(std::span<int64_t>(squares.limbs), Communicator::Op::sum);
   return {.squared_norm = squares.value(),

@@ -20,6 +20,7 @@ struct Votes {
 struct Totals {
   double loss = 0;  // in nats
   double nll_loss = 0;
+  double z_loss = 0;  // no part of the two above
   double squared_norm = 0;
   int64_t tokens = 0;  // that count in the loss
   int64_t inputs = 0;  // all that the decoder has read
@@ -41,6 +42,7 @@ struct Totals {
 
   // As logged.
   double loss_bits() const { return loss / static_cast<double>(sample_size()) / std::numbers::ln2; }
+  double z_loss_bits() const { return z_loss / static_cast<double>(sample_size()) / std::numbers::ln2; }
   double nll_loss_bits() const {
     return nll_loss / static_cast<double>(std::max<int64_t>(tokens, 1)) / std::numbers::ln2;
   }
@@ -56,9 +58,9 @@ class Tally {
   int64_t local_tokens() const { return counts_.inputs; }
 
   // What the ops add to.
-  Tensor loss_sums() const { return sums_.matrix(0, 2, ExactSum::kLimbs); }
-  Tensor squared_norm() const { return sums_.matrix(int64_t{2} * ExactSum::kLimbs, 1, ExactSum::kLimbs); }
-  Tensor faults() const { return sums_.matrix(int64_t{3} * ExactSum::kLimbs, 1, 1); }
+  Tensor loss_sums() const { return sums_.matrix(0, 3, ExactSum::kLimbs); }
+  Tensor squared_norm() const { return sums_.matrix(int64_t{3} * ExactSum::kLimbs, 1, ExactSum::kLimbs); }
+  Tensor faults() const { return sums_.matrix(int64_t{4} * ExactSum::kLimbs, 1, 1); }
 
   // Collective. Waits for the device. If any rank's feed has failed, all ranks throw its error.
   Totals reduce(const World& world, const BatchFeed& feed, Votes votes = {}) const;

@@ -46,6 +46,7 @@ struct SolverOptions {
   LinkOptions link;
   double clip_norm = 0;
   double label_smoothing = 0;
+  double z_loss = 0;
   bool sentence_avg = false;
   bool reproducible = false;
   Recompute recompute = Recompute::none;

@@ -68,6 +68,7 @@ void Metrics::update(const UpdateRecord& record) {
                  {"epoch", record.epoch},
                  {"loss", record.totals.loss_bits()},
                  {"nll_loss", record.totals.nll_loss_bits()},
+                 {"z_loss", record.totals.z_loss_bits()},
                  {"gnorm", record.gradient_norm},
                  {"lr", record.next_learning_rate},
                  {"wpb", record.totals.tokens},

@@ -42,6 +42,7 @@ LogFormat choose_format(const LogOptions& options) {
 void Reporter::Meter::add(const UpdateRecord& record) {
   totals.loss += record.totals.loss;
   totals.nll_loss += record.totals.nll_loss;
+  totals.z_loss += record.totals.z_loss;
   totals.tokens += record.totals.tokens;
   totals.inputs += record.totals.inputs;
   totals.sequences += record.totals.sequences;
@@ -76,6 +77,7 @@ Reporter::Fields Reporter::loss_fields(const Totals& totals) const {
 Reporter::Fields Reporter::training_fields(const Meter& meter, const Progress& progress) const {
   const double rate = static_cast<double>(meter.totals.tokens) / meter.seconds;
   Fields fields = loss_fields(meter.totals);
+  if (options_.solver.z_loss > 0) fields.emplace_back("z_loss", fmt::format("{:.3g}", meter.totals.z_loss_bits()));
   fields.insert(fields.end(), {{"wps", number(rate, 1)},
                                {"ups", number(1 / ratio(meter.seconds, meter.updates), 2)},
                                {"wpb", number(ratio(meter.totals.tokens, meter.updates), 1)},

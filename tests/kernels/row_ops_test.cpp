@@ -30,7 +30,7 @@ class RowOps : public TypedOpTest {
   }
 
   static DeviceMatrix zero_sums() {
-    DeviceMatrix sums = blank(DType::i64, 2, ExactSum::kLimbs);
+    DeviceMatrix sums = blank(DType::i64, 3, ExactSum::kLimbs);
     device().zero(sums);
     return sums;
   }
@@ -261,9 +261,11 @@ struct Loss {
   double smoothed = 0;
   double plain = 0;
   Matrix gradient;
+  double z = 0;
 };
 
-Loss reference_loss(const Matrix& logits, const std::vector<int32_t>& targets, double smoothing, double scale) {
+Loss reference_loss(const Matrix& logits, const std::vector<int32_t>& targets, double smoothing, double scale,
+                    double z_weight = 0) {
   Loss loss{0, 0, logits};
   for (int64_t i = 0; i < logits.rows; ++i) {
     double total = 0;
@@ -272,8 +274,10 @@ Loss reference_loss(const Matrix& logits, const std::vector<int32_t>& targets, d
     for (int64_t j = 0; j < logits.cols; ++j) {
       const double weight = j == targets[i] ? 1 - smoothing : smoothing / static_cast<double>(logits.cols - 1);
       loss.smoothed += weight * (log_total - logits(i, j));
-      loss.gradient(i, j) = scale * (std::exp(logits(i, j) - log_total) - weight);
+      const double softmax = std::exp(logits(i, j) - log_total);
+      loss.gradient(i, j) = scale * (softmax - weight + 2 * z_weight * log_total * softmax);
     }
+    loss.z += z_weight * log_total * log_total;
     loss.plain += log_total - logits(i, targets[i]);
   }
   return loss;
@@ -281,8 +285,8 @@ Loss reference_loss(const Matrix& logits, const std::vector<int32_t>& targets, d
 
 TEST_P(RowOps, LossReferenceAgreesWithFiniteDifferences) {
   Matrix logits = random(dtype(), 2, 5, 3);
-  const auto loss = [&] { return reference_loss(logits, {4, 1}, 0.1, 1); };
-  const auto forward = [&] { return Matrix(1, 1, loss().smoothed); };
+  const auto loss = [&] { return reference_loss(logits, {4, 1}, 0.1, 1, 0.3); };
+  const auto forward = [&] { return Matrix(1, 1, loss().smoothed + loss().z); };
   EXPECT_TRUE(near(loss().gradient, finite_differences(logits, Matrix(1, 1, 1), forward), DType::f32, 1e-8));
 }
 
@@ -335,6 +339,34 @@ TEST_P(RowOps, CrossEntropyOfCappedLogits) {
     EXPECT_NEAR(exact_sum(sums, 0) / 2, expected.smoothed, kSlack * expected.smoothed);
     EXPECT_NEAR(exact_sum(sums, 1) / 2, expected.plain, kSlack * expected.plain);
     EXPECT_TRUE(near(device_logits.read(), expected.gradient, dtype(), kSlack, 64));
+  }
+}
+
+// The negative shifts put log(Z) below 0, where the z-loss pushes the logits up.
+TEST_P(RowOps, ZLossIsSummedApartAndIsInTheGradient) {
+  constexpr float kWeight = 0.02F;
+  for (const auto& [rows, cols, shift, cap] :
+       {std::tuple{5, 7, 0, 0.0F}, {40, 264, -40, 0.0F}, {40, 264, 8, 6.0F}, {3, 50257, 4, 0.0F}}) {
+    SCOPED_TRACE(fmt::format("{}x{} about {}", rows, cols, shift));
+    Matrix logits = random(dtype(), rows, cols, 3);
+    for (double& value : logits.values) value += shift;
+    const DeviceMatrix device_logits = put(logits, dtype(), Placement::strided), sums = zero_sums();
+    logits = device_logits.read();
+    Matrix bent = logits;
+    for (double& value : bent.values) value = cap > 0 ? capped(value, cap) : value;
+    const std::vector<int32_t> targets = random_ids(rows, cols);
+    Loss expected = reference_loss(bent, targets, 0.1F, 64, kWeight);
+    for (size_t i = 0; cap > 0 && i < logits.values.size(); ++i)
+      expected.gradient.values[i] *= 1 - std::pow(bent.values[i] / cap, 2);
+
+    const DeviceMatrix device_targets = put_row(targets, DType::i32), without = zero_sums();
+    device().cross_entropy(without, device_logits, {device_targets, 0.1F, false, 64, cap});
+    device().cross_entropy(sums, device_logits, {device_targets, 0.1F, true, 64, cap, kWeight});
+    EXPECT_EQ(exact_sum(sums, 0), exact_sum(without, 0));
+    EXPECT_EQ(exact_sum(sums, 1), exact_sum(without, 1));
+    EXPECT_EQ(exact_sum(without, 2), 0);
+    EXPECT_NEAR(exact_sum(sums, 2), expected.z, kSlack * expected.z);
+    EXPECT_TRUE(near(device_logits.read(), expected.gradient, dtype(), cols > 1000 ? 1e-7 : kSlack, cap > 0 ? 64 : 0));
   }
 }
 

@@ -48,17 +48,19 @@ class WholeModel final : public WeightSource, public GradientSink {
   }
 
   double loss(const MicroBatch& batch, Mode mode, bool with_gradient = false) {
-    std::array<ExactSum, 2> sums;
+    std::array<ExactSum, 3> sums;
     const Criterion criterion{
-        {reinterpret_cast<std::byte*>(sums.data()), DType::i64, 2, ExactSum::kLimbs, ExactSum::kLimbs},
-        mode == Mode::train ? 0.1F : 0};
+        {reinterpret_cast<std::byte*>(sums.data()), DType::i64, 3, ExactSum::kLimbs, ExactSum::kLimbs},
+        mode == Mode::train ? 0.1F : 0,
+        1,
+        mode == Mode::train ? 0.01F : 0};
     model.forward(batch, mode, *this);
     if (with_gradient) {
       model.backward(criterion, *this, *this);
     } else {
       model.score(criterion, *this);
     }
-    return sums[0].value();
+    return sums[0].value() + sums[2].value();
   }
 
   void prefetch(int unit) override { calls.push_back(fmt::format("prefetch {}", unit)); }

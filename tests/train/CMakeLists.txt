@@ -7,6 +7,8 @@ weft_add_test(tuning_test tuning_test.cpp USES weft_test_program weft_hdf5 TIMEO
 weft_add_emulated_run(tuning_on_emulator tuning_test TuningOnDevice.*)
 weft_add_test(conversations_test conversations_test.cpp USES weft_test_program weft_hdf5 TIMEOUT 900)
 weft_add_emulated_run(conversations_on_emulator conversations_test ConversationsOn*)
+weft_add_test(z_loss_test z_loss_test.cpp USES weft_test_program)
+weft_add_emulated_run(z_loss_on_emulator z_loss_test ZLoss.*)
 if(emulated)
   weft_add_test(emulated_gpu_test emulated_gpu_test.cpp gpu_traffic_test.cpp USES weft_test_program
     LABELS emulated TIMEOUT 900)

@@ -77,7 +77,8 @@ void Head::loss_of_all(const Pass& pass, const Pass& table, Tensor gradient, Con
                             .label_smoothing = criterion.label_smoothing,
                             .want_gradient = !gradient.empty(),
                             .gradient_scale = criterion.gradient_scale,
-                            .soft_cap = soft_cap_});
+                            .soft_cap = soft_cap_,
+                            .z_loss = criterion.z_loss});
     if (gradient.empty()) continue;
     table_.without_bias().backward(chunk, stops_gradient_ ? Tensor{} : d_features.row_range(first, count), logits,
                                    all.row_range(first, count));

@@ -9,6 +9,7 @@ struct Criterion {
   Tensor sums;  // as for Ops::cross_entropy
   float label_smoothing = 0;
   float gradient_scale = 1;
+  float z_loss = 0;
 };
 
 // logits = soft_cap(project(norm(x)) * table^T), where the norm, the projection and the cap are optional. Logits exist
