@@ -87,7 +87,7 @@ constexpr auto kGroups = std::to_array<Group>({
     {kRefused, "",
      "lr-patience= lr-threshold= warmup-steps= hold-steps= decay-steps= phase-ratio= init-lr-scale= final-lr-scale= "
      "lr-deacy-period= lr-decay= epoch2lr= update2lr= shrink-min",
-     "The schedules are fixed, polynomial_decay, inverse_sqrt and cosine, each with --warmup-updates."},
+     "The schedules are fixed, polynomial_decay, inverse_sqrt, cosine and wsd, each with --warmup-updates."},
     {kRefused, "", "store-ema ema-decay= ema-start-update= ema-seed-model= ema-update-freq= ema-fp32",
      "Weft keeps no moving average of the weights."},
     {kRefused, "", "continue-once=", "Use --restore-file, which is also done only once."},
@@ -166,7 +166,8 @@ constexpr auto kAdvice = std::to_array<Advice>({
     {"optimizer", "adamw,AdamW", "adam already decouples --weight-decay, and cpu_adam is PyTorch's AdamW exactly."},
     {"optimizer", "adafactor", "To save device memory, use adam with --shard-size or --cpu-offload."},
     {"optimizer", "nag,sgd,adagrad,adadelta,lamb", "The nearest is adam, which needs its own --lr, such as 5e-4."},
-    {"lr-scheduler", "tri,linear", "The nearest is polynomial_decay, which is linear by default."},
+    {"lr-scheduler", "tri_stage,stable", "The nearest is wsd, which warms up, holds and falls linearly."},
+    {"lr-scheduler", "triangular,linear", "The nearest is polynomial_decay, which is linear by default."},
     {"lr-scheduler", "plateau,manual,step,pass_through,constant",
      "The nearest is fixed, where --lr may list a rate for each epoch."},
 });

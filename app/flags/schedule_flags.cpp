@@ -3,13 +3,15 @@
 namespace weft {
 namespace {
 
-// Only the cosine schedule has a floor. Beside any other, the flag comes from a script for fairseq 0.10 or older.
+// Only cosine and wsd have a floor. Beside any other, the flag comes from a script for fairseq 0.10 or older.
 void take_old_min_lr(Flags& flags, TrainOptions& options) {
-  if (!flags.given("min-lr") || options.schedule.lr_scheduler == "cosine") return;
+  const std::string& name = options.schedule.lr_scheduler;
+  if (!flags.given("min-lr") || name == "cosine" || name == "wsd") return;
   flags.note_unless(!flags.given("stop-min-lr"), {"min-lr"}, "beside --stop-min-lr");
   if (flags.given("stop-min-lr")) return;
   options.stop_min_lr = options.schedule.min_lr;
-  flags.note("--min-lr is taken as --stop-min-lr, of which it is the old name, since the schedule is not cosine");
+  flags.note(
+      "--min-lr is taken as --stop-min-lr, of which it is the old name, since the schedule is not cosine or wsd");
 }
 
 }  // namespace
@@ -25,7 +27,7 @@ void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
   schedule.for_each_own_flag([&](const char* name, auto& member, double least, const char* users, const char* help) {
     flags.add(name, member, fmt::format("{}: {}", users, help), {least});
   });
-  flags.add("min-lr", schedule.min_lr, "cosine: the floor. Otherwise the old name of --stop-min-lr.");
+  flags.add("min-lr", schedule.min_lr, "cosine, wsd: the floor. Otherwise the old name of --stop-min-lr.");
 }
 
 void check_schedule(Flags& flags, TrainOptions& options) {

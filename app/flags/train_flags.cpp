@@ -146,7 +146,7 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("skip-updates", restart.skip_updates, "Pass over the data of this many updates.", {0, 1e9});
   flags.add("reset-optimizer", restart.reset_optimizer, "Zero Adam's moments and the update count.");
   flags.add("reset-lr-scheduler", restart.reset_lr_scheduler,
-            "Needless: the rate follows from the flags and the update count.");
+            "Under wsd, accept that the rate jumps because the decay has moved.");
   flags.add("reset-dataloader", restart.reset_dataloader, "Go to the start of epoch 1.");
   flags.add("reset-meters", restart.reset_meters, "Forget the best score and the patience used.");
 }

@@ -62,8 +62,31 @@ Schedule cosine(const ScheduleOptions& options) {
           }};
 }
 
+// Warm-up, stable, decay. No rate before the decay depends on where or how it ends, so runs can share that part.
+Schedule wsd(const ScheduleOptions& options) {
+  if (!options.decay_updates)
+    throw InputError(
+        "--lr-scheduler wsd needs --decay-updates: a fifth of --max-update or more, or 0 to hold the rate.");
+  const int64_t warmup = options.warmup_updates.value_or(0);
+  const int64_t decay = *options.decay_updates;
+  const int64_t last = options.max_update;
+  if (decay > 0 && last == 0) throw InputError("--decay-updates needs --max-update, where the decay ends.");
+  if (decay > 0 && last - decay < warmup) {
+    throw InputError(
+        "--warmup-updates {} and --decay-updates {} do not fit in --max-update {}. Shorten them, or raise that.",
+        warmup, decay, last);
+  }
+  if (options.lr[0] < options.min_lr) throw InputError("--lr-scheduler wsd needs an --lr of at least --min-lr.");
+  return {warmup, [=](int64_t n, int64_t) {
+            if (n < warmup) return warming_up(options.warmup_init_lr.value_or(0), options.lr[0], n, warmup);
+            if (decay == 0 || n <= last - decay) return options.lr[0];
+            return std::lerp(options.min_lr, options.lr[0], ratio(std::max<int64_t>(last - n, 0), decay));
+          }};
+}
+
 constexpr std::array kSchedules{std::pair{"fixed", &fixed}, std::pair{"polynomial_decay", &polynomial_decay},
-                                std::pair{"inverse_sqrt", &inverse_sqrt}, std::pair{"cosine", &cosine}};
+                                std::pair{"inverse_sqrt", &inverse_sqrt}, std::pair{"cosine", &cosine},
+                                std::pair{"wsd", &wsd}};
 
 }  // namespace
 

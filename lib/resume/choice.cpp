@@ -4,6 +4,7 @@
 
 #include "checkpoint/migration.hpp"
 #include "core/text.hpp"
+#include "resume/decay.hpp"
 #include "resume/requests.hpp"
 #include "run/update.hpp"
 
@@ -52,6 +53,8 @@ class Launch {
     }
     requests_.record(header_);
     apply_requests();
+    if (before_ != nullptr && !decision_.resets_optimizer)
+      refuse_moved_decay(options_, *before_, path_, facts_.folders);
     if (before_ != nullptr && ending_flag(options_, Schedule::of(options_.schedule), progress_) != nullptr)
       refuse_idle_changes();
     decision_.has_new_requests = !requests_.to_do().empty();
@@ -295,7 +298,7 @@ class Launch {
       progress_.updates_before_reset += std::exchange(progress_.updates, 0);
       progress_.loss_scale = fresh_.progress.loss_scale;
     }
-    if (requests_.is_new("--reset-lr-scheduler"))
+    if (requests_.is_new("--reset-lr-scheduler") && options_.schedule.lr_scheduler != "wsd")
       note("--reset-lr-scheduler: the rate always follows from the flags and the update count alone");
     if (requests_.is_new("--reset-dataloader")) {
       progress_.epoch = 1;

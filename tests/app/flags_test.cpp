@@ -66,6 +66,7 @@ TEST(Flags, FairseqsSpellingsMeanTheSame) {
 TEST(Flags, MinLrIsTheFloorOfCosineAndOtherwiseTheOldNameOfStopMinLr) {
   EXPECT_EQ(Parsed(kLeast + "--min-lr 1e-9 --lr-scheduler inverse_sqrt").train.options.stop_min_lr, 1e-9);
   EXPECT_EQ(Parsed(kLeast + "--min-lr 1e-9 --lr-scheduler cosine").train.options.stop_min_lr, -1);
+  EXPECT_EQ(Parsed(kLeast + "--min-lr 1e-9 --lr-scheduler wsd").train.options.stop_min_lr, -1);
   EXPECT_THAT(notes_of("--min-lr 1e-9"), ElementsAre(HasSubstr("taken as --stop-min-lr")));
 }
 
@@ -83,7 +84,8 @@ TEST(Flags, WhatWeftDoesNotDoIsRefusedWithTheNearestThing) {
       {"--arch transformer_lm_wiki103", "is transformer_lm_big"},
       {"--criterion adaptive_loss", "cross_entropy never"},
       {"--optimizer nag", "nearest is adam"},
-      {"--lr-scheduler tri_stage", "nearest is polynomial_decay"},
+      {"--lr-scheduler tri_stage", "nearest is wsd"},
+      {"--lr-scheduler triangular", "nearest is polynomial_decay"},
       {"--model-parallel-size 2", "--shard-size"},
       {"--offload-activations", "--checkpoint-activations"},
       {"--max-lr 1.0", "--lr"},

@@ -43,12 +43,26 @@ TEST(Schedule, CosineWithRestarts) {
                {{2, 0.5}, {4, 0.5}, {8, 0.25}, {12, 0.25}, {20, 0.125}});
 }
 
+TEST(Schedule, WarmUpStableDecay) {
+  expect_rates(
+      {.lr_scheduler = "wsd", .lr = {1}, .max_update = 20, .warmup_updates = 4, .min_lr = 0.2, .decay_updates = 8},
+      {{0, 0}, {1, 0.25}, {4, 1}, {12, 1}, {13, 0.9}, {19, 0.3}, {20, 0.2}, {99, 0.2}});
+  expect_rates({.lr_scheduler = "wsd", .lr = {1}, .warmup_updates = 2, .warmup_init_lr = 0.5, .decay_updates = 0},
+               {{0, 0.5}, {1, 0.75}, {2, 1}, {1 << 30, 1}});
+  expect_rates({.lr_scheduler = "wsd", .lr = {1}, .max_update = 4, .decay_updates = 4}, {{0, 1}, {3, 0.25}, {4, 0}});
+}
+
 TEST(Schedule, OptionsThatDefineNoRateAreRefused) {
   const auto error_of = [](const ScheduleOptions& options) {
     return test::input_error_of([&] { Schedule::of(options); });
   };
   EXPECT_THAT(error_of({.lr_scheduler = "polynomial_decay"}), HasSubstr("--total-num-update"));
   EXPECT_THAT(error_of({.lr_scheduler = "cosine"}), HasSubstr("--lr-period-updates"));
+  EXPECT_THAT(error_of({.lr_scheduler = "wsd", .max_update = 9}), HasSubstr("needs --decay-updates"));
+  EXPECT_THAT(error_of({.lr_scheduler = "wsd", .decay_updates = 3}), HasSubstr("needs --max-update"));
+  EXPECT_THAT(error_of({.lr_scheduler = "wsd", .max_update = 9, .warmup_updates = 7, .decay_updates = 3}),
+              HasSubstr("do not fit"));
+  EXPECT_THAT(error_of({.lr_scheduler = "wsd", .min_lr = 1, .decay_updates = 0}), HasSubstr("--min-lr"));
   EXPECT_THAT(error_of({.lr_scheduler = "inverse_sqrt", .lr = {1, 2}}), HasSubstr("--lr"));
 }
 
