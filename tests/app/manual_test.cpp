@@ -86,6 +86,18 @@ TEST_F(Manual, TheDeckTrains) {
   EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 2);
 }
 
+TEST_F(Manual, TheRecipeTrainsBranchesAndIsExtended) {
+  write_file(dir_ / "wiki.train.tokens", sample_text(1000, 1));
+  copy(dir_ / "valid.txt", "wiki.valid.tokens");
+  const std::string smaller =
+      "--decoder-layers 1 --decoder-embed-dim 16 --decoder-head-dim 8 --decoder-ffn-embed-dim 16 "
+      "--tokens-per-sample 8 --batch-size 1 --batches-per-update 1 ";
+  shell(block_after("docs/recipe.md", "# A recipe"), smaller + "--max-update 3 --warmup-updates 1 --decay-updates 1");
+  shell(block_after("docs/recipe.md", "## Choosing the length"), smaller);
+  EXPECT_EQ(metrics("short", "update").size(), 50);
+  EXPECT_EQ(metrics("trunk", "update").size(), 400);
+}
+
 TEST_F(Manual, ARunGoesBackToAKeptCheckpoint) {
   prepare_data();
   succeed(training("checkpoints", "--max-update 2 --save-interval-updates 1 --disable-validation"));
