@@ -3,7 +3,7 @@
 
 Both have the same tokens, length of sample and precision, and one core each. The time is that of the updates. Stages:
 
-  baseline  tunes GPT-2's rate and the size of its updates. It warms up, falls linearly to 0, and sees no token twice.
+  baseline  tunes GPT-2's rate, size of update and beta2. It warms up, falls linearly to 0, and sees no token twice.
   recipe    tunes the deck's rate.
   confirm   finds, for each of two seeds, the shortest whole schedule of the deck that reaches that seed's baseline.
   ablate    takes each ingredient out of the deck, at the deck's length.
@@ -155,13 +155,14 @@ class Study:
         return runs
 
     def baseline(self) -> list[Run]:
-        """The rates at one size of update. Then half and twice that size, and the rates again if either is better."""
+        """The rates, then another beta2, then half and twice the size of update, and the rates again if one helped."""
         deck = with_schedule(with_adamw(as_gpt2(without(self.deck, "z-loss"))), "polynomial_decay")
         updates = self.options.tokens // 1024
         deck = with_update_of(deck, 1024) | {"max-update": str(updates), "warmup-updates": str(updates // 10)}
         runs = self.sweep(deck | {"lr": "0.002"}, (0.5, 1, 2, 4))
         first = best_of(runs)
-        runs += side_by_side(lambda tokens: self.run(with_update_of(first.deck, tokens)), (512, 2048))
+        runs.append(self.run(first.deck | {"adam-betas": "(0.9, 0.99)"}))
+        runs += side_by_side(self.run, [with_update_of(best_of(runs).deck, tokens) for tokens in (512, 2048)])
         if (best := best_of(runs)) is not first:
             runs += [run for run in self.sweep(best.deck) if run not in runs]
         return runs
@@ -190,10 +191,11 @@ class Study:
     def ablate(self) -> list[tuple[str, Run]]:
         """The rate is tuned again where the model or the optimizer changes."""
         baseline, recipe = best_of(self.baseline()).deck, best_of(self.recipe()).deck
-        adamw = with_update_of(with_adamw(recipe), update_tokens(baseline)) | {"lr": baseline["lr"]}
+        adamw = with_update_of(with_adamw(recipe), update_tokens(baseline))
+        adamw |= {name: baseline[name] for name in ("lr", "adam-betas")}
         changes = [
             ("none", recipe, False),
-            ("AdamW for Muon, with the baseline's size of update", adamw, True),
+            ("AdamW for Muon, with the baseline's size of update and betas", adamw, True),
             ("GPT-2's block for Qwen3's", as_gpt2(recipe), True),
             ("no norm on queries and keys (`llama`)", recipe | {"arch": "llama"}, True),
             ("`cosine` for `wsd`", with_schedule(recipe, "cosine"), False),
@@ -232,7 +234,8 @@ def report(study: Study, stage: str) -> None:
         print_runs("change to the deck", rows, "loss added", lambda run: f"{run.nats - rows[0][1].nats:+.3f}")
     else:
         runs: list[Run] = getattr(study, stage)()
-        print_runs("run", [(stage, run) for run in runs], "parameters", lambda run: f"{run.parameters:,}")
+        rows = [(f"{stage}, betas {run.deck['adam-betas']}", run) for run in runs]
+        print_runs("run", rows, "parameters", lambda run: f"{run.parameters:,}")
 
 
 def main() -> None:
