@@ -19,6 +19,7 @@ struct DeviceInfo {
   std::string description;   // for the log: the processor, and what the kernels use of it
   bool is_host = false;      // device memory is ordinary memory, and work is done when a call returns
   int64_t logits_bytes = 0;  // how many bytes of logits to compute at a time
+  std::string matmuls;       // devices for which this is the same get the same bits from matmul()
 };
 
 // The largest shapes that ops will be given, from which a device sizes its scratch memory.

@@ -94,6 +94,18 @@ WEFT_OP(void sum_of_squares(Tensor sum, ConstTensor x));
 // An element's result does not depend on its offset, or on the number of threads. The gradient is flat fp32 or bf16.
 WEFT_OP(void adam(const AdamState& state, ConstTensor gradient, const AdamStep& step));
 
+// The two halves of Muon's step, on flat tensors and with the same promise. The direction is bf16, and the others are
+// fp32 or bf16. The working weights are a copy in another type, or absent.
+WEFT_OP(void muon_direction(Tensor direction, Tensor momentum, ConstTensor gradient, const MuonStep& step));
+WEFT_OP(void muon_update(Tensor weights, Tensor working_weights, ConstTensor direction, const MuonStep& step));
+
+// Flat bf16 y = x / max(|x|, least), with the divisor rounded to bf16. The size is a multiple of kSumBlock, and
+// i64 sum[1, kLimbs] is scratch memory. All CPUs give the same bits, and so do all GPUs.
+WEFT_OP(void normalize(Tensor y, ConstTensor x, float least, Tensor sum));
+
+// bf16 y[M, N], which overlaps no operand. The bits depend on DeviceInfo::matmuls, but not on the number of threads.
+WEFT_OP(void matmul(Tensor y, const ScaledMatmul& terms));
+
 // Flat fp32 sum += x, which is fp32 or bf16.
 WEFT_OP(void add(Tensor sum, ConstTensor x));
 

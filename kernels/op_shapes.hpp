@@ -79,6 +79,7 @@ struct OpShapes {
   bool has_adam = true;      // false with offload, where the CPU runs it
   DType state = DType::f32;  // of Adam and of the gradient's sum
   bool fixed_point = false;
+  bool has_muon = false;
 
   const char* glu_name() const { return gate == Activation::silu ? "SwiGLU" : "GeGLU"; }
 };

@@ -153,6 +153,29 @@ struct AdamState {
   Tensor working_weights;  // a copy of the new weights in another type, or absent
 };
 
+// With g = gradient * gradient_scale:  m += rate (g - m);  direction = m + rate (g - m), which is Nesterov's look
+// ahead. Once the direction has been orthogonalised:  w = w * decay - step_size * direction.
+struct MuonStep {
+  float gradient_scale = 1;
+  float rate = 0.05F;  // 1 - momentum
+  float decay = 1;
+  float step_size = 0;
+  RoundingKey rounding;  // for a state in bf16: w takes the low half of a draw, and m the high
+};
+
+// alpha * left[M, K] * right[K, N] + beta * addend, all in bf16. A transposed operand is stored the other way round.
+struct ScaledMatmul {
+  ConstTensor left;
+  bool left_transposed = false;
+  ConstTensor right;
+  bool right_transposed = false;
+  float alpha = 1;
+  ConstTensor addend;  // or absent
+  float beta = 0;
+  bool symmetric = false;  // the result is known to be, so half of it may be copied
+  bool portable = false;   // a CPU gives the bits that one without bf16 instructions would
+};
+
 struct FixedPoint {
   float scale = 1;  // a power of two
   float limit = 0;  // the largest magnitude of a scaled term, at most 2^62

@@ -249,6 +249,32 @@ class Trial {
                  dtype_ == DType::bf16 ? weights : state.working_weights});
   }
 
+  Results muon() {
+    Results results;
+    for (const DType state : {DType::f32, DType::bf16}) {
+      const Tensor weights = samples_.random(state, 1, flat_), momentum = samples_.random(state, 1, flat_);
+      const Tensor direction = samples_.zeros(DType::bf16, 1, flat_), working = random(1, flat_);
+      const MuonStep step{.gradient_scale = 0.3F, .decay = 0.999F, .step_size = 0.01F, .rounding = {5}};
+      device_.muon_direction(direction, momentum, samples_.random(state, 1, flat_), step);
+      device_.muon_update(weights, working, direction, step);
+      std::ranges::move(read({direction, momentum, weights, working}), std::back_inserter(results));
+    }
+    return results;
+  }
+
+  // The matmuls of a step, for a wide matrix and for a tall one.
+  Results newton_schulz() {
+    constexpr int64_t kRows = 32, kCols = 48;
+    const Tensor x = samples_.random(DType::bf16, kRows, kCols), unit = samples_.like(x), next = samples_.like(x);
+    const Tensor wide = samples_.zeros(DType::bf16, kRows, kRows), tall = samples_.zeros(DType::bf16, kCols, kCols);
+    device_.normalize(unit.flat({0, x.size()}), x.flat({0, x.size()}), 0,
+                      samples_.zeros(DType::i64, 1, ExactSum::kLimbs));
+    device_.matmul(wide, {.left = x, .right = x, .right_transposed = true, .symmetric = true});
+    device_.matmul(tall, {.left = x, .left_transposed = true, .right = x, .symmetric = true});
+    device_.matmul(next, {.left = wide, .right = x, .alpha = 0.1F, .addend = x, .beta = -3});
+    return read({unit, wide, tall, next});
+  }
+
   Results add() {
     const Tensor sum = floats(1, flat_);
     device_.add(sum, floats(1, flat_));
@@ -316,7 +342,7 @@ class Trial {
   int64_t flat_;
 };
 
-enum class Precision { working, fp32, exact };
+enum class Precision { working, fp32, bf16, exact };
 
 struct Case {
   std::string op;
@@ -377,6 +403,8 @@ const Case kCases[] = {
     {"sum of squares", [](Trial& t) { return t.sum_of_squares(); }, Precision::fp32},
     {"Adam", [](Trial& t) { return t.adam(); }, Precision::exact},
     {"Adam and sums in bf16", [](Trial& t) { return t.adam_in_bf16(); }, Precision::exact},
+    {"Muon", [](Trial& t) { return t.muon(); }, Precision::exact},
+    {"Newton-Schulz", [](Trial& t) { return t.newton_schulz(); }, Precision::bf16},
     {"add", [](Trial& t) { return t.add(); }, Precision::exact},
     {"fixed point", [](Trial& t) { return t.fixed_point(); }, Precision::exact},
     {"copy and zero", [](Trial& t) { return t.copy(); }, Precision::exact},
@@ -448,6 +476,8 @@ std::vector<Case> cases_of(const OpShapes& run) {
   } else if (run.has_adam) {
     cases.push_back({"Adam", &Trial::adam, Precision::exact});
   }
+  if (run.has_muon && run.has_adam) cases.push_back({"Muon", &Trial::muon, Precision::exact});
+  if (run.has_muon) cases.push_back({"Newton-Schulz", &Trial::newton_schulz, Precision::bf16});
   return cases;
 }
 
@@ -458,7 +488,8 @@ OpCheck compare(Device& device, Device& reference, DType dtype, const Sizes& siz
   };
   OpCheck check{.op = op.op, .has_fast_path = op.has_fast_path};
   if (op.precision != Precision::exact) {
-    check.allowance = rounding_allowance(op.precision == Precision::fp32 ? DType::f32 : dtype);
+    const DType fixed = op.precision == Precision::fp32 ? DType::f32 : DType::bf16;
+    check.allowance = rounding_allowance(op.precision == Precision::working ? dtype : fixed);
   }
   const Results actual = run_on(device);
   const Results expected = run_on(reference);

@@ -81,7 +81,7 @@ constexpr auto kGroups = std::to_array<Group>({
     {kRefused, "",
      "momentum= adafactor-eps= clip-threshold= decay-rate= beta1= scale-parameter relative-step warmup-init "
      "adamax-betas= adamax-eps= lamb-betas= lamb-eps= adadelta-rho= adadelta-eps=",
-     "The optimizers are adam and cpu_adam."},
+     "The optimizers are adam, cpu_adam and muon."},
     {kRefused, "", "max-lr=", "Give the peak as --lr. Under cosine, the floor is --min-lr."},
     {kRefused, "", "force-anneal,fa=", "Under --lr-scheduler fixed, --lr takes a list with a rate for each epoch."},
     {kRefused, "",

@@ -31,26 +31,6 @@ void declare_files(Flags& flags, TrainOptions& options) {
   flags.add("after-save", options.save.after_save, "A program to run on each new checkpoint, with no shell.");
 }
 
-void declare_optimizer(Flags& flags, SolverOptions& solver) {
-  AdamOptions& adam = solver.adam;
-  flags.section("Optimizer", Scope::job);
-  flags.add_choice(
-      "optimizer", adam.kind,
-      Names<AdamOptions::Kind>{{{"adam", AdamOptions::Kind::adam}, {"cpu_adam", AdamOptions::Kind::cpu_adam}}},
-      "They differ in where epsilon stands.");
-  const auto set_betas = [&adam](const std::string& text) {
-    const std::vector<double> betas = parse_reals(text, {0, 1 - 1e-9});
-    if (betas.size() != 2) throw InputError("is not a pair. Write it like '(0.9,0.98)'.");
-    adam.beta1 = betas[0];
-    adam.beta2 = betas[1];
-  };
-  flags.add_custom(
-      "adam-betas", set_betas, [&adam] { return show_reals({adam.beta1, adam.beta2}); }, "Adam's two decay rates.");
-  flags.add("adam-eps", adam.epsilon, "Adam's epsilon.", {1e-30, 1});
-  flags.add("weight-decay,wd", adam.weight_decay, "Decoupled, on every parameter.");
-  flags.add("clip-norm", solver.clip_norm, "The largest gradient norm; 0 is no limit.");
-}
-
 void declare_numerics(Flags& flags, TrainOptions& options) {
   LossScaleOptions& scale = options.solver.loss_scale;
   flags.section("Precision", Scope::job);
@@ -273,6 +253,7 @@ void TrainFlags::check(Flags& flags) {
   if (flags.given("arch")) check_against_arch(flags);
   memory.check(flags, options.solver);
   check_link(flags, options);
+  check_optimizer(flags, options.solver.optimizer);
   check_schedule(flags, options);
   note_unused_flags(flags, options);
 }

@@ -6,6 +6,10 @@
 // The groups of `weft train`'s flags that have a file of their own.
 namespace weft {
 
+// The flags of the optimizer. The check settles the default that depends on it.
+void declare_optimizer(Flags& flags, SolverOptions& solver);
+void check_optimizer(Flags& flags, OptimizerOptions& optimizer);
+
 // The flags of the learning rate. The check notes those that the schedule does not use.
 void declare_schedule(Flags& flags, ScheduleOptions& schedule);
 void check_schedule(Flags& flags, TrainOptions& options);

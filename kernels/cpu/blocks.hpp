@@ -27,6 +27,8 @@ struct Output {
   Epilogue epilogue;
   ConstTensor bias;
   bool backward = false;
+  float alpha = 1;  // unless both are 1, the result is only alpha * the matmul + beta * the residual
+  float beta = 1;
 };
 
 // Writes the tile's block of the result.

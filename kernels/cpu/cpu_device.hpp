@@ -42,6 +42,7 @@ class CpuDevice : public Device {
 
   // Whether oneDNN's bf16 matmuls agree with Weft's fp32 ones.
   bool library_bf16_works();
+  bool library_takes_bf16();
 
   // Computes a matmul tile by tile, and finishes each while it is in cache.
   void multiply(const Output& output, const Matmul& matmul, Tensor left_sums = {});

@@ -104,7 +104,9 @@ CpuDevice::CpuDevice(int threads)
                                       count_of(threads, "thread"), WEFT_SIMD(instruction_set)(),
                                       OneDnn::library_version(), paired_ || library_bf16_ ? "native" : "widened"),
            .is_host = true,
-           .logits_bytes = kLogitsBytes};
+           .logits_bytes = kLogitsBytes,
+           .matmuls = library_bf16_ ? "oneDNN " + OneDnn::library_version() + " on " + processor_name()
+                                    : (paired_ ? "paired" : "packed")};
 }
 
 double CpuDevice::peak_flops(DType dtype) const {

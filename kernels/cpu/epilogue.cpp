@@ -68,6 +68,20 @@ void finish_forward(Tensor y, const Tile& tile, ConstTensor biases, const Epilog
   }
 }
 
+void finish_scaled(const Output& output, const Tile& tile) {
+  const float alpha = output.alpha;
+  const float beta = output.beta;
+  for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
+    const Row<const std::byte> values{tile.values.row_range(row - tile.rows.begin, 1).data, DType::f32};
+    const Row<const std::byte> addend{row_of(output.epilogue.residual, row, tile.cols.begin).data, DType::bf16};
+    const Row<std::byte> result{row_of(output.result, row, tile.cols.begin).data, DType::bf16};
+    for_each_vector(tile.cols.size(), [=](Span at) WEFT_INLINE {
+      const Floats x = splat(alpha) * load(values, at);
+      store(addend ? x + splat(beta) * load(addend, at) : x, result, at);
+    });
+  }
+}
+
 void finish_backward(Tensor dx, const Tile& tile, const Epilogue& epilogue) {
   if (is_plain(epilogue)) return write_plain(dx, tile);
   const Activation activation = epilogue.activation;
@@ -87,6 +101,7 @@ HWY_AFTER_NAMESPACE();
 namespace weft::cpu {
 
 void finish(const Output& output, const Tile& tile) {
+  if (output.alpha != 1 || output.beta != 1) return WEFT_SIMD(finish_scaled)(output, tile);
   if (output.backward) return WEFT_SIMD(finish_backward)(output.result, tile, output.epilogue);
   WEFT_SIMD(finish_forward)(output.result, tile, output.bias, output.epilogue);
 }

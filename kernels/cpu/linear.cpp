@@ -78,6 +78,32 @@ void multiply_few_rows(const MatmulPart& tile, float* scratch) {
   finish(tile.output, {values, tile.rows, tile.cols});
 }
 
+// Tiles of a result. Of a symmetric one they cover the lower half, in bands of columns that begin on the diagonal.
+std::vector<std::pair<Range, Range>> tiles_of(ConstTensor result, bool symmetric, bool for_one_thread) {
+  constexpr int64_t kBandGrain = 96;  // whole tiles of registers, for all of Weft's kernels
+  constexpr int64_t kBands = 8;
+  const int64_t band = std::min(round_up(ceil_div(result.cols, kBands), kBandGrain), 4 * kBandGrain);
+  const int64_t width = symmetric ? band : (for_one_thread ? result.cols : 2 * kBandGrain);
+  std::vector<std::pair<Range, Range>> tiles;
+  for (int64_t col = 0; col < result.cols; col += width) {
+    for_each_part({symmetric ? col : 0, result.rows}, for_one_thread ? result.rows : 4 * kBandGrain, kGrain,
+                  [&](Range rows) { tiles.emplace_back(rows, Range{col, std::min(col + width, result.cols)}); });
+  }
+  return tiles;
+}
+
+// Copies the part of a tile that is below its band's square to the other side of the diagonal.
+void mirror(Tensor matrix, Range rows, Range cols) {
+  constexpr int64_t kLine = 32;
+  auto* const values = matrix.as<uint16_t>();
+  for (int64_t first = std::max(rows.begin, cols.end); first < rows.end; first += kLine) {
+    const int64_t end = std::min(first + kLine, rows.end);
+    for (int64_t col = cols.begin; col < cols.end; ++col) {
+      for (int64_t row = first; row < end; ++row) values[col * matrix.stride + row] = values[row * matrix.stride + col];
+    }
+  }
+}
+
 // Throws unless native bf16 agrees with the packed matmul, for operands with `gap` elements between their rows. Small
 // whole numbers make every sum exact.
 void check_native(OneDnn& onednn, Matmul matmul, int64_t gap, float* scratch) {
@@ -134,12 +160,15 @@ bool CpuDevice::library_bf16_works() {
   }
 }
 
+bool CpuDevice::library_takes_bf16() {
+  if (library_bf16_ && !std::exchange(library_checked_, true)) library_bf16_ = library_bf16_works();
+  return library_bf16_;
+}
+
 void CpuDevice::multiply(const Output& output, const Matmul& matmul, Tensor left_sums) {
   const Tensor result = output.result;
   const DType dtype = matmul.left.stored.dtype;
-  if (dtype == DType::bf16 && library_bf16_ && !std::exchange(library_checked_, true))
-    library_bf16_ = library_bf16_works();
-  const bool library = dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_bf16_;
+  const bool library = dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_takes_bf16();
   const auto multiply_own = dtype == DType::bf16 && paired_ ? multiply_paired : multiply_packed;
   const bool decoding = result.rows <= kFewRows && matmul.right.transposed;
   const int64_t work = result.size() * matmul.left.cols() / kMultiplyAddsPerWork + matmul.right.stored.size();
@@ -153,6 +182,30 @@ void CpuDevice::multiply(const Output& output, const Matmul& matmul, Tensor left
       if (multiply_with_library(onednn_[worker.index], tile, matmul.recurs, worker.scratch)) return;
       multiply_own(tile, worker.scratch);
     });
+  });
+}
+
+// oneDNN's bits may depend on a tile's shape, so its tiles never depend on the threads.
+void CpuDevice::matmul(Tensor y, const ScaledMatmul& terms) {
+  const bool library = !terms.portable && library_takes_bf16();
+  const auto multiply_own = paired_ && !terms.portable ? multiply_paired : multiply_packed;
+  const Output output{.result = y,
+                      .epilogue = {.residual = terms.addend},
+                      .alpha = terms.alpha,
+                      .beta = terms.addend.empty() ? 1 : terms.beta};
+  const Operand left{terms.left, terms.left_transposed};
+  const Operand right{terms.right, terms.right_transposed};
+  const auto tiles = tiles_of(y, terms.symmetric, team_.threads() == 1 && !library);
+  WorkQueue queue;
+  team_.reserve(linear_scratch());
+  team_.run(y.size() * left.cols() / kMultiplyAddsPerWork, [&](Worker worker) {
+    for (int64_t index = queue.next(); index < std::ssize(tiles); index = queue.next()) {
+      const MatmulPart tile{output, left, right, tiles[index].first, tiles[index].second};
+      if (!library || !multiply_with_library(onednn_[worker.index], tile, true, worker.scratch))
+        multiply_own(tile, worker.scratch);
+      if (terms.symmetric) mirror(y, tile.rows, tile.cols);
+      activity::tick();
+    }
   });
 }
 

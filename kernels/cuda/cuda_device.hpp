@@ -33,6 +33,7 @@ class CudaDevice : public CudaRuntime {
 
   // A matmul with no fusion but its bias, by cuBLASLt or, if that has no algorithm, by plain_matmul().
   void multiply(const Matmul& matmul);
+  void multiply_whole(const Matmul& matmul);  // with no cut, and no care for how often it rounds
   void plain_matmul(const Matmul& matmul);
   bool try_fused_gelu(Matmul matmul, const Epilogue& epilogue, Fusion fusion);
   void multiply_through_fp32(Matmul matmul, const Epilogue& epilogue, Pass pass);

@@ -78,15 +78,21 @@ void CudaDevice::multiply(const Matmul& matmul) {
   }
 
   if (would_round_twice(matmul)) return multiply_through_fp32(matmul, {.residual = matmul.c}, Pass::forward);
+  multiply_whole(matmul);
+}
+
+void CudaDevice::multiply_whole(const Matmul& matmul) {
+  const Tensor d = matmul.d;
   if (cublaslt_.try_run(matmul)) return;
   if (!matmul.bias.empty()) return multiply_through_fp32(matmul, {.residual = matmul.c}, Pass::forward);
   constexpr double kCostlyMultiplications = 1e8;
   if (static_cast<double>(d.size()) * static_cast<double>(matmul.depth()) > kCostlyMultiplications &&
       !std::exchange(warned_of_plain_matmul_, true)) {
-    log::warn(
-        "cuBLASLt has no algorithm for a {} x {} x {} matmul in {}, so a much slower kernel computes it. Widths that "
-        "are multiples of 8 avoid this.",
-        d.rows, d.cols, matmul.depth(), name_of(dtype));
+    log::warn("cuBLASLt has no algorithm for a {} x {} x {} matmul in {}, so a much slower kernel computes it. {}",
+              d.rows, d.cols, matmul.depth(), name_of(matmul.a.dtype),
+              matmul.a.dtype == DType::bf16 && properties().major < 8
+                  ? "This GPU has no bf16, which --optimizer muon uses."
+                  : "Widths that are multiples of 8 avoid this.");
   }
   plain_matmul(matmul);
 }
@@ -131,6 +137,17 @@ void CudaDevice::multiply_with_epilogue(Matmul matmul, const Epilogue& epilogue,
   if (activates && pass == Pass::forward && !epilogue.pre_activation.empty()) matmul.d = epilogue.pre_activation;
   multiply(matmul);
   apply_epilogue(result, matmul.d, {}, epilogue, pass);
+}
+
+void CudaDevice::matmul(Tensor y, const ScaledMatmul& terms) {
+  multiply_whole({.d = y,
+                  .a = terms.left,
+                  .a_transposed = terms.left_transposed,
+                  .b = terms.right,
+                  .b_transposed = terms.right_transposed,
+                  .c = terms.addend,
+                  .alpha = terms.alpha,
+                  .beta = terms.beta});
 }
 
 void CudaDevice::linear(Tensor y, ConstTensor x, LinearWeights weights, const Epilogue& epilogue) {

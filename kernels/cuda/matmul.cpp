@@ -253,8 +253,8 @@ cublasStatus_t CublasLt::State::run(const Matmul& matmul, const Plan& plan) {
   if (!plan) return CUBLAS_STATUS_NOT_SUPPORTED;
   const Shape& shape = shape_of(matmul);
   point_at_extras(shape.operation, matmul);
-  const float alpha = 1;
-  const float beta = matmul.c.empty() ? 0 : 1;
+  const float alpha = matmul.alpha;
+  const float beta = matmul.c.empty() ? 0 : matmul.beta;
   return cublasLtMatmul(library.get(), shape.operation.get(), &alpha, matmul.b.data, shape.a.get(), matmul.a.data,
                         shape.b.get(), &beta, addend_of(matmul).data, shape.c.get(), matmul.d.data, shape.d.get(),
                         &*plan, workspace.get(), workspace_bytes, runtime->stream());

@@ -13,7 +13,8 @@ enum class Fusion {
   gelu_gradient,  // multiplies by GELU's slope at `extra`
 };
 
-// Row-major d[M, N] = a[M, K] * b[K, N] + c + bias, summed in fp32. A transposed operand is stored the other way round.
+// Row-major d[M, N] = alpha * a[M, K] * b[K, N] + beta * c + bias, summed in fp32. A transposed operand is stored the
+// other way round.
 struct Matmul {
   Tensor d;  // of the operands' type, or fp32
   ConstTensor a;
@@ -24,6 +25,8 @@ struct Matmul {
   ConstTensor bias;  // [1, N], or absent
   Fusion fusion = Fusion::none;
   Tensor extra;
+  float alpha = 1;  // only CudaDevice::multiply_whole() heeds these two
+  float beta = 1;
 
   int64_t depth() const { return a_transposed ? a.rows : a.cols; }
 };

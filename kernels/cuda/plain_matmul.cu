@@ -21,7 +21,7 @@ struct Operand {
 
 template <class T, class Result>
 __global__ void multiply_tiles(Matrix<Result> d, Operand<T> a, Operand<T> b, Matrix<const Result> c, int64_t rows,
-                               int64_t cols, int64_t depth) {
+                               int64_t cols, int64_t depth, float alpha, float beta) {
   __shared__ float a_tile[kTile][kTile];
   __shared__ float b_tile[kTile][kTile];
   const int64_t tiles_across = ceil_div(cols, kTile);
@@ -38,7 +38,8 @@ __global__ void multiply_tiles(Matrix<Result> d, Operand<T> a, Operand<T> b, Mat
     __syncthreads();
   }
   if (row >= rows || col >= cols) return;
-  if (c) sum[0] += load<4>(c.at(row, col), 1)[0];
+  sum[0] *= alpha;
+  if (c) sum[0] += beta * load<4>(c.at(row, col), 1)[0];
   store(d.at(row, col), 1, sum);
 }
 
@@ -47,7 +48,8 @@ void launch_tiles(const Matmul& matmul, cudaStream_t stream) {
   const Tensor d = matmul.d;
   launch(multiply_tiles<T, Result>, {extent(ceil_div(d.rows, kTile) * ceil_div(d.cols, kTile)), extent(kTile, kTile)},
          {stream, {matmul.a, matmul.b, matmul.c}, {d}}, Matrix<Result>(d), Operand<T>(matmul.a, matmul.a_transposed),
-         Operand<T>(matmul.b, matmul.b_transposed), Matrix<const Result>(matmul.c), d.rows, d.cols, matmul.depth());
+         Operand<T>(matmul.b, matmul.b_transposed), Matrix<const Result>(matmul.c), d.rows, d.cols, matmul.depth(),
+         matmul.alpha, matmul.beta);
 }
 
 }  // namespace

@@ -38,7 +38,9 @@ DeviceInfo describe(const cudaDeviceProp& gpu) {
   return {.kind = "cuda",
           .description = fmt::format("{}, sm_{}{}, {}", gpu.name, gpu.major, gpu.minor, format_bytes(memory)),
           .is_host = false,
-          .logits_bytes = GpuKind{.memory_bytes = memory}.logits_bytes()};
+          .logits_bytes = GpuKind{.memory_bytes = memory}.logits_bytes(),
+          .matmuls =
+              fmt::format("{} (sm_{}{}, {} multiprocessors)", gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount)};
 }
 
 // The matmuls of Hopper and Blackwell keep one block on each multiprocessor from start to end, so they take twice as

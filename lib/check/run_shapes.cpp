@@ -90,7 +90,8 @@ OpShapes op_shapes(const ShardedModel& model, const TrainOptions& options, const
                .searches = options.bleu.eval_bleu,
                .has_adam = !options.backend.cpu_offload,
                .state = options.solver.state_precision,
-               .fixed_point = options.solver.reproducible};
+               .fixed_point = options.solver.reproducible,
+               .has_muon = options.solver.optimizer.is_muon()};
   if (spec.encoder) add_stack(ops, *spec.encoder, true, nullptr);
   add_stack(ops, spec.decoder, false, spec.encoder ? &*spec.encoder : nullptr);
   if (spec.head.width != ops.width) ops.matmuls.push_back({"head projection", ops.tokens, ops.width, spec.head.width});

@@ -18,7 +18,7 @@ inline constexpr size_t weights = 0;
 inline const std::vector<std::string>& array_names() {
   static const std::vector<std::string> names = [] {
     std::vector<std::string> all{"/weights"};
-    for (const char* state : Optimizer::kStateNames) all.push_back(fmt::format("/{}/{}", Optimizer::kName, state));
+    for (const char* state : kOptimizerStateNames) all.push_back(fmt::format("/adam/{}", state));
     return all;
   }();
   return names;

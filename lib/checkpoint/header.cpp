@@ -151,6 +151,11 @@ int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers) {
   return std::max<int64_t>(format_version(model), has_opening_tokens(tokenizers.target) ? 3 : 1);
 }
 
+// A Weft that knows only Adam would divide by second moments that Muon has not kept.
+int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers) {
+  return std::max<int64_t>(format_version(header.model, tokenizers), header.is_of_muon() ? 4 : 1);
+}
+
 Measure measure_of(const OptionValues& options) {
   Measure measure;
   const auto take = [&](std::initializer_list<const char*> flags) {

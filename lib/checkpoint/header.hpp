@@ -12,7 +12,7 @@
 
 namespace weft {
 
-inline constexpr int64_t kCheckpointVersion = 3;  // the newest; see format_version()
+inline constexpr int64_t kCheckpointVersion = 4;  // the newest; see format_version()
 
 // How far a run has come. With the weights and the optimizer's state, it is all that is needed to resume.
 struct Progress {
@@ -120,7 +120,11 @@ struct CheckpointHeader {
 
   // Empty if there was no such flag.
   std::string option(const std::string& flag) const { return options.contains(flag) ? options.at(flag) : ""; }
+  bool is_of_muon() const { return option("optimizer") == "muon"; }
 };
+
+// Of a checkpoint, which has the optimizer's state too.
+int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers);
 
 std::string to_json(const CheckpointHeader& header);
 CheckpointHeader header_from_json(const std::string& text);  // throws InputError

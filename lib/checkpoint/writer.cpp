@@ -16,7 +16,7 @@ DatasetPlaces lay_out(const Path& path, const CheckpointContents& contents, Repl
   hdf5::Archive archive = hdf5::Archive::create(path);
   const std::string json = to_json(contents.header);
   archive.set_string("/", "format", format::kFormat);
-  archive.set_int("/", "format_version", format_version(contents.header.model, contents.tokenizers));
+  archive.set_int("/", "format_version", format_version(contents.header, contents.tokenizers));
   archive.set_uint("/", "header_checksum", format::header_checksum(json, contents.tokenizers));
   archive.set_uint("/", format::kJsonChecksum, hash_bytes(json));
   archive.write_blob(format::kHeader, json);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "comm/mesh.hpp"
 #include "comm/wire.hpp"
@@ -36,6 +37,10 @@ class Collectives {
 
   // Slice i of `received` = this rank's slice of rank i's `whole`.
   virtual Ticket all_to_all(Tensor received, ConstTensor whole) = 0;
+
+  // sent[i] goes to rank i, and received[i] comes from it. The sizes may differ, and be 0, but both ends must agree on
+  // each. All have one type.
+  virtual Ticket uneven_all_to_all(std::span<const Tensor> received, std::span<const Tensor> sent) = 0;
 
   // The shard lane's next collective follows that copy too, without holding up the device. Only GPUs have copies.
   virtual void follow(const CopyLane& /*copies*/, int64_t /*copy*/) {}

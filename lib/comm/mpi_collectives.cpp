@@ -39,6 +39,22 @@ class MpiCollectives final : public Collectives {
     return start(Ticket::Lane::shard, {Exchange::Kind::shuffle, &mesh_.shard(), received, whole});
   }
 
+  Ticket uneven_all_to_all(std::span<const Tensor> received, std::span<const Tensor> sent) override {
+    const int ranks = mesh_.shard().size();
+    const int me = mesh_.shard().rank();
+    Ticket last;
+    for (int distance = 1; distance < ranks; ++distance) {
+      const Exchange shift{.kind = Exchange::Kind::shift,
+                           .ranks = &mesh_.shard(),
+                           .whole = received[(me + ranks - distance) % ranks],
+                           .source = sent[(me + distance) % ranks],
+                           .distance = distance};
+      if (!shift.whole.empty() || !shift.source.empty()) last = start(Ticket::Lane::shard, shift);
+    }
+    if (!sent[me].empty()) std::memcpy(received[me].data, sent[me].data, sent[me].bytes());
+    return last;
+  }
+
   void connect_replicas(const std::vector<Team>& teams) override { teams_ = mesh_.open_teams(teams); }
 
   Ticket all_reduce(int team, Tensor values) override { return all_reduce_coded(team, values, {}); }

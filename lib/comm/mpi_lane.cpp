@@ -56,6 +56,10 @@ bool MpiLane::post_next() {
   std::unique_lock lock(queue_mutex_);
   if (queue_.empty()) return false;
   const Exchange exchange = queue_.front();
+  if (exchange.kind == Exchange::Kind::shift) {
+    if (post_shift(exchange)) queue_.pop_front();
+    return true;
+  }
   const int ranks = exchange.ranks->size();
   const int64_t block_bytes = wire_words(exchange.coding.format, kWireBlock) * size_of(DType::i32);
   const int64_t chunk_size =
@@ -77,6 +81,39 @@ bool MpiLane::post_next() {
   lock.unlock();
   post(exchange, distance, {chunk * chunk_size, (chunk + 1) * chunk_size}, last);
   return true;
+}
+
+// Returns whether that was its last step. Ranks differ in their number of steps, but all take them in the order of
+// distance and chunk, so the rank that is furthest behind still finds its partners' messages posted.
+bool MpiLane::post_shift(const Exchange& exchange) {
+  const Tensor in = exchange.whole;
+  const ConstTensor out = exchange.source;
+  const int64_t size = message_bytes_ / size_of(in.empty() ? out.dtype : in.dtype);
+  const Range chunk{posted_of_front_ * size, (posted_of_front_ + 1) * size};
+  const bool last = chunk.end >= std::max(in.size(), out.size());
+  posted_of_front_ = last ? 0 : posted_of_front_ + 1;
+  window_.at(posted_ % kWindow) = {.last = last};
+  send_and_receive(exchange, exchange.distance,
+                   chunk.begin < in.size() ? in.flat(chunk.intersect({0, in.size()})) : Tensor{},
+                   chunk.begin < out.size() ? out.flat(chunk.intersect({0, out.size()})) : ConstTensor{});
+  return last;
+}
+
+// Starts the step's two messages. In a shift, an empty one is left out.
+void MpiLane::send_and_receive(const Exchange& exchange, int distance, Tensor in, ConstTensor out) {
+  const int ranks = exchange.ranks->size();
+  const auto partner = [&](ConstTensor message, int offset) {
+    const bool is_left_out = exchange.kind == Exchange::Kind::shift && message.empty();
+    return is_left_out ? MPI_PROC_NULL : (exchange.ranks->rank() + offset) % ranks;
+  };
+  ChunkTransfer& step = window_.at(posted_++ % kWindow);
+  MPI_Comm comm = exchange.ranks->handle();
+  check_mpi(MPI_Irecv(in.data, static_cast<int>(in.bytes()), MPI_BYTE, partner(in, ranks - distance), kTag, comm,
+                      &step.requests[0]),
+            "MPI_Irecv");
+  check_mpi(MPI_Isend(out.data, static_cast<int>(out.bytes()), MPI_BYTE, partner(out, distance), kTag, comm,
+                      &step.requests[1]),
+            "MPI_Isend");
 }
 
 // `chunk` counts from the start of a slice.
@@ -107,12 +144,7 @@ void MpiLane::post(const Exchange& exchange, int distance, Range chunk, bool las
           .format = exchange.coding.format,
           .adds = reduces,
           .last = last};
-  MPI_Comm comm = exchange.ranks->handle();
-  check_mpi(MPI_Irecv(in.data, static_cast<int>(in.bytes()), MPI_BYTE, from, kTag, comm, &step.requests[0]),
-            "MPI_Irecv");
-  check_mpi(MPI_Isend(out.data, static_cast<int>(out.bytes()), MPI_BYTE, to, kTag, comm, &step.requests[1]),
-            "MPI_Isend");
-  ++posted_;
+  send_and_receive(exchange, distance, in, out);
 }
 
 // The codes that the step being posted sends.

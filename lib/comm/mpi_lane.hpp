@@ -18,6 +18,7 @@ struct Exchange {
     gather,   // this rank's slice of `whole` goes to the same place on all the others
     reduce,   // the others' copies of this rank's slice of `whole` are added to it, in a fixed order
     shuffle,  // slice i of `whole` = this rank's slice of rank i's `source`
+    shift,  // all of `source` goes `distance` ranks on, and all of `whole` comes from as far back. Either may be empty.
   };
   Kind kind = Kind::gather;
   const Communicator* ranks = nullptr;
@@ -26,6 +27,7 @@ struct Exchange {
   Tensor sum;                 // takes a reduce's result in place of this rank's slice, unless it is absent
   bool after_reduce = false;  // it gathers the sums that the exchange before it makes
   WireCoding coding;          // for a reduce and its gather. Unless it is fp32, the slices are its shares.
+  int distance = 0;
 
   bool coded() const { return coding.format != WireFormat::fp32; }
 };
@@ -69,6 +71,8 @@ class MpiLane {
   };
 
   bool post_next();
+  bool post_shift(const Exchange& exchange);
+  void send_and_receive(const Exchange& exchange, int distance, Tensor in, ConstTensor out);
   void post(const Exchange& exchange, int distance, Range chunk, bool last);
   ConstTensor encode(const Exchange& exchange, int distance, Range range);
   bool retire_oldest();

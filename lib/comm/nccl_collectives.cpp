@@ -108,6 +108,20 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     });
   }
 
+  Ticket uneven_all_to_all(std::span<const Tensor> received, std::span<const Tensor> sent) override {
+    if (slices_ == 1) return copy(received[0], sent[0]);
+    return start(Ticket::Lane::shard, shard(), "an all-to-all", [&](ncclComm_t comm, cudaStream_t stream) {
+      shard().check(ncclGroupStart(), "ncclGroupStart");
+      for (int peer = 0; peer < slices_; ++peer) {
+        if (const Tensor out = sent[peer]; !out.empty())
+          shard().check(ncclSend(out.data, out.size(), nccl_type(out.dtype), peer, comm, stream), "ncclSend");
+        if (const Tensor in = received[peer]; !in.empty())
+          shard().check(ncclRecv(in.data, in.size(), nccl_type(in.dtype), peer, comm, stream), "ncclRecv");
+      }
+      return ncclGroupEnd();
+    });
+  }
+
   void follow(const CopyLane& copies, int64_t copy) override {
     lane(Ticket::Lane::shard).timeline.follow(dynamic_cast<const CopyStream&>(copies).timeline(), copy);
   }

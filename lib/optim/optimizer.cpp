@@ -4,39 +4,42 @@
 
 namespace weft {
 
-AdamStep adam_step(const AdamOptions& options, int64_t number, double learning_rate, double gradient_scale) {
-  const double first_correction = 1 - std::pow(options.beta1, number);
-  const double second_correction = std::sqrt(1 - std::pow(options.beta2, number));
-  const double epsilon = options.epsilon * (options.kind == AdamOptions::Kind::cpu_adam ? second_correction : 1);
-  return {.gradient_scale = static_cast<float>(gradient_scale),
+Names<ParameterGroup> parameter_group_names() {
+  using enum ParameterGroup;
+  return {{{"blocks", blocks}, {"embeddings", embeddings}, {"head", head}, {"vectors", vectors}}};
+}
+
+GroupRates GroupRates::of(const OptimizerOptions& options, ParameterGroup group) {
+  return {options.lr_scales.contains(group) ? options.lr_scales.at(group) : 1,
+          options.decays(group) ? options.weight_decay : 0};
+}
+
+AdamStep adam_step(const OptimizerOptions& options, const OptimizerStep& step, GroupRates rates) {
+  const double learning_rate = step.learning_rate * rates.lr_scale;
+  const double first_correction = 1 - std::pow(options.beta1, step.number);
+  const double second_correction = std::sqrt(1 - std::pow(options.beta2, step.number));
+  const double epsilon = options.epsilon * (options.kind == OptimizerOptions::Kind::adam ? 1 : second_correction);
+  return {.gradient_scale = static_cast<float>(step.gradient_scale),
           .beta1 = static_cast<float>(options.beta1),
           .beta2 = static_cast<float>(options.beta2),
           .one_minus_beta1 = static_cast<float>(1 - options.beta1),
           .one_minus_beta2 = static_cast<float>(1 - options.beta2),
-          .decay = static_cast<float>(1 - learning_rate * options.weight_decay),
+          .decay = static_cast<float>(1 - learning_rate * rates.weight_decay),
           .step_size = static_cast<float>(learning_rate * second_correction / first_correction),
           .epsilon = static_cast<float>(epsilon)};
 }
 
+MuonStep muon_step(const OptimizerOptions& options, const OptimizerStep& step, int64_t rows, int64_t cols) {
+  const GroupRates rates = GroupRates::of(options, ParameterGroup::blocks);
+  const double learning_rate = step.learning_rate * rates.lr_scale;
+  return {.gradient_scale = static_cast<float>(step.gradient_scale),
+          .rate = static_cast<float>(1 - options.muon_momentum),
+          .decay = static_cast<float>(1 - learning_rate * rates.weight_decay),
+          .step_size = static_cast<float>(learning_rate * 0.2 * std::sqrt(std::max(rows, cols)))};
+}
+
 double clip_factor(double norm, double limit) {
   return limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
-}
-
-Optimizer::Optimizer(const AdamOptions& options, Ops& ops, const std::function<Tensor()>& take)
-    : options_(options), ops_(ops) {
-  for (const char* name : kStateNames) state_.push_back({name, take()});
-}
-
-void Optimizer::reset() {
-  for (const Array& array : state_) ops_.zero(array.values);
-}
-
-void Optimizer::step(const Step& step, Range range, ConstTensor gradient, RoundingKey key) {
-  AdamStep settings = adam_step(options_, step.number, step.learning_rate, step.gradient_scale);
-  settings.rounding = key;
-  ops_.adam({step.weights.flat(range), state_[0].values.flat(range), state_[1].values.flat(range),
-             step.working.empty() ? Tensor{} : step.working.flat(range)},
-            gradient, settings);
 }
 
 }  // namespace weft

@@ -68,7 +68,8 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
 
   const SolverOptions& solver = run.options.solver;
   Traffic shards;
-  Traffic late;  // the part of that which cannot start before the last backward pass
+  Traffic late;        // the part of that which cannot start before the last backward pass
+  Traffic directions;  // Muon's
   std::vector<int> first_ranks;
   for (int group = 0; group < layout.groups(); ++group) {
     std::vector<int> mesh_ranks(layout.group_sizes()[group]);
@@ -82,6 +83,13 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
     const auto others = static_cast<double>(mesh_ranks.size() - 1);
     shards.add((gathered + reduced * reductions) * others, mesh_ranks, node_of_rank, cluster.gpu.has_value());
     late.add(reduced * others, mesh_ranks, node_of_rank, cluster.gpu.has_value());
+    const MuonCost& muon = footprint.muon.at(layout.group_sizes()[group]);
+    directions.add(muon.bytes, mesh_ranks, node_of_rank, false);
+    Traffic busiest;  // as if every rank of the cluster sent as much
+    busiest.add(muon.busiest_bytes * layout.ranks(), mesh_ranks, node_of_rank, false);
+    const double over_pcie = offloads ? muon.offloaded_bytes / rates.pcie : 0;
+    result.muon_seconds =
+        std::max(result.muon_seconds, muon.flops / rates.bf16_flops + busiest.seconds(cluster, rates) + over_pcie);
     const double sum =
         elements * static_cast<double>(size_of(solver.reproducible ? DType::i64 : solver.state_precision));
     if (offloads) result.offloaded += gathered + sum * (2 * reductions - 1);
@@ -107,7 +115,9 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
   const double overlapped = std::max({result.compute_seconds + exposed, result.shard_seconds, result.offload_seconds}) +
                             std::max(0.0, result.replica_seconds - hidden);
   const double on_links = Traffic{result.inside_nodes, result.between_nodes}.seconds(cluster, rates);
-  result.seconds = std::max(overlapped, on_links) + result.optimizer_seconds;
+  result.seconds = std::max(overlapped, on_links) + result.optimizer_seconds + result.muon_seconds;
+  result.inside_nodes += directions.inside;
+  result.between_nodes += directions.between;
   return result;
 }
 
@@ -115,7 +125,7 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
 int64_t checkpoint_bytes(const RunShape& run, const Footprint& footprint) {
   const LinkOptions& link = run.options.solver.link;
   const int64_t groups = footprint.layout.groups();
-  const int64_t arrays = 1 + std::ssize(Optimizer::kStateNames);
+  const int64_t arrays = 1 + std::ssize(kOptimizerStateNames);
   int64_t replica_state = 0;
   if (groups > 1 && link.wire_format != WireFormat::fp32) replica_state += groups * size_of(DType::bf16);
   if (groups > 1 && link.local_updates > 0) replica_state += (arrays * groups + 2) * size_of(DType::f32);

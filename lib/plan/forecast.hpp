@@ -21,7 +21,8 @@ struct Forecast {
   double shard_seconds = 0;
   double offload_seconds = 0;
   double replica_seconds = 0;
-  double optimizer_seconds = 0;
+  double optimizer_seconds = 0;  // its passes over memory
+  double muon_seconds = 0;       // the slowest group's matmuls and exchanges, which nothing hides
   double seconds = 0;
 };
 

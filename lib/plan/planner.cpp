@@ -223,10 +223,11 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     SolverBuffers buffers(setup, layout, static_cast<int>(layout.ranks_of(group).begin), backend, counter);
     by_group_size[layout.group_sizes()[group]] = RankMemory::of(counter, *backend.device, program_bytes);
     copy_by_group_size[layout.group_sizes()[group]] = footprint.saves_in_background ? buffers.state_bytes() : 0;
+    footprint.muon[layout.group_sizes()[group]] = buffers.optimizer().muon_cost();
     const ShardedModel& sharded = buffers.model();
     if (cluster_.gpu && group == 0) {
       const NcclTraffic traffic{.teams = sharded.slicing.teams(),
-                                .all_to_all_in_groups = setup.options.reproducible,
+                                .all_to_all_in_groups = setup.options.reproducible || setup.options.optimizer.is_muon(),
                                 .coded_sums = setup.options.link.wire_format != WireFormat::fp32};
       footprint.nccl_bytes =
           nccl_buffer_bytes(layout, cluster_.node_sizes(), traffic, cluster_.gpu->capability, cluster_.nccl);

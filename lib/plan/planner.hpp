@@ -68,6 +68,7 @@ struct Footprint {
   double flops_per_token = 0;
   double forward_flops_per_token = 0;
   Workload workload;
+  std::map<int, MuonCost> muon;  // by the size of a group
 
   bool fits() const { return fits_device && fits_host; }
 };

@@ -38,9 +38,11 @@ const Card& card_named(const std::string& name) {
 Rates Speeds::rates(const Cluster& cluster, DType dtype) const {
   const Card& card = gpu.empty() && cluster.gpu ? card_like(*cluster.gpu) : card_named(gpu);
   double peak = 1e12 * device_tflops.value_or(dtype == DType::f32 ? card.single_tflops : card.half_tflops);
+  double bf16_peak = 1e12 * device_tflops.value_or(card.capability >= 80 ? card.half_tflops : card.single_tflops);
   if (!cluster.gpu && !device_tflops) {
     const std::unique_ptr<Device> cpu = open_cpu_device(cluster.threads);
     peak = std::max(cpu->peak_flops(dtype), cpu->peak_flops(DType::f32));
+    bf16_peak = std::max(cpu->peak_flops(DType::bf16), peak);
   }
   const double share = utilization.value_or(cluster.gpu ? 0.4 : 0.7);
   const double own_memory = kShareOfHostRating * card.own_host_memory * 1e9 * cluster.nodes.front().ranks;
@@ -50,7 +52,8 @@ Rates Speeds::rates(const Cluster& cluster, DType dtype) const {
           .inside_node = node_link_gbps.value_or(cluster.gpu ? 8 * card.nvlink : kSharedMemoryGbps) * 1e9 / 8,
           .pcie = kShareOfHostRating * card.host_link * 1e9,
           .gpu_memory = card.memory * 1e9,
-          .host_memory = own_memory > 0 ? own_memory : kHostMemoryBytes};
+          .host_memory = own_memory > 0 ? own_memory : kHostMemoryBytes,
+          .bf16_flops = bf16_peak * share};
 }
 
 }  // namespace weft

@@ -36,6 +36,7 @@ struct Rates {
   double pcie = 0;           // for each GPU
   double gpu_memory = 0;     // for each GPU
   double host_memory = 0;    // for each node
+  double bf16_flops = 0;     // that one rank sustains in Muon's matmuls
 };
 
 // What a user has said of a cluster's speeds. Fields have the names of their flags.

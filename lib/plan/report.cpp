@@ -153,7 +153,10 @@ std::string time_table(const PlanReport& report) {
   const bool merges = report.run.options.solver.link.local_updates > 0;
   text += line("between replicas", update.replica_seconds,
                links + (merges ? "; its share of a merge, which nothing hides" : "; behind the last backward pass"));
-  text += line("Adam", update.optimizer_seconds,
+  text += line("Newton-Schulz", update.muon_seconds,
+               fmt::format("the same share of its peak in bf16; {:.1f}% of the update",
+                           100 * update.muon_seconds / update.seconds));
+  text += line(update.muon_seconds > 0 ? "Muon and Adam" : "Adam", update.optimizer_seconds,
                on_gpus && update.offloaded == 0
                    ? fmt::format("{:g} GB/s of memory for each GPU", rates.gpu_memory * 1e-9)
                    : fmt::format("{:g} GB/s of memory for each node", rates.host_memory * 1e-9));
@@ -238,7 +241,8 @@ std::string memory_text(const Footprint& footprint, const Cluster& cluster) {
 std::string network_line(const Forecast& update, const PlanReport& report) {
   constexpr double kWorthSaying = 0.1;
   const double waiting =
-      1 - (std::max(update.compute_seconds, update.offload_seconds) + update.optimizer_seconds) / update.seconds;
+      1 - (std::max(update.compute_seconds, update.offload_seconds) + update.optimizer_seconds + update.muon_seconds) /
+              update.seconds;
   const Cluster& cluster = report.cluster;
   const bool is_network = update.between_nodes / static_cast<double>(cluster.nodes.size()) / report.rates.network >
                           update.inside_nodes / cluster.ranks() / report.rates.inside_node;

@@ -44,6 +44,7 @@ Json to_json(const RunShape& run, const Footprint& footprint, const Forecast& up
           {"batches_per_update", first_batches_per_update(run.options.data, footprint.layout.ranks())},
           {"idle_ranks", totals.idle_ranks},
           {"seconds", update.seconds},
+          {"muon_seconds", update.muon_seconds},
           {"total_seconds", totals.seconds ? Json(*totals.seconds) : Json()},
           {"checkpoint_bytes", totals.checkpoint_bytes},
           {"disk_bytes", totals.disk_bytes ? Json(*totals.disk_bytes) : Json()}};

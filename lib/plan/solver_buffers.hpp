@@ -27,11 +27,7 @@ class SolverBuffers {
                    {setup.options.reproducible ? DType::i64 : setup.options.state_precision,
                     setup.options.reduce_precision, setup.options.reduce_once == true},
                    backend, arena),
-        optimizer_(setup.options.adam, backend.state_device(),
-                   [&] {
-                     return take_state(arena, backend, Use::optimizer, setup.options.state_precision,
-                                       sharded_.slicing.local_size());
-                   }),
+        optimizer_(setup.options.optimizer, sharded_, gradients_, backend, arena),
         link_buffers_(setup.options.link, sharded_.slicing, backend, arena),
         tally_(*backend.device, arena, setup.options.sentence_avg) {
     if (setup.search) translator_.emplace(*setup.search, sharded_, *backend.device, arena);
@@ -53,11 +49,12 @@ class SolverBuffers {
   bool trains_apart() const { return !link_buffers_.merged.empty(); }
 
   ShardedModel& model() { return sharded_; }
+  ShardedOptimizer& optimizer() { return optimizer_; }
 
  protected:
   ShardedModel sharded_;
   ShardedGradients gradients_;
-  Optimizer optimizer_;
+  ShardedOptimizer optimizer_;
   LinkBuffers link_buffers_;
   Tally tally_;
   std::optional<Translator> translator_;

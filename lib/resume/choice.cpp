@@ -183,6 +183,12 @@ class Launch {
   // Takes the run's place from the checkpoint, and tells the user all that differs from then.
   void carry_over() {
     const CheckpointHeader& before = *before_;
+    if (before.is_of_muon() && !fresh_.is_of_muon() && !requests_.is_new("--reset-optimizer")) {
+      throw InputError(
+          "{} was trained by Muon, which keeps no second moments for --optimizer {}. Give --optimizer muon, or "
+          "--reset-optimizer to go on from its weights with a new warm-up.",
+          path_, fresh_.option("optimizer"));
+    }
     progress_ = before.progress;
     header_.lineage = before.lineage;
     header_.work_without_lineage = before.work_without_lineage;

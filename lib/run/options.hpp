@@ -41,7 +41,7 @@ struct DataOptions {
 };
 
 struct SolverOptions {
-  AdamOptions adam;
+  OptimizerOptions optimizer;
   LossScaleOptions loss_scale;
   LinkOptions link;
   double clip_norm = 0;

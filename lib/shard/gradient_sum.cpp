@@ -126,8 +126,10 @@ void GradientSum::measure(ConstTensor sum) const {
             [&](Range, ConstTensor values) { device.sum_of_squares(squared_norm_, values); });
 }
 
-void GradientSum::for_each_range(const Visit& visit) const {
-  as_floats(backend_.state_device(), state_floats_, sum_, visit);
+void GradientSum::for_each_range(Range local, const Visit& visit) const {
+  as_floats(backend_.state_device(), state_floats_, sum_.flat(local), [&](Range range, ConstTensor values) {
+    visit({local.begin + range.begin, local.begin + range.end}, values);
+  });
 }
 
 void GradientSum::as_floats(Device& device, Tensor buffer, ConstTensor sum, const Visit& visit) const {

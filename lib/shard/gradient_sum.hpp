@@ -46,8 +46,8 @@ class GradientSum {
   // Device work queued after this call follows all work on the sum.
   void end_update();
 
-  // Shows the sum as fp32 or bf16 on Backend::state_device(), once the device has been synchronised.
-  void for_each_range(const Visit& visit) const;
+  // Shows a local range of the sum as fp32 or bf16 on Backend::state_device(), once the device has been synchronised.
+  void for_each_range(Range local, const Visit& visit) const;
 
   // Between updates the sum is free. Lends it as an array for Backend::state_device(), until the next one begins.
   Tensor borrow();

@@ -44,8 +44,8 @@ class ShardedGradients final : public GradientSink {
   // Ends an update of which no group has begun the last round.
   void abandon_update() { settle(); }
 
-  // Shows the sum as fp32 or bf16, one local range at a time, on Backend::state_device(). Synchronise the device first.
-  void for_each_range(const GradientSum::Visit& visit) const { sum_.for_each_range(visit); }
+  // Shows a local range of the sum as fp32 or bf16, in parts, on Backend::state_device(). Synchronise the device first.
+  void for_each_range(Range local, const GradientSum::Visit& visit) const { sum_.for_each_range(local, visit); }
 
   DType dtype_between_replicas() const { return fixed_point() ? DType::i64 : DType::f32; }
   Tensor borrow() { return sum_.borrow(); }

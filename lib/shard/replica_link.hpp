@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "kernels/wire_codec.hpp"
-#include "optim/optimizer.hpp"
 #include "shard/gradients.hpp"
 #include "shard/sharded_model.hpp"
+#include "shard/sharded_optimizer.hpp"
 
 namespace weft {
 
@@ -59,7 +59,7 @@ class ReplicaLink {
     LinkBuffers& buffers;
     ShardedModel& model;
     ShardedGradients& gradients;
-    const Optimizer& optimizer;
+    const ShardedOptimizer& optimizer;
   };
   ReplicaLink(const LinkOptions& options, const Parts& parts, const Mesh& mesh, const Backend& backend);
 

@@ -25,6 +25,7 @@ std::vector<Range> split_range(Range whole, int64_t size) {
 Slicing::Slicing(const ParameterTable& parameters, const Layout& layout, int rank)
     : layout_(layout),
       group_size_(layout.ranks_of(layout.group_of(rank)).size()),
+      place_in_group_(rank - static_cast<int>(layout.ranks_of(layout.group_of(rank)).begin)),
       resident_units_(parameters.resident_units()) {
   std::map<int64_t, SlicedUnit> by_size;  // as if it began the local arrays. The plan slices thousands of models.
   for (const Unit& unit : parameters.units()) {

@@ -32,6 +32,7 @@ class Slicing {
   int units() const { return static_cast<int>(units_.size()); }
   int groups() const { return layout_.groups(); }
   int64_t group_size() const { return group_size_; }
+  int place_in_group() const { return place_in_group_; }
   int64_t local_size() const { return units_.back().local.end; }
 
   // As this rank's group pads a unit, and as much of that as every group has. The rest is padding, and stays zero.
@@ -74,6 +75,7 @@ class Slicing {
 
   Layout layout_;
   int64_t group_size_;
+  int place_in_group_;
   int resident_units_;
   std::vector<SlicedUnit> units_;
   std::vector<int64_t> sizes_;  // in blocks: those that units have, each once

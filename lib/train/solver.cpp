@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/activity.hpp"
-#include "core/hash.hpp"
 
 namespace weft {
 namespace {
@@ -61,32 +60,7 @@ UpdateResult Solver::update_weights(const UpdatePlan& step, const BatchFeed& fee
 void Solver::run_optimizer(const UpdatePlan& step, const Totals& totals) {
   const double norm = std::sqrt(totals.squared_norm) * per_token(totals, step);
   const double scale = per_token(totals, step) * clip_factor(norm, setup_.options.clip_norm);
-  const Optimizer::Step settings{step.number, step.learning_rate, scale, sharded_.weights.master(),
-                                 sharded_.weights.working_copy()};
-  gradients_.for_each_range([&](Range range, ConstTensor values) {
-    const auto step_on = [&](Range part, RoundingKey key) {
-      if (!part.empty()) optimizer_.step(settings, part, values.matrix(part.begin - range.begin, 1, part.size()), key);
-    };
-    const auto is_frozen = [&](const Piece& piece) { return sharded_.parameters()[piece.parameter].frozen; };
-    if (settings.weights.dtype == DType::f32) {
-      int64_t begin = range.begin;
-      for (const Piece& piece : sharded_.slicing.pieces()) {
-        const Range part = piece.local.intersect(range);
-        if (part.empty() || !is_frozen(piece)) continue;
-        step_on({begin, part.begin}, {});
-        begin = std::min(round_up(part.end, kUnitAlignment), range.end);  // past its padding
-      }
-      return step_on({begin, range.end}, {});
-    }
-    // Rounding follows the parameter, the index in it and the update, and so not the layout.
-    for (const Piece& piece : sharded_.slicing.pieces()) {
-      const Range part = piece.local.intersect(range);
-      if (part.empty() || is_frozen(piece)) continue;
-      const uint64_t key = hash_bytes(sharded_.parameters()[piece.parameter].name, step.number);
-      step_on(part, RoundingKey{static_cast<uint32_t>(key)}.from(piece.first + part.begin - piece.local.begin));
-    }
-  });
-  sharded_.weights.changed();
+  optimizer_.step({step.number, step.learning_rate, scale});
 }
 
 Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena)
@@ -104,7 +78,7 @@ void Solver::reset_optimizer() {
 
 RunState Solver::state() {
   RunState state{{sharded_.weights.master()}, &state_device_, link_.state()};
-  for (const Optimizer::Array& array : optimizer_.state()) state.arrays.push_back(array.values);
+  for (const ShardedOptimizer::Array& array : optimizer_.state()) state.arrays.push_back(array.values);
   return state;
 }
 

@@ -211,6 +211,7 @@ void Trainer::allocate(const Resume& resume) {
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
   solver_->link().connect_hosts();
+  solver_->optimizer().agree_on_matmuls(mesh_);
   world_.together([&] { solver_->model().model.prepare(); });
   if (copies) world_.together([&] { saver_->work_in_background(copy_bytes, arena_); });
 }

@@ -1,12 +1,13 @@
 // NCCL over MPI. A collective is two operations on its stream: the launch, in which the ranks meet and compare what
 // they were asked, and the transfer. Every call takes effect as late as a non-blocking communicator allows.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
 #include <memory>
+#include <numeric>
 #include <set>
 #include <thread>
 #include <utility>
@@ -41,8 +42,14 @@ struct Collective {
   std::vector<const char*> sources;  // for each peer
   std::vector<char*> targets;        // for each peer, or one for the sum of them all
   bool sums = false;
+  std::vector<size_t> sent;  // by peer, these two take the place of `count` in a group of sends and receives
+  std::vector<size_t> received;
 
-  size_t bytes() const { return count * (type == ncclInt64 ? 8 : type == ncclFloat32 || type == ncclInt32 ? 4 : 2); }
+  size_t element_bytes() const { return type == ncclInt64 ? 8 : type == ncclFloat32 || type == ncclInt32 ? 4 : 2; }
+  size_t bytes() const { return count * element_bytes(); }
+  bool is_pairwise() const { return !sent.empty(); }
+  size_t bytes_to(size_t peer) const { return is_pairwise() ? sent[peer] * element_bytes() : bytes(); }
+  size_t bytes_from(size_t peer) const { return is_pairwise() ? received[peer] * element_bytes() : bytes(); }
 };
 
 struct Process {
@@ -90,12 +97,13 @@ void sum_round_the_ring(char* target, const Exchange::Messages& terms, int owner
 
 // One of a collective's two operations. After an error it hangs until the communicator is aborted, as NCCL's do.
 void enqueue_round(const Collective& c, const std::function<Exchange::Messages()>& outgoing,
+                   const std::function<Exchange::Messages()>& room,
                    const std::function<void(const Exchange::Messages&)>& take) {
   ++c.comm->unfinished;
-  enqueue_exchange(c.stream, [comm = c.comm, outgoing, take] {
+  enqueue_exchange(c.stream, [comm = c.comm, outgoing, room, take] {
     if (comm->aborted) return true;
     if (comm->state != ncclSuccess && comm->state != ncclInProgress) return false;
-    if (!comm->exchange) comm->exchange = std::make_unique<Exchange>(comm->clique, outgoing());
+    if (!comm->exchange) comm->exchange = std::make_unique<Exchange>(comm->clique, outgoing(), room());
     if (!comm->exchange->finished()) return false;
     take(std::exchange(comm->exchange, nullptr)->incoming());
     if (comm->state != ncclSuccess && comm->state != ncclInProgress) return false;
@@ -113,15 +121,28 @@ void enqueue_launch(const Collective& c) {
       return comm->aborted.load();
     });
   }
-  const std::string header = fmt::format("#{}, {} of {} x type {}", ++c.comm->sequence, c.name, c.count, int{c.type});
-  std::vector<char> message(header.begin(), header.end());
-  message.resize(128);
+  // Sends and receives concern only their two ends, so they take no number among the communicator's collectives.
+  const std::string name = c.is_pairwise() ? c.name : fmt::format("#{}, {}", ++c.comm->sequence, c.name);
+  const auto headers_of = [&](const std::vector<size_t>& counts) {
+    Exchange::Messages headers(c.sources.size());
+    for (size_t peer = 0; peer < headers.size(); ++peer) {
+      if (c.is_pairwise() && counts[peer] == 0) continue;
+      const size_t count = c.is_pairwise() ? counts[peer] : c.count;
+      fmt::format_to(std::back_inserter(headers[peer]), "{} of {} x type {}", name, count, int{c.type});
+      headers[peer].resize(128);
+    }
+    return headers;
+  };
+  const Exchange::Messages own = headers_of(c.sent);
+  const Exchange::Messages expected = headers_of(c.received);
   enqueue_round(
-      c, [=] { return Exchange::Messages(c.sources.size(), message); },
+      c, [=] { return Exchange::Messages(own); }, [=] { return Exchange::Messages(expected); },
       [=](const Exchange::Messages& headers) {
-        for (const std::vector<char>& other : headers) {
-          if (other == message) continue;
-          c.comm->state = refuse(ncclInvalidUsage, fmt::format("ranks disagree: {} against {}", header, other.data()));
+        const auto text = [](const std::vector<char>& header) { return header.empty() ? "nothing" : header.data(); };
+        for (size_t peer = 0; peer < headers.size(); ++peer) {
+          if (headers[peer] == expected[peer]) continue;
+          c.comm->state = refuse(ncclInvalidUsage, fmt::format("ranks disagree: {} against {}", text(expected[peer]),
+                                                               text(headers[peer])));
         }
       });
 }
@@ -129,17 +150,23 @@ void enqueue_launch(const Collective& c) {
 // Flips the lowest bit of the last value that this rank gets from the kind of collective that the variable names.
 void plant_fault(const Collective& c) {
   static const char* const broken = std::getenv("WEFT_EMULATOR_BROKEN_COLLECTIVE");
-  if (broken == nullptr || c.count == 0 || !std::string_view(c.name).ends_with(broken)) return;
-  enqueue(c.stream, [c] { c.targets.back()[c.bytes() - c.bytes() / c.count] ^= 1; });
+  const size_t bytes = c.bytes_from(c.targets.size() - 1);
+  if (broken == nullptr || bytes == 0 || !std::string_view(c.name).ends_with(broken)) return;
+  enqueue(c.stream, [c, bytes] { c.targets.back()[bytes - c.element_bytes()] ^= 1; });
 }
 
 void enqueue_transfer(const Collective& c) {
   const auto outgoing = [c] {
     Exchange::Messages messages;
-    for (const char* source : c.sources) messages.emplace_back(source, source + c.bytes());
+    for (const char* source : c.sources) messages.emplace_back(source, source + c.bytes_to(messages.size()));
     return messages;
   };
-  enqueue_round(c, outgoing, [c](const Exchange::Messages& messages) {
+  const auto room = [c] {
+    Exchange::Messages messages(c.sources.size());
+    for (size_t peer = 0; peer < messages.size(); ++peer) messages[peer].resize(c.bytes_from(peer));
+    return messages;
+  };
+  enqueue_round(c, outgoing, room, [c](const Exchange::Messages& messages) {
     if (!c.sums) {
       for (size_t peer = 0; peer < messages.size(); ++peer) std::ranges::copy(messages[peer], c.targets[peer]);
     } else if (c.type == ncclFloat32) {
@@ -194,15 +221,20 @@ ncclResult_t defer(ncclComm_t comm, std::function<void()> action) {
 
 // A buffer that serves several peers counts once.
 void trace_collective(const Collective& c) {
-  const auto bytes = [&](const auto& buffers) {
+  const auto bytes = [&](const auto& buffers, const std::vector<size_t>& counts) {
+    if (c.is_pairwise())
+      return static_cast<std::int64_t>(std::reduce(counts.begin(), counts.end()) * c.element_bytes());
     return static_cast<std::int64_t>(std::set(buffers.begin(), buffers.end()).size() * c.bytes());
   };
-  trace(std::string_view(c.name).starts_with("nccl") ? c.name : "ncclSendRecv", bytes(c.sources), bytes(c.targets));
+  trace(std::string_view(c.name).starts_with("nccl") ? c.name : "ncclSendRecv", bytes(c.sources, c.sent),
+        bytes(c.targets, c.received));
 }
 
 ncclResult_t submit(const Collective& c) {
-  const auto on_device = [&](const char* data) { return c.count == 0 || is_device_memory(data, c.bytes()); };
-  if (!std::ranges::all_of(c.sources, on_device) || !std::ranges::all_of(c.targets, on_device)) {
+  const auto on_device = [](const char* data, size_t bytes) { return bytes == 0 || is_device_memory(data, bytes); };
+  for (size_t peer = 0; peer < c.sources.size(); ++peer) {
+    if (on_device(c.sources[peer], c.bytes_to(peer)) && on_device(c.targets[c.sums ? 0 : peer], c.bytes_from(peer)))
+      continue;
     return refuse(ncclInvalidArgument, fmt::format("a buffer of {} is not device memory", c.name));
   }
   if (const std::string error = c.comm->buffers.connect(c.comm->clique, c.name); !error.empty()) {
@@ -227,16 +259,17 @@ void check_overlap(const Collective& c, const char* part, const char* whole, siz
   }
 }
 
-Collective& group_member(ncclComm_t comm, cudaStream_t stream, size_t count, ncclDataType_t type) {
+Collective& group_member(ncclComm_t comm, cudaStream_t stream, ncclDataType_t type) {
   if (!process().group) fail("ncclSend or ncclRecv outside a group");
   Collective& c = *process().group;
   if (c.comm == nullptr) {
-    c = {"an all-to-all", comm, stream, count, type};
+    c = {"an all-to-all", comm, stream, 0, type};
     c.sources.resize(comm->clique.world_ranks.size());
     c.targets.resize(c.sources.size());
+    c.sent = c.received = std::vector<size_t>(c.sources.size());
   }
-  if (c.comm != comm || c.stream != stream || c.count != count || c.type != type) {
-    fail("the only group that the fake NCCL knows is an even all-to-all");
+  if (c.comm != comm || c.stream != stream || c.type != type) {
+    fail("the only group that the fake NCCL knows has one communicator, one stream and one type");
   }
   return c;
 }
@@ -354,15 +387,20 @@ ncclResult_t ncclGroupStart() {
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  group_member(comm, stream, count, type).sources.at(peer) = static_cast<const char*>(from);
+  Collective& c = group_member(comm, stream, type);
+  if (std::exchange(c.sent.at(peer), count) != 0) fail("the fake NCCL takes one send to each peer in a group");
+  c.sources.at(peer) = static_cast<const char*>(from);
   return ncclSuccess;
 }
 
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
-  group_member(comm, stream, count, type).targets.at(peer) = static_cast<char*>(to);
+  Collective& c = group_member(comm, stream, type);
+  if (std::exchange(c.received.at(peer), count) != 0) fail("the fake NCCL takes one receive from each peer in a group");
+  c.targets.at(peer) = static_cast<char*>(to);
   return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd() {
-  return submit(*std::exchange(process().group, nullptr));
+  const std::unique_ptr<Collective> group = std::exchange(process().group, nullptr);
+  return group->comm != nullptr ? submit(*group) : ncclSuccess;
 }

@@ -83,13 +83,20 @@ Clique join_clique(const ncclUniqueId& id, int size, int rank, int gpu, int iden
   return clique;
 }
 
-Exchange::Exchange(const Clique& clique, Messages outgoing) : outgoing_(std::move(outgoing)), incoming_(outgoing_) {
+Exchange::Exchange(const Clique& clique, Messages outgoing, Messages incoming)
+    : outgoing_(std::move(outgoing)), incoming_(std::move(incoming)) {
+  incoming_[clique.rank] = outgoing_[clique.rank];
   for (int peer = 0; peer < std::ssize(outgoing_); ++peer) {
     if (peer == clique.rank) continue;
-    const int bytes = checked_cast<int>(outgoing_[peer].size());
     const int address = clique.world_ranks[peer];
-    MPI_Irecv(incoming_[peer].data(), bytes, MPI_BYTE, address, clique.tag, MPI_COMM_WORLD, &requests_.emplace_back());
-    MPI_Isend(outgoing_[peer].data(), bytes, MPI_BYTE, address, clique.tag, MPI_COMM_WORLD, &requests_.emplace_back());
+    if (std::vector<char>& in = incoming_[peer]; !in.empty()) {
+      MPI_Irecv(in.data(), checked_cast<int>(in.size()), MPI_BYTE, address, clique.tag, MPI_COMM_WORLD,
+                &requests_.emplace_back());
+    }
+    if (const std::vector<char>& out = outgoing_[peer]; !out.empty()) {
+      MPI_Isend(out.data(), checked_cast<int>(out.size()), MPI_BYTE, address, clique.tag, MPI_COMM_WORLD,
+                &requests_.emplace_back());
+    }
   }
 }
 

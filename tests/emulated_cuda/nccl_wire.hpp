@@ -22,12 +22,12 @@ ncclUniqueId new_clique_id();
 // `identity` count as the same.
 Clique join_clique(const ncclUniqueId& id, int size, int rank, int gpu, int identity);
 
-// One message to each member, and one of the same size from each.
+// One message to each member, and one from each into the room that `incoming` has for it. Empty ones do not travel.
 class Exchange {
  public:
   using Messages = std::vector<std::vector<char>>;
 
-  Exchange(const Clique& clique, Messages outgoing);
+  Exchange(const Clique& clique, Messages outgoing, Messages incoming);
   bool finished();
   const Messages& incoming() const { return incoming_; }
 

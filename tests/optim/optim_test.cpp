@@ -55,12 +55,12 @@ TEST(Schedule, OptionsThatDefineNoRateAreRefused) {
 // In the first step m = (1 - beta1) g and v = (1 - beta2) g^2.
 TEST(Adam, TheTwoKindsPlaceEpsilonDifferently) {
   constexpr double g = 1e-7;
-  const auto first_move = [&](AdamOptions::Kind kind) {
-    const AdamStep step = adam_step({.kind = kind}, 1, 1, 1);
+  const auto first_move = [&](OptimizerOptions::Kind kind) {
+    const AdamStep step = adam_step({.kind = kind}, {1, 1, 1}, {});
     return step.step_size * step.one_minus_beta1 * g / (std::sqrt(step.one_minus_beta2) * g + step.epsilon);
   };
-  EXPECT_NEAR(first_move(AdamOptions::Kind::cpu_adam), g / (g + 1e-8), 1e-6);
-  EXPECT_NEAR(first_move(AdamOptions::Kind::adam), g / (g + 1e-8 / std::sqrt(0.001)), 1e-6);
+  EXPECT_NEAR(first_move(OptimizerOptions::Kind::cpu_adam), g / (g + 1e-8), 1e-6);
+  EXPECT_NEAR(first_move(OptimizerOptions::Kind::adam), g / (g + 1e-8 / std::sqrt(0.001)), 1e-6);
 }
 
 TEST(LossScale, HalvesOnOverflowAndDoublesAfterAWindow) {
