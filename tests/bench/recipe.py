@@ -243,7 +243,7 @@ def main() -> None:
     add = parser.add_argument
     add("folder", type=Path)
     add("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all")
-    add("--weft", type=Path, default=ROOT / "build/bin/weft")
+    add("--weft", type=lambda text: Path(text).resolve(), default=ROOT / "build/bin/weft")
     add("--corpus", type=Path, default=ROOT.parent / "shared/data/wikitext-2", help="has wiki.train.tokens")
     add("--deck", type=Path, default=ROOT / "input/modern-small.deck")
     add("--tokens", type=int, default=2_048_000, help="that the baseline trains on; default: 2048000")
