@@ -159,11 +159,15 @@ def generate_flags() -> str:
     return f"--min-len {NEW_TOKENS} --max-len-b {NEW_TOKENS} --threads 1"
 
 
-def compare(run: Comparison, name: str) -> None:
-    expected = make_case(name, run.folder / "model")
+def prepare(run: Comparison) -> None:
     (run.folder / "text").write_text(TEXT + "\n")
     (run.folder / "dict.txt").write_text("".join(f"{word} 1\n" for word in WORDS))
     run.weft("prep", "--only-source", "--trainpref=text", "--srcdict=dict.txt", "--destdir=data")
+
+
+def compare(run: Comparison, name: str) -> None:
+    expected = make_case(name, run.folder / "model")
+    prepare(run)
     for layout, launcher in {"1": [], "1,2": ["mpirun", "-np", "3"]}.items():
         flags = [*train_flags().split(), "--cpu", "--save-dir", layout, "--shard-size", layout]
         run.run(*launcher, run.program, "train", "data", "--finetune-from-model=model", *flags)

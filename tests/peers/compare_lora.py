@@ -128,9 +128,7 @@ def prepare(run: Comparison, base: Path, languages: list[str]) -> list[object]:
         direction = write_pairs(run, languages, dict(zip(SOURCES, TARGETS, strict=True)))
         run.weft("prep", "--model", base, *direction, "--trainpref=text", "--destdir=data")
         return []
-    (run.folder / "text").write_text(decoders.TEXT + "\n")
-    (run.folder / "dict.txt").write_text("".join(f"{word} 1\n" for word in decoders.WORDS))
-    run.weft("prep", "--only-source", "--trainpref=text", "--srcdict=dict.txt", "--destdir=data")
+    decoders.prepare(run)
     return ["--tokens-per-sample", decoders.LENGTH]
 
 
