@@ -1,3 +1,5 @@
+#include <array>
+
 #include "comm/backend.hpp"
 #include "kernels/arena.hpp"
 #include "support/files.hpp"
@@ -46,6 +48,28 @@ class CollectivesTest : public testing::TestWithParam<const char*> {
   Arena arena_{*backend_.device};
   Range group_ = mesh_.layout().ranks_of(mesh_.group());
 };
+
+// Messages are absent, shorter than a chunk or longer than the window. In the second turn the last rank has none.
+TEST_P(CollectivesTest, UnevenAllToAll) {
+  const int64_t me = mesh_.shard().rank();
+  for (const int64_t turn : {0, 1, 2}) {
+    const auto size = [&](int64_t from, int64_t to) -> int64_t {
+      if (turn == 1 && std::max(from, to) == group_.size() - 1) return 0;
+      return std::array{0, 7, 1'200'001, 32'768}.at((from + 2 * to + turn) % 4);
+    };
+    std::vector<Tensor> sent;
+    std::vector<Tensor> received;
+    for (int64_t peer = 0; peer < group_.size(); ++peer) {
+      sent.push_back(filled<float>(DType::f32, {peer, peer + size(me, peer) + 1}).flat({0, size(me, peer)}));
+      received.push_back(filled<float>(DType::f32, {99, 100 + size(peer, me)}).flat({0, size(peer, me)}));
+    }
+    const Ticket ticket = backend_.collectives->uneven_all_to_all(received, sent);
+    for (int64_t peer = 0; peer < group_.size(); ++peer) {
+      const auto expected = [&](int64_t i) { return value_at(static_cast<int>(group_.begin + peer), me + i); };
+      EXPECT_EQ(mismatches<float>(ticket, received[peer], expected), 0);
+    }
+  }
+}
 
 TEST_P(CollectivesTest, ShardLaneAtSizesBelowAChunkAndAboveTheWindow) {
   for (const int64_t slice : {int64_t{128}, int64_t{1'200'128}}) {

@@ -5,6 +5,7 @@
 
 #include "interop/hf_folder.hpp"
 #include "interop/tensor_files.hpp"
+#include "support/decoder_text.hpp"
 #include "support/program.hpp"
 
 namespace weft::test {
@@ -28,11 +29,7 @@ class Decoders : public ProgramTest {
  protected:
   void use(const std::string& name) const {
     std::filesystem::copy(recorded(name), dir_ / "model");
-    std::string dictionary;
-    for (const char word : setting("words")) dictionary += fmt::format("{} 1\n", word);
-    write_file(dir_ / "dict.txt", dictionary);
-    write_file(dir_ / "text", setting("text") + "\n");
-    succeed("prep --only-source --trainpref text --srcdict dict.txt --destdir data");
+    succeed(write_decoder_text(dir_.path()));
   }
 
   std::string setting(const char* key) const { return cases_[key]; }

@@ -8,6 +8,7 @@
 #include "interop/hf_folder.hpp"
 #include "interop/model_file.hpp"
 #include "interop/peft_config.hpp"
+#include "support/decoder_text.hpp"
 #include "support/program.hpp"
 
 namespace weft::test {
@@ -55,12 +56,7 @@ class Peft : public ProgramTest {
       samples_ = "";
       return;
     }
-    const Json decoders = read_json(recorded("decoders/cases.json"));
-    std::string dictionary;
-    for (const char word : decoders["words"].get<std::string>()) dictionary += fmt::format("{} 1\n", word);
-    write_file(dir_ / "dict.txt", dictionary);
-    write_file(dir_ / "text", decoders["text"].get<std::string>() + "\n");
-    succeed("prep --only-source --trainpref text --srcdict dict.txt --destdir data");
+    succeed(write_decoder_text(dir_.path()));
   }
 
   std::string tuning(const std::string& model, const std::string& save_dir) const {

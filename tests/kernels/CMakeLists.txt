@@ -1,6 +1,6 @@
 # One suite for every device. A program links it with a source that defines open_test_device().
 add_library(weft_op_suite OBJECT attention_test.cpp flat_ops_test.cpp harness.cpp linear_test.cpp llama_ops_test.cpp
-  rounding_test.cpp row_ops_test.cpp top_tokens_test.cpp)
+  muon_ops_test.cpp rounding_test.cpp row_ops_test.cpp top_tokens_test.cpp)
 target_include_directories(weft_op_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_op_suite PUBLIC weft_kernels GTest::gtest)
 
@@ -52,7 +52,7 @@ elseif(WEFT_CUDA_MODE STREQUAL "EMULATED")
   # Turing has the least shared memory, and shares wmma with Volta. The fake cuBLASLt has no bf16 there.
   weft_add_emulated_ops_test(sm_75 Attention.* 2 WEFT_EMULATOR_CAPABILITY=75)
   weft_add_emulated_ops_test(no_epilogues Linear.* 1 WEFT_EMULATOR_CUBLAS=no-epilogues)
-  weft_add_emulated_ops_test(no_algorithms Linear.* 2 WEFT_EMULATOR_CUBLAS=no-algorithms)
+  weft_add_emulated_ops_test(no_algorithms Linear.*:MuonOps.* 2 WEFT_EMULATOR_CUBLAS=no-algorithms)
 endif()
 
 weft_add_test(wire_codec_test wire_codec_test.cpp USES weft_kernels PkgConfig::hwy)

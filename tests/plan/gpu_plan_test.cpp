@@ -40,6 +40,7 @@ TEST_F(GpuPlan, EqualsTheEmulatorsPeakEvenForAGpuThatIsOnlyDescribed) {
            {"1x2", "h100", "--bf16 --lora-rank 96 --lora-dropout 0.1 --reshard-after-forward"},
            {"1", "a100", "--fp16 --freeze layers.0,k_proj,*norm --cpu-offload"},
            {"1x2", "h100", "--bf16 --reproducible --unit-size matrix"},
+           {"1x2", "h100", "--bf16 --optimizer muon"},
            {"1+2", "a100", "--cpu-offload --no-reshard-after-forward --wire-format int8"}}) {
     SCOPED_TRACE(flags);
     const std::string name = fmt::format("run{}", ++number);
