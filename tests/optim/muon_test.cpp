@@ -43,7 +43,9 @@ class Muon : public PlanTest {
 
   std::vector<float> weights(const std::string& save_dir, const std::string& name) const {
     std::vector<float> values(24);
-    hdf5::Archive::open(dir_ / save_dir / "checkpoint_last.h5").read("/weights/decoder." + name, 0, std::span(values));
+    const hdf5::Archive archive = hdf5::Archive::open(dir_ / save_dir / "checkpoint_last.h5");
+    archive.file().read_at(archive.describe("/weights/decoder." + name).offset.value(),
+                           std::as_writable_bytes(std::span(values)));
     return values;
   }
 };
