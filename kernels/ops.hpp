@@ -122,6 +122,7 @@ struct CrossEntropy {
   bool want_gradient = false;
   float gradient_scale = 1;
   float soft_cap = 0;  // if not 0, the loss is that of soft_cap(logits), and the gradient passes back through the cap
+  float z_loss = 0;    // w: the gradient is also that of w * log(Z)^2, where Z is the sum of the row's exponentials
 };
 
 // The likeliest entries of each row, the likeliest first and ties by the lower id. Both are contiguous, and K <= V.
@@ -151,6 +152,29 @@ struct AdamState {
   Tensor first_moment;
   Tensor second_moment;
   Tensor working_weights;  // a copy of the new weights in another type, or absent
+};
+
+// With g = gradient * gradient_scale:  m += rate (g - m);  direction = m + rate (g - m), which is Nesterov's look
+// ahead. Once the direction has been orthogonalised:  w = w * decay - step_size * direction.
+struct MuonStep {
+  float gradient_scale = 1;
+  float rate = 0.05F;  // 1 - momentum
+  float decay = 1;
+  float step_size = 0;
+  RoundingKey rounding;  // for a state in bf16: w takes the low half of a draw, and m the high
+};
+
+// alpha * left[M, K] * right[K, N] + beta * addend, all in bf16. A transposed operand is stored the other way round.
+struct ScaledMatmul {
+  ConstTensor left;
+  bool left_transposed = false;
+  ConstTensor right;
+  bool right_transposed = false;
+  float alpha = 1;
+  ConstTensor addend;  // or absent
+  float beta = 0;
+  bool symmetric = false;  // the result is known to be, so half of it may be copied
+  bool portable = false;   // a CPU gives the bits that one without bf16 instructions would
 };
 
 struct FixedPoint {

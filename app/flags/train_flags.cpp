@@ -43,26 +43,6 @@ void declare_data_weights(Flags& flags, std::vector<double>& weights) {
       "With DATA a:b, each corpus's share of the tokens, like 0.7,0.3. Without it they are joined end to end.");
 }
 
-void declare_optimizer(Flags& flags, SolverOptions& solver) {
-  AdamOptions& adam = solver.adam;
-  flags.section("Optimizer", Scope::job);
-  flags.add_choice(
-      "optimizer", adam.kind,
-      Names<AdamOptions::Kind>{{{"adam", AdamOptions::Kind::adam}, {"cpu_adam", AdamOptions::Kind::cpu_adam}}},
-      "They differ in where epsilon stands.");
-  const auto set_betas = [&adam](const std::string& text) {
-    const std::vector<double> betas = parse_reals(text, {0, 1 - 1e-9});
-    if (betas.size() != 2) throw InputError("is not a pair. Write it like '(0.9,0.98)'.");
-    adam.beta1 = betas[0];
-    adam.beta2 = betas[1];
-  };
-  flags.add_custom(
-      "adam-betas", set_betas, [&adam] { return show_reals({adam.beta1, adam.beta2}); }, "Adam's two decay rates.");
-  flags.add("adam-eps", adam.epsilon, "Adam's epsilon.", {1e-30, 1});
-  flags.add("weight-decay,wd", adam.weight_decay, "Decoupled, on every parameter.");
-  flags.add("clip-norm", solver.clip_norm, "The largest gradient norm; 0 is no limit.");
-}
-
 void declare_numerics(Flags& flags, TrainOptions& options) {
   LossScaleOptions& scale = options.solver.loss_scale;
   flags.section("Precision", Scope::job);
@@ -160,7 +140,7 @@ void declare_checkpoints(Flags& flags, TrainOptions& options) {
   flags.add("skip-updates", restart.skip_updates, "Pass over the data of this many updates.", {0, 1e9});
   flags.add("reset-optimizer", restart.reset_optimizer, "Zero Adam's moments and the update count.");
   flags.add("reset-lr-scheduler", restart.reset_lr_scheduler,
-            "Needless: the rate follows from the flags and the update count.");
+            "Under wsd, accept that the rate jumps because the decay has moved.");
   flags.add("reset-dataloader", restart.reset_dataloader, "Go to the start of epoch 1.");
   flags.add("reset-meters", restart.reset_meters, "Forget the best score and the patience used.");
 }
@@ -225,6 +205,8 @@ void TrainFlags::declare(Flags& flags) {
             "Tokens of the start model, between commas, whose rows start from the mean of the others.");
   flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
   flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
+  flags.add("z-loss", options.solver.z_loss,
+            "Also minimise this times log(Z)^2, where Z is the softmax's denominator. 1e-4 is usual.", {0, 1});
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
 
   declare_tuning(flags, options.tuning);
@@ -288,6 +270,7 @@ void TrainFlags::check(Flags& flags) {
   if (flags.given("arch")) check_against_arch(flags);
   memory.check(flags, options.solver);
   check_link(flags, options);
+  check_optimizer(flags, options.solver.optimizer);
   check_schedule(flags, options);
   note_unused_flags(flags, options);
 }

@@ -162,8 +162,10 @@ int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers) {
   return std::max<int64_t>(format_version(model), has_opening_tokens(tokenizers.target) ? 3 : 1);
 }
 
+// A reader of version 3 would divide by second moments that Muon has not kept, and lose the places of a mix.
 int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers) {
-  return std::max<int64_t>(format_version(header.model, tokenizers), header.progress.corpora.empty() ? 1 : 4);
+  const bool needs_4 = header.is_of_muon() || !header.progress.corpora.empty();
+  return std::max<int64_t>(format_version(header.model, tokenizers), needs_4 ? 4 : 1);
 }
 
 Measure measure_of(const OptionValues& options) {

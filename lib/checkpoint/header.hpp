@@ -122,9 +122,10 @@ struct CheckpointHeader {
 
   // Empty if there was no such flag.
   std::string option(const std::string& flag) const { return options.contains(flag) ? options.at(flag) : ""; }
+  bool is_of_muon() const { return option("optimizer") == "muon"; }
 };
 
-// The same for a checkpoint. A reader of version 3 would lose the places of a mix.
+// Of a checkpoint, which has the state of the optimizer and of the data too.
 int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers);
 
 std::string to_json(const CheckpointHeader& header);

@@ -42,11 +42,12 @@ struct DataOptions {
 };
 
 struct SolverOptions {
-  AdamOptions adam;
+  OptimizerOptions optimizer;
   LossScaleOptions loss_scale;
   LinkOptions link;
   double clip_norm = 0;
   double label_smoothing = 0;
+  double z_loss = 0;
   bool sentence_avg = false;
   bool reproducible = false;
   Recompute recompute = Recompute::none;

@@ -17,6 +17,7 @@ struct Criterion {
   Tensor sums;  // as for Ops::cross_entropy
   float label_smoothing = 0;
   float gradient_scale = 1;
+  float z_loss = 0;
   LossParts parts{};
 };
 
