@@ -5,7 +5,7 @@ add_custom_target(weft_version
     -P ${PROJECT_SOURCE_DIR}/cmake/WeftVersion.cmake
   BYPRODUCTS ${version_file})
 
-weft_add_layer(app HERE EXCEPT "^(main|built_with)" USES check prep train PRIVATE Boost::program_options weft_cuda)
+weft_add_layer(app HERE EXCEPT "^(main|built_with|weft_parquet)" USES check prep train PRIVATE Boost::program_options weft_cuda)
 target_sources(weft_app PRIVATE ${version_file})
 add_dependencies(weft_app weft_version)
 
@@ -22,6 +22,8 @@ target_link_libraries(weft PRIVATE weft_app weft_built_with)
 if(WEFT_SANITIZE MATCHES address)
   target_sources(weft PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/asan_defaults.cpp)
 endif()
+
+include(WeftParquet)
 
 configure_file(weft_from_fairseq.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq COPYONLY)
 # A batch system runs a copy of its script, which finds the launcher beside the program.

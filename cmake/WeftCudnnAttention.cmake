@@ -2,9 +2,7 @@
 # they are not. The headers come as a source tree (CUDNN_FRONTEND_HOME), or in the Python package nvidia-cudnn-frontend.
 
 if(NOT CUDNN_FRONTEND_INCLUDE_DIR)
-  execute_process(
-    COMMAND python3 -c "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep=';', end='')"
-    OUTPUT_VARIABLE python_packages ERROR_QUIET)
+  weft_python_packages(python_packages)
   find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
     HINTS ENV CUDNN_FRONTEND_HOME ${CUDNN_INCLUDE_DIR} PATHS ${python_packages} PATH_SUFFIXES include)
 endif()

@@ -1,5 +1,13 @@
 # Every library that Weft needs, apart from NVIDIA's. Nothing is downloaded.
 
+# weft_python_packages(VARIABLE): the folders that pip installs to, where some optional libraries are looked for.
+function(weft_python_packages variable)
+  execute_process(
+    COMMAND python3 -c "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep=';', end='')"
+    OUTPUT_VARIABLE folders ERROR_QUIET)
+  set(${variable} ${folders} PARENT_SCOPE)
+endfunction()
+
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)

@@ -14,7 +14,7 @@ class PrepCommand final : public Command {
   void declare(Flags& flags) override {
     flags.section("Files", Flags::Scope::job);
     flags.add_paths("trainpref", options_.trainpref,
-                    "The training text. Each of these three may be a list between commas.");
+                    "The training text; - is standard input. Each of these three may be a list between commas.");
     flags.add_paths("validpref", options_.validpref, "The validation text.");
     flags.add_paths("testpref", options_.testpref, "The test text.");
     flags.add("from", options_.from, "Convert a fairseq data-bin, or token files of Megatron, llm.c or nanoGPT.");
@@ -25,10 +25,11 @@ class PrepCommand final : public Command {
                        "Make several with one vocabulary, like en-de,en-fi, from PREF.en-de.en and so on.");
     flags.add("only-source", options_.only_source, "Read one language. This is the default without --target-lang.");
     options_.documents.clear();
-    flags.add_one_of("documents", options_.documents, {"lines", "files", "jsonl", "chat"},
-                     "What the end-of-text token ends. By default jsonl for files named so, files with --model, and "
-                     "else lines. With chat, each line is a conversation, whose replies count in the loss.");
-    flags.add("json-key", options_.json_key, "The key of the text in each line, with --documents jsonl.");
+    flags.add_one_of(
+        "documents", options_.documents, {"lines", "files", "jsonl", "chat"},
+        "What the end-of-text token ends. By default jsonl for .jsonl and .parquet, files with --model, and "
+        "else lines. With chat, each line is a conversation, whose replies count in the loss.");
+    flags.add("json-key", options_.json_key, "The key of the text in JSON Lines, or its column in Parquet.");
     flags.add("workers", options_.workers, "Threads per rank. 0 takes the rank's share of the cores.",
               {0, limits::kThreads});
 

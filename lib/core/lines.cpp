@@ -14,8 +14,7 @@ constexpr const char* kSaveAsUtf8 =
     "Save the text as UTF-8; iconv converts UTF-16, Windows-1252 and others. Unpack an archive first.";
 
 [[noreturn]] void refuse(std::string_view text, size_t at, const Origin& origin, const std::string& problem) {
-  const int64_t line = origin.first_line() + std::ranges::count(text.substr(0, at), '\n');
-  throw InputError("{}, line {}: {}", origin.name, line, problem);
+  throw InputError("{}: {}", origin.place(std::ranges::count(text.substr(0, at), '\n')), problem);
 }
 
 void check_no_lone_cr(std::string_view text, const Origin& origin) {
@@ -55,6 +54,10 @@ void drop_byte_order_marks(std::string& text, bool starts_line) {
 }
 
 }  // namespace
+
+std::string Origin::place(int64_t lines_before) const {
+  return fmt::format("{}, {} {}", name, unit, first_line() + lines_before);
+}
 
 bool has_only_cr(std::string_view text) {
   return line_end_of(text) == '\r' && text.find('\r') != std::string_view::npos;

@@ -13,6 +13,10 @@ namespace weft::lines {
 struct Origin {
   std::string name;
   std::function<int64_t()> first_line = [] { return 1; };  // asked only for a refusal
+  const char* unit = "line";
+
+  // "FILE, line N", for the line that has this many before it in the text.
+  std::string place(int64_t lines_before) const;
 };
 
 enum class Content : uint8_t {

@@ -49,10 +49,11 @@ std::string marked(const ChatSample& sample, const ChatEncoder& encoder) {
 }
 
 void show_first_sample(ChatEncoder& encoder, const TextSource& source) {
+  TextSource::Reader reader(source);
   Chunk chunk;
   bool is_shown = false;
   for (int64_t index = 0; index < source.chunks() && !is_shown; ++index) {
-    source.read(index, chunk);
+    reader.read(index, chunk);
     for_each_conversation(source, index, chunk, [&](std::string_view line) {
       ChatOmissions omissions;
       const ChatSample sample = encoder.samples(line, omissions).front();

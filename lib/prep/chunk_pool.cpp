@@ -2,7 +2,10 @@
 
 #include <sched.h>
 
+#include <algorithm>
+#include <atomic>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -31,21 +34,83 @@ int share_of_cores(const World& world) {
   return std::max(static_cast<int>(share + 0.5 - 1e-6), 1);
 }
 
-// Works through the front of `left` for one round. Of several failures, that of the earliest chunk is thrown.
-void run_round(Range& left, int workers, const ChunkPool::Work& work) {
+// The chunks of one file that are in this rank's share.
+struct Lane {
+  int64_t unclaimed = 0;
+  std::atomic<int> queue = 0;  // threads that are in the first step, or wait for it
+
+  // Sets `chunk` to the next one, and takes its first step. Returns false if that of an earlier one has thrown.
+  bool take(int worker, int64_t& chunk) {
+    const std::scoped_lock lock(mutex);
+    chunk = next++;
+    if (!first_step) return true;
+    if (std::exchange(is_broken, true)) return false;
+    first_step(worker, chunk);
+    is_broken = false;
+    --queue;
+    return true;
+  }
+
+  std::mutex mutex;
+  int64_t next = 0;
+  ChunkPool::Work first_step;
+  bool is_broken = false;
+};
+
+// What is left of a rank's share. It has at most one open lane for each thread.
+class Lanes {
+ public:
+  Lanes(const ChunkList& source, Range share, const ChunkPool::Open& open)
+      : source_(source), open_(open), unopened_(share), left_(share.size()) {}
+
+  int64_t left() const { return left_; }
+  int64_t bytes_done() const { return bytes_done_; }
+  void finish(int64_t chunk) { bytes_done_ += source_.bytes_before(chunk + 1) - source_.bytes_before(chunk); }
+
+  // Claims a chunk, in the earliest lane with the shortest queue.
+  std::shared_ptr<Lane> claim() {
+    auto best = std::ranges::min_element(lanes_, {}, [](const auto& lane) { return lane->queue.load(); });
+    if (!unopened_.empty() && (best == lanes_.end() || (*best)->queue > 0)) {
+      const size_t file = source_.file_of(unopened_.begin);
+      best = lanes_.insert(lanes_.end(), std::make_shared<Lane>());
+      (*best)->next = std::exchange(unopened_.begin, std::min(unopened_.end, source_.chunks_of(file).end));
+      (*best)->unclaimed = unopened_.begin - (*best)->next;
+      if (open_) (*best)->first_step = open_(file);
+    }
+    std::shared_ptr<Lane> lane = *best;
+    if (lane->first_step) ++lane->queue;
+    if (--lane->unclaimed == 0) lanes_.erase(best);
+    --left_;
+    return lane;
+  }
+
+ private:
+  const ChunkList& source_;
+  const ChunkPool::Open& open_;
+  std::vector<std::shared_ptr<Lane>> lanes_;
+  Range unopened_;
+  int64_t left_;
+  int64_t bytes_done_ = 0;
+};
+
+// Of several failures, that of the earliest chunk is thrown.
+void run_round(Lanes& lanes, int workers, const ChunkPool::Work& work) {
   const Stopwatch round;
   std::mutex mutex;
   std::exception_ptr failure;
   int64_t failed_chunk = INT64_MAX;
   const auto serve = [&](int worker) {
     std::unique_lock lock(mutex);
-    while (!left.empty() && !failure && round.seconds() < kRoundSeconds) {
-      const int64_t chunk = left.begin++;
+    while (lanes.left() > 0 && !failure && round.seconds() < kRoundSeconds) {
+      std::shared_ptr<Lane> lane = lanes.claim();
       lock.unlock();
+      int64_t chunk = 0;
       try {
+        if (!std::exchange(lane, nullptr)->take(worker, chunk)) return;
         work(worker, chunk);
         activity::tick();
         lock.lock();
+        lanes.finish(chunk);
       } catch (...) {
         lock.lock();
         if (chunk < failed_chunk) failure = std::current_exception();
@@ -54,7 +119,7 @@ void run_round(Range& left, int workers, const ChunkPool::Work& work) {
     }
   };
   {
-    const int64_t useful = std::min<int64_t>(workers, left.size());
+    const int64_t useful = std::min<int64_t>(workers, lanes.left());
     std::vector<std::jthread> threads;
     for (int worker = 1; worker < useful; ++worker) threads.emplace_back(serve, worker);
     serve(0);
@@ -95,14 +160,12 @@ ChunkPool::ChunkPool(const World& world, int64_t workers) : world_(world), worke
   if (workers > 0) workers_ = checked_cast<int>(workers);
 }
 
-void ChunkPool::run(const ChunkList& source, const std::string& label, const Work& work) const {
-  const Range mine = share(source);
+void ChunkPool::run(const ChunkList& source, const std::string& label, const Work& work, const Open& open) const {
   Progress progress(label, source.bytes_before(source.chunks()));
-  for (Range left = mine;;) {
-    world_.together([&] { run_round(left, workers_, work); });
-    if (!world_.all().any(!left.empty())) return;
-    const int64_t done = source.bytes_before(left.begin) - source.bytes_before(mine.begin);
-    progress.show(world_.all().reduced(done, Communicator::Op::sum));
+  for (Lanes lanes(source, share(source), open);;) {
+    world_.together([&] { run_round(lanes, workers_, work); });
+    if (!world_.all().any(lanes.left() > 0)) return;
+    progress.show(world_.all().reduced(lanes.bytes_done(), Communicator::Op::sum));
   }
 }
 

@@ -24,7 +24,11 @@ class ChunkPool {
 
   // Collective. Calls `work` once for each chunk of the share, and shows the job's progress under `label`. If a call
   // throws, all ranks soon throw one SharedError.
-  void run(const ChunkList& source, const std::string& label, const Work& work) const;
+  //
+  // `open` may give a file a first step, such as unpacking, which its chunks then take before `work`, in order and one
+  // at a time. A thread that would have to wait for that begins the next file.
+  using Open = std::function<Work(size_t file)>;
+  void run(const ChunkList& source, const std::string& label, const Work& work, const Open& open = {}) const;
 
  private:
   const World& world_;

@@ -6,33 +6,20 @@
 #include "core/activity.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-#include "core/unicode.hpp"
 #include "corpus/stored_tokenizer.hpp"
 #include "prep/chat_prep.hpp"
+#include "prep/pipes.hpp"
 #include "prep/prep_from.hpp"
 #include "prep/prep_options.hpp"
 #include "prep/prep_texts.hpp"
 #include "prep/text_encoder.hpp"
+#include "prep/vocabularies.hpp"
 #include "tokenize/added_languages.hpp"
 #include "tokenize/hf_sentencepiece.hpp"
-#include "tokenize/learn_bpe.hpp"
 #include "tokenize/model_tokenizer.hpp"
-#include "tokenize/sentencepiece.hpp"
 
 namespace weft {
 namespace {
-
-constexpr int64_t kSampleBytes = int64_t{64} << 20;  // of each language, to learn a tokenizer from
-
-// The source, or the target of a parallel corpus.
-struct Side {
-  SideRequest request;
-  std::vector<ListedText> listed;  // for each split, train first
-  std::vector<TextSource> texts;
-  TokenizerSpec spec;
-  std::string dictionary_file;  // empty if none is to be written
-  bool is_repeat = false;       // an earlier pair has the same training text
-};
 
 // Collective. Only rank 0 reads the files.
 TokenizerSpec share_tokenizer(const World& world, const PrepOptions& options, PairSide side) {
@@ -78,9 +65,10 @@ class TextPrep {
   std::vector<std::string> run() {
     find_inputs();
     Destination destination(world_, options_.destdir, outputs_);
-    for (size_t pair = 0; pair < pairs_.size(); ++pair) open_texts(sides_of(pair), destination);
-    if (learns_model()) learn_model(destination);
-    make_dictionaries(destination);
+    save_pipes(world_, all_files(), destination);
+    for (size_t pair = 0; pair < pairs_.size(); ++pair) open_texts(sides_of(pair));
+    if (learns_model()) learn_tokenizer(world_, options_, sides_, std::ssize(pairs_), destination);
+    make_dictionaries(pool_, options_.joined_dictionary, sides_, destination);
     for (size_t pair = 0; pair < pairs_.size(); ++pair) encode(pairs_[pair], sides_of(pair), destination);
     destination.commit();
     return outputs_;
@@ -88,13 +76,21 @@ class TextPrep {
 
  private:
   bool learns_model() const { return options_.vocab_size > 0; }
-  bool learns_bytes() const { return options_.tokenizer.bpe == "hf"; }
-  const char* learnt_role() const { return learns_bytes() ? kTokenizerJsonRole : kSentencePieceRole; }
   bool is_parallel() const { return !options_.target_lang.empty(); }
 
   std::span<Side> sides_of(size_t pair) {
     const size_t count = sides_.size() / pairs_.size();
     return std::span(sides_).subspan(pair * count, count);
+  }
+
+  std::vector<TextFile*> all_files() {
+    std::vector<TextFile*> files;
+    for (Side& side : sides_) {
+      for (ListedText& text : side.listed) {
+        for (TextFile& file : text.files) files.push_back(&file);
+      }
+    }
+    return files;
   }
 
   // The start of the name of a split's token file.
@@ -129,7 +125,7 @@ class TextPrep {
       const std::string name = dictionary_name(side.request.language);
       if (is_new && std::ranges::count(outputs_, name) == 0) outputs_.push_back(side.dictionary_file = name);
     }
-    if (learns_model()) outputs_.emplace_back(learnt_role());
+    if (learns_model()) outputs_.emplace_back(learnt_file(options_));
   }
 
   // False if the destination has it already, as when a split is added.
@@ -159,66 +155,12 @@ class TextPrep {
     return rules;
   }
 
-  void open_texts(std::span<Side> sides, Destination& destination) {
+  void open_texts(std::span<Side> sides) {
     for (size_t split = 0; split < sides.front().listed.size(); ++split) {
       for (Side& side : sides) {
-        side.texts.push_back(open_text(pool_, side.listed[split], rules_for(side, split), destination));
+        side.texts.push_back(open_text(pool_, side.listed[split], rules_for(side, split)));
       }
       if (sides.size() > 1) check_aligned(pool_, sides[0].texts[split], sides[1].texts[split]);
-    }
-  }
-
-  // One model serves all languages.
-  void learn_model(const Destination& destination) {
-    log::info("learning a {} of {} pieces", learns_bytes() ? "byte-level BPE" : "SentencePiece model",
-              format_count(options_.vocab_size));
-    TokenizerSpec spec{.kind = options_.tokenizer.bpe};
-    const std::string eos = options_.tokenizer.eos_token.empty() ? "<|endoftext|>" : options_.tokenizer.eos_token;
-    if (learns_bytes()) spec.files[kEosTokenRole] = eos;
-    std::string& model = spec.files[learnt_role()];
-    world_.on_root([&] {
-      std::string text;
-      for (const Side& side : sides_) {
-        if (!side.is_repeat) text += sample_text(side.texts.front(), kSampleBytes / std::ssize(pairs_));
-      }
-      if (unicode::strip_left(text).empty()) refuse_empty(sides_.front().listed.front().origin);
-      const TextRules& rules = sides_.front().texts.front().rules();
-      model = learns_bytes() ? learn_byte_level_bpe(text, rules.lines && !rules.json_key, options_.vocab_size, eos)
-                             : learn_sentencepiece(text, options_.vocab_size);
-      const int64_t pieces = make_tokenizer(spec)->vocabulary().size;
-      if (pieces < options_.vocab_size) log::warn("the text gives only {} pieces", format_count(pieces));
-    });
-    model = world_.all().broadcast(model, 0);
-    for (Side& side : sides_) side.spec = spec;
-    destination.write(learnt_role(), model);
-  }
-
-  // From the training text of these sides.
-  std::string make_dictionary(std::span<const Side> sides) const {
-    WordCounts counted;
-    for (const Side& side : sides) {
-      if (side.is_repeat) continue;
-      const TextSource& train = side.texts.front();
-      WordCounts part = side.spec.kind == "none" ? count_words(pool_, train)
-                                                 : TextEncoder(pool_, side.spec, true).count_symbols(train);
-      if (!world_.all().any(part.words.size() > 0)) refuse_empty(side.listed.front().origin);
-      if (counted.words.size() == 0) std::swap(counted, part);
-      for (int32_t word = 0; word < part.words.size(); ++word) counted.add(part.words[word], part.counts[word]);
-    }
-    std::string text;
-    world_.on_root([&] { text = Dictionary::build(counted, sides.front().request.limits).text(); });
-    return world_.all().broadcast(text, 0);
-  }
-
-  void make_dictionaries(const Destination& destination) {
-    std::string made;
-    for (Side& side : sides_) {
-      if (side.request.makes_dictionary) {
-        if (!options_.joined_dictionary) made = make_dictionary({&side, 1});
-        if (options_.joined_dictionary && &side == sides_.data()) made = make_dictionary(sides_);
-        side.spec.files[kDictionaryRole] = made;
-      }
-      if (!side.dictionary_file.empty()) destination.write(side.dictionary_file, side.spec.files.at(kDictionaryRole));
     }
   }
 

@@ -7,6 +7,7 @@
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "corpus/parallel_corpus.hpp"
+#include "prep/pipes.hpp"
 #include "prep/unpack.hpp"
 #include "tokenize/learn_bpe.hpp"
 
@@ -137,6 +138,10 @@ void check_dictionaries(const PrepOptions& options) {
 // PREF.LANG may be packed.
 Path with_language(const std::string& prefix, const std::string& language) {
   if (language.empty()) return prefix;
+  if (is_descriptor(prefix)) {
+    throw InputError("{0} is a pipe, but the text of {1} is looked for in PREF.{1}. Make that with mkfifo.", prefix,
+                     language);
+  }
   std::string plain = fmt::format("{}.{}", prefix, language);
   for (const char* ending : kPackedEndings) {
     if (!is_present(plain) && is_present(plain + ending)) return plain + ending;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <iterator>
 #include <map>
 
 #include "core/folder.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "prep/parquet.hpp"
 #include "prep/prep_options.hpp"
 #include "prep/unpack.hpp"
 
@@ -15,7 +17,7 @@ namespace {
 
 void warn_of_json(const std::vector<TextFile>& files, const TextRules& rules) {
   const auto looks_like_json = [](const TextFile& file) {
-    const Path ending = (is_packed(file.name()) ? file.name().stem() : file.name()).extension();
+    const std::string ending = file.ending();
     return ending == ".jsonl" || ending == ".json" || ending == ".ndjson";
   };
   if (!rules.json_key && !rules.conversations && std::ranges::any_of(files, looks_like_json)) {
@@ -49,33 +51,66 @@ class OverlapCheck {
   std::map<Path, Source> training_;  // by real path
 };
 
-// Collective. Each file is unpacked by one thread.
-void unpack_all(const ChunkPool& pool, std::vector<TextFile>& files, const std::string& label,
-                Destination& destination) {
-  std::vector<TextFile*> packed;
-  std::vector<int64_t> sizes;
-  for (TextFile& file : files) {
-    if (!is_packed(file.path)) continue;
-    file.packed = std::exchange(file.path, destination.scratch());
-    packed.push_back(&file);
-    sizes.push_back(file.bytes);
+struct StreamSize {
+  int64_t bytes = 0;
+  int64_t rows = 0;  // these two only of Parquet
+  int64_t nulls = 0;
+};
+
+StreamSize measure(const TextFile& file) {
+  const std::unique_ptr<ByteStream> stream = open_stream(file);
+  StreamSize size;
+  std::string buffer(1 << 18, '\0');
+  int64_t row_begin = 0;
+  while (const size_t count = stream->read(buffer)) {
+    const std::string_view rows(buffer.data(), file.parquet ? count : 0);
+    for (size_t at = rows.find('\n'); at != std::string_view::npos; at = rows.find('\n', at + 1)) {
+      const int64_t end = size.bytes + static_cast<int64_t>(at);
+      ++size.rows;
+      size.nulls += std::exchange(row_begin, end + 1) == end ? 1 : 0;
+    }
+    size.bytes += static_cast<int64_t>(count);
   }
-  if (packed.empty()) return;
-  const ChunkList whole_files(sizes, std::ranges::max(sizes) + 1);
-  std::ranges::fill(sizes, 0);
-  pool.run(whole_files, "unpacking " + label,
-           [&](int /*worker*/, int64_t index) { sizes[index] = unpack(packed[index]->packed, packed[index]->path); });
-  pool.world().all().all_reduce(sizes, Communicator::Op::sum);
-  for (size_t index = 0; index < packed.size(); ++index) packed[index]->bytes = sizes[index];
+  return size;
+}
+
+// Collective. Each is read by one thread.
+void measure_streams(const ChunkPool& pool, std::vector<TextFile>& files, const std::string& split) {
+  std::vector<TextFile*> streams;
+  std::vector<int64_t> stored;
+  for (TextFile& file : files) {
+    if (!file.parquet && !is_packed(file.name())) continue;
+    streams.push_back(&file);
+    stored.push_back(file.bytes / (file.parquet ? file.parquet->parts : 1));
+  }
+  if (streams.empty()) return;
+  std::vector<int64_t> bytes(streams.size());
+  std::vector<int64_t> rows(streams.size());
+  std::atomic<int64_t> own_nulls = 0;
+  pool.run(ChunkList(stored, std::ranges::max(stored) + 1), "checking " + split, [&](int /*worker*/, int64_t index) {
+    const StreamSize size = measure(*streams[index]);
+    bytes[index] = size.bytes;
+    rows[index] = size.rows;
+    own_nulls += size.nulls;
+  });
+  const Communicator& ranks = pool.world().all();
+  ranks.all_reduce(bytes, Communicator::Op::sum);
+  ranks.all_reduce(rows, Communicator::Op::sum);
+  for (size_t index = 0; index < streams.size(); ++index) {
+    TextFile& file = *streams[index];
+    file.streamed_bytes = bytes[index];
+    if (file.parquet && file.parquet->part > 0)
+      file.parquet->rows_before = streams[index - 1]->parquet->rows_before + rows[index - 1];
+  }
+  const int64_t nulls = ranks.reduced(own_nulls.load(), Communicator::Op::sum);
+  if (nulls > 0) log::warn("{}: left out {} of Parquet", split, count_of(nulls, "null row"));
 }
 
 // Collective. For each file.
 std::vector<int64_t> count_lines(const ChunkPool& pool, const TextSource& source) {
   std::vector<int64_t> lines(source.files().size());
-  std::vector<Chunk> chunks(pool.workers());
-  pool.run(source, "counting lines", [&](int worker, int64_t index) {
-    source.read(index, chunks[worker]);
-    std::atomic_ref(lines[source.file_of(index)]) += std::ranges::count(chunks[worker].text, '\n');
+  source.for_each(pool, "counting lines", [&](int /*worker*/, int64_t index, const Chunk& chunk) {
+    std::atomic_ref(lines[source.file_of(index)]) += std::ranges::count(chunk.text, '\n');
   });
   pool.world().all().all_reduce(lines, Communicator::Op::sum);
   return lines;
@@ -84,7 +119,9 @@ std::vector<int64_t> count_lines(const ChunkPool& pool, const TextSource& source
 }  // namespace
 
 void refuse_empty(const std::string& origin) {
-  throw SharedError(fmt::format("{} holds no text. Check that it is the right file.", origin), true);
+  throw SharedError(
+      fmt::format("{} holds no text. Check that it is the right file.", origin == "-" ? "standard input" : origin),
+      true);
 }
 
 std::vector<ListedText> list_texts(const World& world, const PrepOptions& options, const std::string& language) {
@@ -98,7 +135,7 @@ std::vector<ListedText> list_texts(const World& world, const PrepOptions& option
     world.on_root([&] {
       for (const Path& path : request.paths) {
         for (const TextFile& file : find_text_files(path)) {
-          if (requests.size() > 1) overlap.add(request.name, path, file.path);
+          if (requests.size() > 1 && file.bytes != TextFile::kPipe) overlap.add(request.name, path, file.path);
           listing += fmt::format("{} {}{}", file.bytes, file.path.string(), '\0');
         }
       }
@@ -113,9 +150,16 @@ std::vector<ListedText> list_texts(const World& world, const PrepOptions& option
   return texts;
 }
 
-TextSource open_text(const ChunkPool& pool, const ListedText& text, const TextRules& rules, Destination& destination) {
-  std::vector<TextFile> files = text.files;
-  unpack_all(pool, files, text.split, destination);
+TextSource open_text(const ChunkPool& pool, const ListedText& text, const TextRules& rules) {
+  std::vector<TextFile> files;
+  for (const TextFile& file : text.files) {
+    if (file.ending() == ".parquet" && (rules.json_key || rules.conversations)) {
+      std::ranges::move(parquet_parts(file, rules.json_key), std::back_inserter(files));
+    } else {
+      files.push_back(file);
+    }
+  }
+  measure_streams(pool, files, text.split);
   pool.world().on_root([&] { warn_of_json(files, rules); });
   TextSource source(std::move(files), rules);
   if (source.bytes_before(source.chunks()) == 0) refuse_empty(text.origin);
@@ -144,9 +188,10 @@ void check_aligned(const ChunkPool& pool, const TextSource& source, const TextSo
 std::string sample_text(const TextSource& source, int64_t bytes) {
   const int64_t step = ceil_div(source.bytes_before(source.chunks()), bytes);
   std::string text;
+  TextSource::Reader reader(source);
   Chunk chunk;
   for (int64_t index = 0; index < source.chunks() && std::ssize(text) < bytes; index += step) {
-    source.read(index, chunk);
+    reader.read(index, chunk);
     text.append(chunk.text) += '\n';
   }
   return text;

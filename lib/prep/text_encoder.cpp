@@ -75,7 +75,6 @@ TextRules text_rules(const std::string& kind, bool lines) {
 struct alignas(64) TextEncoder::Worker {
   std::unique_ptr<Tokenizer> tokenizer;
   std::unique_ptr<ChatEncoder> chat;
-  Chunk chunk;
   std::vector<int32_t> ids;
   std::vector<std::byte> stored_ids;
   std::vector<int64_t> ends;    // of documents, from the chunk's first token
@@ -116,14 +115,14 @@ TextEncoder::TextEncoder(const ChunkPool& pool, TokenizerSpec spec, bool strips_
 
 TextEncoder::~TextEncoder() = default;
 
-TextEncoder::Result TextEncoder::encode_conversations(Worker& worker, const TextSource& source, int64_t index) const {
+TextEncoder::Result TextEncoder::encode_conversations(Worker& worker, const TextSource& source, int64_t index,
+                                                      const Chunk& chunk) const {
   if (!worker.chat) worker.chat = std::make_unique<ChatEncoder>(spec_, chat_);
-  source.read(index, worker.chunk);
   worker.ids.clear();
   worker.ends.clear();
   worker.scored.clear();
   Result result;
-  for_each_conversation(source, index, worker.chunk, [&](std::string_view line) {
+  for_each_conversation(source, index, chunk, [&](std::string_view line) {
     ++result.conversations;
     for (const ChatSample& sample : worker.chat->samples(line, result.omissions)) {
       worker.ids.insert(worker.ids.end(), sample.ids.begin(), sample.ids.end());
@@ -142,12 +141,14 @@ TextEncoder::Result TextEncoder::encode_conversations(Worker& worker, const Text
   return result;
 }
 
-TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source, int64_t index) const {
-  if (source.rules().conversations) return encode_conversations(worker, source, index);
+Tokenizer& TextEncoder::tokenizer_of(Worker& worker) const {
   if (!worker.tokenizer) worker.tokenizer = make_tokenizer(spec_);
-  const bool tries = tries_cuts(spec_.kind);
-  source.read(index, worker.chunk, tries ? std::bind_front(cut_keeps_ids, std::ref(*worker.tokenizer)) : CutTrial());
-  bool goes_on = tries && worker.chunk.starts_at_cut;
+  return *worker.tokenizer;
+}
+
+TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source, const Chunk& chunk) const {
+  Tokenizer& tokenizer = tokenizer_of(worker);
+  bool goes_on = tries_cuts(spec_.kind) && chunk.starts_at_cut;
   std::vector<int32_t>& ids = worker.ids;
   ids.clear();
   worker.ends.clear();
@@ -156,11 +157,11 @@ TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source
     const size_t first = ids.size();
     if (starts_line) ids.insert(ids.end(), frame_.before.begin(), frame_.before.end());
     if (std::exchange(goes_on, false)) {
-      encode_rest(*worker.tokenizer, text, ids);
+      encode_rest(tokenizer, text, ids);
     } else {
-      worker.tokenizer->encode(text, ids);
+      tokenizer.encode(text, ids);
     }
-    frame_.check_ids(std::span(ids).subspan(first), *worker.tokenizer);
+    frame_.check_ids(std::span(ids).subspan(first), tokenizer);
     if (ends_document) ids.insert(ids.end(), frame_.after.begin(), frame_.after.end());
     digest.add_tokens(std::span(ids).subspan(first));
     if (!ends_document) return;
@@ -168,20 +169,20 @@ TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source
     worker.ends.push_back(std::ssize(ids));
   };
 
-  std::string_view text = worker.chunk.text;
+  std::string_view text = chunk.text;
   if (source.rules().json_key) {
     size_t begin = 0;
-    for (const size_t end : worker.chunk.document_ends) {
+    for (const size_t end : chunk.document_ends) {
       add(text.substr(begin, end - begin), true);
       begin = end + 1;
     }
     text = {};
   } else if (!source.rules().lines) {
-    add(std::exchange(text, {}), worker.chunk.ends_file);
+    add(std::exchange(text, {}), chunk.ends_file);
   }
   int64_t empty_lines = 0;
   // No chunk ends inside a line's leading or trailing space.
-  for (bool starts_line = worker.chunk.starts_line; !text.empty(); starts_line = true) {
+  for (bool starts_line = chunk.starts_line; !text.empty(); starts_line = true) {
     const size_t end = text.find('\n');
     const bool ends_line = end != std::string_view::npos;
     std::string_view line = text.substr(0, end);
@@ -195,13 +196,27 @@ TextEncoder::Result TextEncoder::encode(Worker& worker, const TextSource& source
   return {.summary = {.tokens = std::ssize(ids), .documents = std::ssize(worker.ends), .digest = digest},
           .unknown = vocabulary_.unk_id() < 0 ? 0 : std::ranges::count(ids, vocabulary_.unk_id()),
           .empty_lines = empty_lines,
-          .cut_runs = worker.chunk.ends_inside_run ? 1 : 0};
+          .cut_runs = chunk.ends_inside_run ? 1 : 0};
+}
+
+void TextEncoder::encode_all(const TextSource& source, const std::string& label,
+                             const std::function<void(int worker, int64_t index, const Result& result)>& use) {
+  const bool is_chat = source.rules().conversations;
+  const auto visit = [&](int number, int64_t index, const Chunk& chunk) {
+    Worker& worker = workers_[number];
+    use(number, index, is_chat ? encode_conversations(worker, source, index, chunk) : encode(worker, source, chunk));
+  };
+  source.for_each(pool_, label, visit, [&](int number) -> CutTrial {
+    if (is_chat || !tries_cuts(spec_.kind)) return {};
+    return [this, number](std::string_view before, std::string_view after) {
+      return cut_keeps_ids(tokenizer_of(workers_[number]), before, after);
+    };
+  });
 }
 
 WordCounts TextEncoder::count_symbols(const TextSource& source) {
   std::vector<std::vector<int64_t>> counts(workers_.size(), std::vector<int64_t>(vocabulary_.size));
-  pool_.run(source, "counting tokens", [&](int number, int64_t index) {
-    encode(workers_[number], source, index);
+  encode_all(source, "counting tokens", [&](int number, int64_t /*index*/, const Result& /*result*/) {
     for (const int32_t id : workers_[number].ids) ++counts[number][id];
   });
   for (; counts.size() > 1; counts.pop_back()) {
@@ -226,10 +241,10 @@ TextEncoder::Result TextEncoder::spool(const TextSource& source, const Path& pat
 
   spooled_.assign(share.size(), {});
   std::atomic<int64_t> spool_bytes = 0;
-  pool_.run(source, "encoding " + label, [&](int number, int64_t index) {
+  encode_all(source, "encoding " + label, [&](int number, int64_t index, const Result& result) {
     Worker& worker = workers_[number];
     Encoded& chunk = spooled_[index - share.begin];
-    chunk.result = encode(worker, source, index);
+    chunk.result = result;
     token_file::narrow(vocabulary_, worker.ids, worker.stored_ids);
     chunk.checksum = worker.checksum();
     chunk.spool_offset = spool_bytes.fetch_add(worker.bytes());

@@ -55,8 +55,13 @@ class TextEncoder {
   struct Worker;
   struct Encoded;
 
-  Result encode(Worker& worker, const TextSource& source, int64_t index) const;
-  Result encode_conversations(Worker& worker, const TextSource& source, int64_t index) const;
+  Tokenizer& tokenizer_of(Worker& worker) const;
+  Result encode(Worker& worker, const TextSource& source, const Chunk& chunk) const;
+  Result encode_conversations(Worker& worker, const TextSource& source, int64_t index, const Chunk& chunk) const;
+
+  // Calls `use` for each chunk of this rank's share, while the worker holds its ids.
+  void encode_all(const TextSource& source, const std::string& label,
+                  const std::function<void(int worker, int64_t index, const Result& result)>& use);
 
   const ChunkPool& pool_;
   TokenizerSpec spec_;

@@ -6,21 +6,12 @@
 #include <string_view>
 #include <vector>
 
-#include "core/file.hpp"
+#include "core/lines.hpp"
 #include "prep/chunk_list.hpp"
+#include "prep/chunk_pool.hpp"
+#include "prep/text_file.hpp"
 
 namespace weft {
-
-struct TextFile {
-  Path path;
-  int64_t bytes = 0;
-  Path packed{};  // what it was unpacked from, if anything
-
-  const Path& name() const { return packed.empty() ? path : packed; }
-};
-
-// The file itself, or those below a folder or matching a pattern, in the order of their paths and without hidden ones.
-std::vector<TextFile> find_text_files(const Path& path);
 
 struct TextRules {
   // Whether a tokenizer gives the same ids if text is cut between two characters. Null if the text is mere bytes,
@@ -52,10 +43,12 @@ struct Chunk {
   bool starts_at_cut = false;  // inside a line or a whole file, at a place that `can_cut` allows
   bool ends_file = false;
   bool ends_inside_run = false;
+  bool has_last_byte = false;  // then any later chunks of the file are empty
+  bool cr_ends_line = false;
 };
 
 // Files as a list of chunks of bounded size. A chunk's ends are found from the text around them alone, so any thread of
-// any rank can read any chunk.
+// any rank can read any chunk, though in a stream only by reading up to it.
 class TextSource : public ChunkList {
  public:
   TextSource(std::vector<TextFile> files, const TextRules& rules);
@@ -63,11 +56,31 @@ class TextSource : public ChunkList {
   const std::vector<TextFile>& files() const { return files_; }
   const TextRules& rules() const { return rules_; }
 
-  // Reuses the memory of `chunk`. Throws InputError, with the line, for what core/lines.hpp refuses or is not JSON.
-  void read(int64_t index, Chunk& chunk, const CutTrial& trial = {}) const;
+  // Collective. Calls `visit` with each chunk of this rank's share, and reads each stream once. `trial_of` gives a
+  // worker's CutTrial.
+  using Visit = std::function<void(int worker, int64_t index, const Chunk& chunk)>;
+  void for_each(const ChunkPool& pool, const std::string& label, const Visit& visit,
+                const std::function<CutTrial(int worker)>& trial_of = {}) const;
 
   // "FILE, line N", for the line that has this many before it in the chunk. It reads the file up to there.
   std::string place_of(int64_t index, const Chunk& chunk, int64_t lines_before) const;
+
+  // For one thread at a time, which reads chunks in rising order and may pass over some.
+  class Reader {
+   public:
+    explicit Reader(const TextSource& source) : source_(source) {}
+
+    // Reuses the memory of `chunk`. Throws InputError, with the line, for what core/lines.hpp refuses or is not JSON.
+    void read(int64_t index, Chunk& chunk, const CutTrial& trial = {});
+
+    // The first half of that, which leaves the bytes as they are.
+    void fetch(int64_t index, Chunk& chunk, const CutTrial& trial);
+
+   private:
+    const TextSource& source_;
+    size_t file_ = 0;
+    std::optional<TextBytes> bytes_;
+  };
 
  private:
   struct Cut {
@@ -75,8 +88,10 @@ class TextSource : public ChunkList {
     bool forced = false;
   };
 
-  Cut cut_near(const File& file, int64_t file_bytes, int64_t nominal, const CutTrial& trial) const;
-  bool passes(const CutTrial& trial, const File& file, int64_t file_bytes, int64_t at) const;
+  Cut cut_near(TextBytes& file, int64_t nominal, const CutTrial& trial) const;
+  bool passes(const CutTrial& trial, TextBytes& file, int64_t at) const;
+  lines::Origin origin_of(int64_t index, const Chunk& chunk) const;
+  void decode(int64_t index, Chunk& chunk) const;
 
   std::vector<TextFile> files_;
   TextRules rules_;

@@ -7,7 +7,6 @@ namespace weft {
 namespace {
 
 struct alignas(64) Counter {
-  Chunk chunk;
   WordCounts counted;
 };
 
@@ -52,10 +51,8 @@ void merge_to_root(const Communicator& ranks, WordCounts& counted) {
 
 WordCounts count_words(const ChunkPool& pool, const TextSource& source) {
   std::vector<Counter> counters(pool.workers());
-  pool.run(source, "counting words", [&](int worker, int64_t index) {
-    Counter& counter = counters[worker];
-    source.read(index, counter.chunk);
-    unicode::for_each_word(counter.chunk.text, [&](std::string_view word) { counter.counted.add(word, 1); });
+  source.for_each(pool, "counting words", [&](int worker, int64_t /*index*/, const Chunk& chunk) {
+    unicode::for_each_word(chunk.text, [&](std::string_view word) { counters[worker].counted.add(word, 1); });
   });
   WordCounts total = std::move(counters[0].counted);
   pool.world().together([&] {

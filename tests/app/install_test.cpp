@@ -57,7 +57,12 @@ TEST_F(Installed, TheQuickstartAndTheLauncherNeedNoCheckout) {
 }
 
 TEST_F(Installed, TheManualIsWhole) {
-  EXPECT_THAT(files_in("my tools/bin"), ElementsAre("weft", "weft-from-fairseq", "weft-mpirun", "weft-quickstart"));
+  Words programs{"weft", "weft-from-fairseq", "weft-mpirun", "weft-quickstart"};
+  if (fs::exists(WEFT_BUILD_DIR "/bin/weft-parquet")) {
+    programs.insert(programs.end() - 1, "weft-parquet");
+    output_of({prefix_ / "bin/weft", "prep", "--trainpref", source_dir() / "tests/prep/parquet/texts.parquet"});
+  }
+  EXPECT_EQ(files_in("my tools/bin"), programs);
   const std::regex link(R"(\]\(([\w./-]+)[#)])");
   int links = 0;
   for (const auto& page : fs::recursive_directory_iterator(prefix_ / "share/doc/weft/")) {

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <random>
 
@@ -62,6 +64,38 @@ TEST_F(Formats, PackedFilesGiveThePlainTextsResult) {
   EXPECT_THAT(refusal({.trainpref = file("wide.zst", pack(".zst", "\xFF\xFEhi"))}),
               HasSubstr("wide.zst, line 1: byte 0xFF"));
   EXPECT_THAT(refusal({.trainpref = file("unnamed", pack(".gz", "a\n"))}), HasSubstr("Unpack an archive"));
+}
+
+// Streams of several chunks, so that ranks begin inside them and threads share them.
+TEST_F(Formats, StreamsAreCutWhereThePlainFilesAre) {
+  std::mt19937 random(2);
+  std::string plain;
+  std::string packed;
+  for (const std::string name : {"cr.gz", "crlf.zst", "long.gz"}) {
+    const char* end = name == "cr.gz" ? "\r" : name == "crlf.zst" ? "\r\n" : " ";
+    std::string text;
+    while (text.size() < 2'200'000) text += fmt::format("é{:0>200}{}", random() % 100, random() % 9 == 0 ? end : " ");
+    plain += file(name + ".txt", text) + ",";
+    packed += file(name, pack(Path(name).extension(), text)) + ",";
+    if (name != "cr.gz") continue;
+    EXPECT_THAT(refusal({.trainpref = file("late.gz", pack(".gz", text + "\xFF"))}),
+                HasSubstr(fmt::format("late.gz, line {}: byte 0xFF", std::ranges::count(text, '\r') + 1)));
+  }
+  for (const char* documents : {"lines", "files"}) {
+    const std::string expected = train_file({.trainpref = plain, .documents = documents});
+    for (const int workers : {1, 4})
+      EXPECT_TRUE(train_file({.trainpref = packed, .documents = documents, .workers = workers}) == expected);
+  }
+}
+
+TEST_F(Formats, APackedFileIsNotWrittenToDisk) {
+  const std::string text = file("spaces.gz", pack(".gz", std::string(3'000'000, ' ') + "a\n"));
+  rlimit original{};
+  ::getrlimit(RLIMIT_FSIZE, &original);
+  const rlimit limit{1'000'000, original.rlim_max};
+  ::setrlimit(RLIMIT_FSIZE, &limit);
+  EXPECT_EQ(split_of(run({.trainpref = text}), "train"), (Sentences{{4, 2}}));
+  ::setrlimit(RLIMIT_FSIZE, &original);
 }
 
 TEST_F(Formats, ManyFilesAreTakenInTheOrderOfTheirNames) {

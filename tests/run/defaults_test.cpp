@@ -119,9 +119,6 @@ TEST_F(Defaults, JsonLinesAreKnownByTheirNameWithAnyTokenizer) {
     EXPECT_TRUE(read_file(dir_ / (bpe + ".json") / "train.h5") == read_file(dir_ / (bpe + ".text") / "train.h5"))
         << bpe;
   }
-  write_file(dir_ / "rows.parquet", "PAR1");
-  for (const std::string flags : {"", "--documents jsonl"})
-    expect_refused("prep --trainpref rows.parquet --destdir new " + flags, "rows.parquet is a Parquet file");
 }
 
 TEST_F(Defaults, HeldOutTextIsNotSweptIntoTraining) {

@@ -190,7 +190,8 @@ TEST(TextSource, CutsOnlyWhereTokenizersAllow) {
     test::write_file(dir / "text", text);
     TextRules rules = text_rules(gpt2 ? "gpt2" : "none", lines);
     Chunk chunk;
-    TextSource(find_text_files(dir / "text"), rules).read(0, chunk);
+    const TextSource uncut(find_text_files(dir / "text"), rules);
+    TextSource::Reader(uncut).read(0, chunk);
     const std::string whole = chunk.text;
 
     rules.chunk_bytes = 1 + static_cast<int64_t>(random() % 9);
@@ -199,7 +200,7 @@ TEST(TextSource, CutsOnlyWhereTokenizersAllow) {
     std::vector<std::string> pieces;
     for (int part = 0; part < 3; ++part) {
       for (int64_t index = source.share(part, 3).begin; index < source.share(part, 3).end; ++index) {
-        source.read(index, chunk);
+        TextSource::Reader(source).read(index, chunk);
         ASSERT_TRUE(!lines || chunk.text.empty() || chunk.starts_line == (index == 0 || joined.back() == '\n'));
         ASSERT_EQ(chunk.ends_file, index + 1 == source.chunks());
         joined += chunk.text;
@@ -222,7 +223,7 @@ TEST(TextSource, BoundsChunksOfAnEndlessWord) {
   std::string joined;
   Chunk chunk;
   for (int64_t index = 0; index < source.chunks(); ++index) {
-    source.read(index, chunk);
+    TextSource::Reader(source).read(index, chunk);
     EXPECT_LE(chunk.text.size(), 32);
     EXPECT_TRUE(index > 0 || chunk.ends_inside_run);
     joined += chunk.text;
