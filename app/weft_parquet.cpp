@@ -148,7 +148,7 @@ void check_columns(const arrow::Schema& schema, const std::optional<std::string>
   }
   const std::string cure = std::string(is_chat ? "For its conversations, give --documents chat and --model. " : "") +
                            "Name the column of the text with --json-key.";
-  if (!has(*column)) refuse(" has no column \"" + *column + "\", or two. Its columns are " + names + ". " + cure);
+  if (!has(*column)) refuse(" has no column \"" + *column + "\". Its columns are " + names + ". " + cure);
   const arrow::DataType& type = *schema.GetFieldByName(*column)->type();
   if (!arrow::is_binary_like(type.id()) && type.id() != arrow::Type::NA)
     refuse(" has " + type.ToString() + " in its column \"" + *column + "\", and not text. " + cure);

@@ -4,6 +4,9 @@
 set(WEFT_PARQUET AUTO CACHE STRING "Read Parquet files: AUTO, ON or OFF")
 
 if(WEFT_PARQUET)
+  if(Parquet_DIR AND NOT Arrow_DIR)
+    set(Arrow_DIR ${Parquet_DIR}/../Arrow CACHE PATH "The folder of ArrowConfig.cmake" FORCE)
+  endif()
   find_package(Parquet CONFIG QUIET)
   if(TARGET Parquet::parquet_shared)
     set(arrow_libraries Parquet::parquet_shared)
