@@ -87,7 +87,7 @@ void measure_streams(const ChunkPool& pool, std::vector<TextFile>& files, const 
   std::vector<int64_t> bytes(streams.size());
   std::vector<int64_t> rows(streams.size());
   std::atomic<int64_t> own_nulls = 0;
-  pool.run(ChunkList(stored, std::ranges::max(stored) + 1), "checking " + split, [&](int /*worker*/, int64_t index) {
+  pool.run(ChunkList(stored, std::ranges::max(stored) + 1), "reading " + split, [&](int /*worker*/, int64_t index) {
     const StreamSize size = measure(*streams[index]);
     bytes[index] = size.bytes;
     rows[index] = size.rows;
