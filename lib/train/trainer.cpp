@@ -1,26 +1,21 @@
 #include "train/trainer.hpp"
 
-#include <cmath>
-
 #include "check/start_check.hpp"
 #include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "health/stragglers.hpp"
-#include "infer/scoring.hpp"
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
-#include "run/choice_scores.hpp"
-#include "run/language_pairs.hpp"
 #include "run/mixed_corpora.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
-#include "train/bleu_validation.hpp"
 #include "train/divergence.hpp"
 #include "train/resume.hpp"
 #include "train/saver.hpp"
+#include "train/validation.hpp"
 
 namespace weft {
 namespace {
@@ -53,8 +48,8 @@ class Trainer {
   bool train_to_the_end();
   bool update();
   bool validate_and_save();
-  bool validate_with_choices(std::optional<double>& score);
   bool validate(std::optional<double>& score);
+  double record_splits(const std::vector<SplitScore>& results);
   void save(SaveRequest request);
   void save_after_failure();
   Ending finish(bool stopped);
@@ -295,7 +290,7 @@ bool Trainer::validate_and_save() {
                          is_due(progress_.updates, validation.validate_interval_updates);
   const std::optional<double> best_before = progress_.best_saved_score;
   std::optional<double> score;
-  if (validates && warmed_up && !validate_with_choices(score)) return false;
+  if (validates && warmed_up && !validate(score)) return false;
   progress_.validation_pending = false;
   if (saves || is_finished() || progress_.best_saved_score != best_before) {
     const std::vector<std::string> kept = kept_names(retention, progress_, score);
@@ -306,53 +301,28 @@ bool Trainer::validate_and_save() {
   return true;
 }
 
-// Records the choices only with the splits, so that a stop between them leaves a whole validation to the resumed run.
-bool Trainer::validate_with_choices(std::optional<double>& score) {
-  if (stop_voted_) return data_.valid().empty() && data_.choices.empty();
-  std::vector<ChoiceScores> results;
-  for (const ChoiceSet& set : data_.choices) {
-    solver_->link().show_model();
-    std::optional<ChoiceScores> result =
-        score_choices(set, {solver_->model(), solver_->tally(), mesh_, 0, &stop_}, solver_->choice_losses());
-    if (!result) return false;
-    results.push_back(std::move(*result));
-  }
-  if (!data_.valid().empty() && !validate(score)) return false;
-  for (const ChoiceScores& result : results) {
+// Returns false if the ranks chose to stop, and then nothing has been recorded.
+bool Trainer::validate(std::optional<double>& score) {
+  if (data_.valid().empty() && data_.choices.empty()) return true;
+  if (stop_voted_) return false;
+  const std::optional<ValidationScores> scores = score_validation(*solver_, data_, options_, mesh_, stop_);
+  if (!scores) return false;
+  if (!scores->splits.empty()) score = record_splits(scores->splits);
+  for (const ChoiceScores& result : scores->choices) {
     metrics_->choices(result, progress_.updates);
     reporter_->choices(result, progress_);
   }
   return true;
 }
 
-// The first split gives the score. Returns false if the ranks chose to stop, and then nothing has been recorded.
-bool Trainer::validate(std::optional<double>& score) {
-  solver_->link().show_model();
-  const Scorer scorer{solver_->model(), solver_->tally(), mesh_, static_cast<float>(options_.solver.label_smoothing),
-                      &stop_};
-  std::vector<SplitScore> results;
-  for (const Split& split : data_.valid()) {
-    const Stopwatch watch;
-    std::optional<Totals> totals = scorer.score(*split.plan, split.name);
-    if (!totals) return false;
-    if (data_.search && std::isfinite(totals->loss)) {
-      if (!score_translations(split, data_.model, data_.tokenizers.target, options_.bleu, solver_->translator(), mesh_,
-                              &stop_, *totals))
-        return false;
-    }
-    results.push_back({split.name, split.whole, *totals, watch.seconds()});
-  }
-  results = with_whole_subsets(results);
-  const Totals& first = results.front().totals;
-  divergence_.check_validation(first.loss);
+// The first split gives the score.
+double Trainer::record_splits(const std::vector<SplitScore>& results) {
+  divergence_.check_validation(results.front().totals.loss);
   const RetentionOptions& retention = options_.save.retention;
-  score = retention.best_checkpoint_metric == "loss" ? first.loss_bits() : first.nll_loss_bits();
-  if (retention.best_checkpoint_metric == "ppl") score = std::exp2(*score);
-  if (retention.best_checkpoint_metric == "bleu") score = first.bleu;
-  if (retention.best_checkpoint_metric == "chrf") score = first.chrf;
-  const bool improved = retention.is_better(*score, progress_.best_score);
+  const double score = checkpoint_score(results.front().totals, retention.best_checkpoint_metric);
+  const bool improved = retention.is_better(score, progress_.best_score);
   if (improved) progress_.best_score = score;
-  if (retention.is_better(*score, progress_.best_saved_score)) progress_.best_saved_score = score;
+  if (retention.is_better(score, progress_.best_saved_score)) progress_.best_saved_score = score;
   progress_.stale_validations = improved ? 0 : progress_.stale_validations + 1;
   unsaved_ = true;
   for (const SplitScore& result : results) {
@@ -362,7 +332,7 @@ bool Trainer::validate(std::optional<double>& score) {
   if (progress_.stale_validations == options_.validation.patience && !improved) {
     log::info("stopping early: {} validations in a row were no better (--patience)", progress_.stale_validations);
   }
-  return true;
+  return score;
 }
 
 void Trainer::save(SaveRequest request) {
