@@ -121,8 +121,9 @@ TEST_F(CudaDevice, TheCheckOfARunStaysWellInsideItsAllowanceAtAwkwardSizes) {
 TEST_F(CudaDevice, TheSelfCheckNamesWrongOps) {
   fake_cublas().fault = "wrong";
   const std::vector<std::string> failed = failed_checks(DType::bf16);
-  EXPECT_EQ(failed.size(), 14);
-  EXPECT_THAT(failed, ::testing::Each(::testing::ContainsRegex("^(linear|input gradient|weight gradient)")));
+  EXPECT_EQ(failed.size(), 15);
+  EXPECT_THAT(failed,
+              ::testing::Each(::testing::ContainsRegex("^(linear|input gradient|weight gradient|Newton-Schulz)")));
 }
 
 TEST_F(CudaDevice, FusesOnHopperInSixteenBitsOnly) {
