@@ -5,6 +5,7 @@
 
 #include "run/choice_scores.hpp"
 #include "run/language_pairs.hpp"
+#include "run/training_data.hpp"
 #include "train/solver.hpp"
 
 namespace weft {
