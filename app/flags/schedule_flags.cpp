@@ -33,6 +33,8 @@ void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
 void check_schedule(Flags& flags, TrainOptions& options) {
   if (options.schedule.warmup_init_lr.value_or(0) < 0) options.schedule.warmup_init_lr.reset();  // fairseq's "unset"
   take_old_min_lr(flags, options);
+  const bool only_holds = options.schedule.lr_scheduler == "wsd" && options.schedule.decay_updates == 0;
+  flags.note_unless(!only_holds, {"min-lr"}, "with --decay-updates 0");
   options.schedule.for_each_own_flag([&](const char* name, auto&, double, std::string_view users, const char*) {
     flags.note_unless(users.find(options.schedule.lr_scheduler) != std::string_view::npos, {name},
                       "with this --lr-scheduler");

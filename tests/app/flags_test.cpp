@@ -68,6 +68,9 @@ TEST(Flags, MinLrIsTheFloorOfCosineAndOtherwiseTheOldNameOfStopMinLr) {
   EXPECT_EQ(Parsed(kLeast + "--min-lr 1e-9 --lr-scheduler cosine").train.options.stop_min_lr, -1);
   EXPECT_EQ(Parsed(kLeast + "--min-lr 1e-9 --lr-scheduler wsd").train.options.stop_min_lr, -1);
   EXPECT_THAT(notes_of("--min-lr 1e-9"), ElementsAre(HasSubstr("taken as --stop-min-lr")));
+  const std::string wsd = "--min-lr 1e-9 --lr-scheduler wsd --max-update 9 --decay-updates ";
+  EXPECT_THAT(notes_of(wsd + "3"), IsEmpty());
+  EXPECT_THAT(notes_of(wsd + "0"), ElementsAre("--min-lr has no effect with --decay-updates 0"));
 }
 
 TEST(Flags, NeedlessFlagsAreNoted) {
