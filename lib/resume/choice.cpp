@@ -189,8 +189,10 @@ class Launch {
     if (before.is_of_muon() && !fresh_.is_of_muon() && !requests_.is_new("--reset-optimizer")) {
       throw InputError(
           "{} was trained by Muon, which keeps no second moments for --optimizer {}. Give --optimizer muon, or "
-          "--reset-optimizer to go on from its weights with a new warm-up.",
-          path_, fresh_.option("optimizer"));
+          "--reset-optimizer to go on from its weights with a new warm-up.{}",
+          path_, fresh_.option("optimizer"),
+          options_.restart.reset_optimizer ? " The run has done that once. To repeat it, first save once without it."
+                                           : "");
     }
     progress_ = before.progress;
     header_.lineage = before.lineage;
@@ -217,9 +219,14 @@ class Launch {
     }
     if (fresh_.start_model.place != 0 && !fresh_.model.tuning.is_partial())
       note("--finetune-from-model is not used, since the run has begun");
-    for (const std::string& request : requests_.done())
-      note("already done, and not done again: {}. To repeat it, change a value, or first save once without it.",
-           request);
+    for (const std::string& request : requests_.done()) {
+      if (request == "--reset-lr-scheduler" && options_.schedule.lr_scheduler == "wsd") {
+        note("--reset-lr-scheduler is still given, so the decay may move and the rate jump");
+      } else {
+        note("already done, and not done again: {}. To repeat it, change a value, or first save once without it.",
+             request);
+      }
+    }
     if (options_.backend.dtype != DType::f16 || before.option("fp16") != "true")
       progress_.loss_scale = fresh_.progress.loss_scale;
     // A loss of another kind has another level, and that is no spike.

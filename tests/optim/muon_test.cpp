@@ -148,6 +148,8 @@ TEST_F(Muon, ItTakesOverFromAdamButAdamNeedsAReset) {
   expect_refusal(muon("run", "--optimizer adam --max-update 7"), "was trained by Muon", "1x2");
   succeed(muon("run", "--optimizer adam --reset-optimizer"));
   EXPECT_EQ(version(), 1);
+  succeed(muon("run", "--reset-optimizer --max-update 4"));
+  expect_refusal(muon("run", "--optimizer adam --reset-optimizer --max-update 5"), "first save once without it");
 }
 
 // After one update, a parameter has moved by its own gradient and its own group's rates alone.

@@ -84,6 +84,7 @@ TEST_F(Decay, OneThatWouldMoveAfterItHasBegunIsRefusedWithItsCures) {
 
   succeed(wsd("run", 10, 1, "--reset-lr-scheduler"));
   EXPECT_EQ(metrics("run", "update").at(8)["lr"], 0.01);
+  EXPECT_THAT(succeed(wsd("run", 12, 4, "--reset-lr-scheduler")).output, HasSubstr("the decay may move"));
   succeed(wsd("run", 4, 1, "--reset-optimizer"));
 }
 
