@@ -164,7 +164,7 @@ class Study:
         runs.append(self.run(first.deck | {"adam-betas": "(0.9, 0.99)"}))
         runs += side_by_side(self.run, [with_update_of(best_of(runs).deck, tokens) for tokens in (512, 2048)])
         if (best := best_of(runs)) is not first:
-            runs += [run for run in self.sweep(best.deck) if run not in runs]
+            runs += [run for run in self.sweep(best.deck, (0.5, 1, 2, 4)) if run not in runs]
         return runs
 
     def recipe(self) -> list[Run]:
