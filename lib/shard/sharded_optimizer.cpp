@@ -60,8 +60,11 @@ bool ShardedOptimizer::is_for_muon(const Parameter& parameter) const {
 
 // Neighbours are joined across their padding, which a step leaves zero.
 void ShardedOptimizer::list_adam_ranges() {
+  // They come in the order of the parameters, in which an encoder's embeddings follow an untied head.
+  std::vector<Piece> pieces = model_.slicing.pieces();
+  std::ranges::sort(pieces, {}, [](const Piece& piece) { return piece.local.begin; });
   bool may_join = false;
-  for (const Piece& piece : model_.slicing.pieces()) {
+  for (const Piece& piece : pieces) {
     const Parameter& parameter = model_.parameters()[piece.parameter];
     if (parameter.frozen || is_for_muon(parameter)) {
       may_join = false;

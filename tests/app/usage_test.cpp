@@ -87,11 +87,13 @@ TEST_F(Usage, ADeckAsPeopleSaveItGivesTheSameRun) {
 TEST_F(Usage, EveryShippedLanguageModelDeckTrains) {
   int decks = 0;
   for (const auto& deck : std::filesystem::directory_iterator(source_dir() / "input")) {
-    if (read_file(deck).find("\nencoder-") != std::string::npos) continue;  // translation's have their own test
+    const std::string text = read_file(deck);
+    if (text.find("\nencoder-") != std::string::npos) continue;  // translation's have their own test
+    const bool needs_model = text.find("\narch ") == std::string::npos;
     succeed(
         fmt::format("train data --input '{}' --decoder-layers 1 --decoder-embed-dim 48 --decoder-attention-heads 4 "
-                    "--decoder-ffn-embed-dim 64 --shard-size 1 --max-epoch 1 --no-save {}",
-                    deck.path().string(), device_flags()));
+                    "--decoder-ffn-embed-dim 64 --shard-size 1 --max-epoch 1 --no-save {} {}",
+                    deck.path().string(), needs_model ? "--arch llama" : "", device_flags()));
     ++decks;
   }
   EXPECT_GT(decks, 0);

@@ -115,7 +115,7 @@ TEST_F(Pretrained, NewTokensInTheDataNeedATrainedTable) {
   succeed(tuning("model", "named", 1) + " --lora-rank 2 --new-tokens <|eot|>");
   expect_refused("export --path named/checkpoint_last.h5 --format peft --out none", "rows of --new-tokens");
   succeed("export --path named/checkpoint_last.h5 --out merged");
-  EXPECT_NEAR(loss("merged"), loss("named/checkpoint_last.h5"), 1e-5);
+  EXPECT_NEAR(loss("merged", "--tokens-per-sample 16"), loss("named/checkpoint_last.h5"), 1e-5);
   fs::rename(dir_ / "model", dir_ / "moved");
   succeed(tuning("model", "named", 2) + " --lora-rank 2 --new-tokens <|eot|> --base-model moved");
 
