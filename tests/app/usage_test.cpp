@@ -93,7 +93,7 @@ TEST_F(Usage, EveryShippedLanguageModelDeckTrains) {
     succeed(
         fmt::format("train data --input '{}' --decoder-layers 1 --decoder-embed-dim 48 --decoder-attention-heads 4 "
                     "--decoder-ffn-embed-dim 64 --shard-size 1 --max-epoch 1 --no-save {} {}",
-                    deck.path().string(), needs_model ? "--arch llama" : "", device_flags()));
+                    deck.path().string(), needs_model ? "--arch llama --max-tokens 2048" : "", device_flags()));
     ++decks;
   }
   EXPECT_GT(decks, 0);
