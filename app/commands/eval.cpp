@@ -111,7 +111,7 @@ class EvalCommand final : public Command {
   // The last line is that of the whole split.
   static void report(const std::vector<SplitScore>& scores, Metrics& metrics, int64_t updates) {
     const auto text_of = [](const Totals& totals) {
-      const std::string loss =
+      std::string loss =
           fmt::format("Loss (base 2): {:.4f}, Perplexity: {:.2f}", totals.loss_bits(), std::exp2(totals.loss_bits()));
       if (!totals.bleu || !totals.chrf) return loss;
       return fmt::format("{}, BLEU: {:.2f} (tok:{}), chrF: {:.2f}", loss, *totals.bleu, totals.bleu_tokenizer,

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kMaxThreads)
                           ? plain
                           : fmaf(loss.target_weight - loss.other_weight, plain, loss.other_weight * of_all));
     add_exactly(sums + ExactSum::kLimbs, plain);
-    if (loss.z_weight != 0) add_exactly(sums + 2 * ExactSum::kLimbs, loss.z_weight * log_z * log_z);
+    if (loss.z_weight != 0) add_exactly(sums + int64_t{2} * ExactSum::kLimbs, loss.z_weight * log_z * log_z);
   }
   if (!loss.want_gradient) return;
   __syncthreads();  // the target's logit has been read

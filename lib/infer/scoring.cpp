@@ -29,7 +29,7 @@ std::optional<Totals> Scorer::score(const BatchPlan& plan, const std::string& na
     }
   }
   if (stop != nullptr) stop->withdraw();
-  const Totals totals = tally.reduce(mesh.world(), feed);
+  Totals totals = tally.reduce(mesh.world(), feed);
   model.model.recycle_batches();
   if (totals.tokens == 0) {
     throw SharedError(

@@ -174,6 +174,7 @@ std::string places_that_do_not_compose() {
     for (int64_t i = 1; i < count; ++i) predecessors[parts[i]].insert(parts[i - 1]);
   }
   std::vector<std::string> pairs;
+  pairs.reserve(predecessors.size());
   for (const auto& [mark, before] : predecessors)
     pairs.push_back(fmt::format(R"((?<=[\x{{{:X}}}])\x{{{:X}}})", fmt::join(before, R"(}\x{)"), mark));
   return fmt::format(R"((?<=.)(?=[\p{{M}}\x{{1161}}-\x{{11C2}}])(?!{}))", fmt::join(pairs, "|"));

@@ -149,7 +149,7 @@ std::vector<uint8_t> scored_of(const Corpus& corpus, int64_t first) {
 
 TEST_F(TokenFiles, MayHaveScoredAsBoolOrAnyInteger) {
   const hid_t boolean = H5Tenum_create(H5T_NATIVE_INT8);  // as h5py stores it
-  for (const int8_t value : {0, 1}) H5Tenum_insert(boolean, value == 0 ? "FALSE" : "TRUE", &value);
+  for (const int8_t value : {int8_t{0}, int8_t{1}}) H5Tenum_insert(boolean, value == 0 ? "FALSE" : "TRUE", &value);
   for (const hid_t type : {boolean, H5T_STD_U8LE, H5T_STD_I64LE, H5T_STD_I16BE}) {
     for (const int version : {1, 2}) {
       const auto corpus = open({.attributes = {{"vocab_size", 10}, {"format_version", version}},

@@ -98,7 +98,9 @@ TEST_F(Parquet, RefusesDamage) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 8; ++trial) {
     damaged = sound;
-    damaged[random() % sound.size()] ^= static_cast<char>(1 << random() % 8);
+    const int bit = 1 << random() % 8;
+    char& byte = damaged[random() % sound.size()];
+    byte = static_cast<char>(byte ^ bit);
     write_file(dir_ / "bit.parquet", damaged);
     const std::string folder = "bit" + std::to_string(trial);
     const Outcome outcome = run("prep --trainpref bit.parquet --destdir " + folder);

@@ -193,10 +193,10 @@ TEST_F(Conversations, ReplicasThatTrainApartSurviveARoundWithNoScoredToken) {
 
 TEST_F(Conversations, MasksHoldInEveryBreakMode) {
   for (const std::string mode : {"none", "complete", "complete_doc", "eos"}) {
-    succeed(train(mode,
-                  "--no-isolate-documents --tokens-per-sample 32 --batch-size 8 --max-epoch 1 --no-save "
-                  "--metrics-file " +
-                      mode + "/metrics.jsonl --sample-break-mode " + mode));
+    succeed(
+        train(mode, fmt::format("--no-isolate-documents --tokens-per-sample 32 --batch-size 8 --max-epoch 1 --no-save "
+                                "--metrics-file {0}/metrics.jsonl --sample-break-mode {0}",
+                                mode)));
     double tokens = 0;
     for (const Metric& update : metrics(mode, "update")) tokens += update["wpb"];
     EXPECT_EQ(tokens, scored_in(exchanges(40))) << mode;

@@ -122,7 +122,7 @@ TEST_F(Tuning, OnlyTheAdapterCrossesBetweenReplicasAndThePlanKnowsIt) {
   constexpr int64_t kEmptyRoot = 128;
   EXPECT_EQ(planned["trained_parameters"], kTrained);
   EXPECT_EQ(planned["parameters"], metrics("run", "start").at(0)["parameters"]);
-  EXPECT_EQ(planned["replica_bytes"], 2 * 4 * (kTrained + kEmptyRoot));
+  EXPECT_EQ(planned["replica_bytes"], (kTrained + kEmptyRoot) * 2 * 4);
   EXPECT_THAT(column(metrics("run", "update"), "replica_bytes"), Each(planned["replica_bytes"].get<double>()));
   EXPECT_EQ(planned["checkpoint_bytes"], 12 * kTrained);
   EXPECT_NEAR(static_cast<double>(std::filesystem::file_size(dir_ / "run/checkpoint_last.h5")), 12 * kTrained, 2e5);
