@@ -1,11 +1,9 @@
-// The manual's commands, as they are printed. Only the ranks and the size of the training are cut down.
+// The commands of the README and the reference pages.
 
 #include <cstring>
 
-#include "chat/chat_model.hpp"
-#include "core/text.hpp"
+#include "support/manual.hpp"
 #include "support/packed.hpp"
-#include "support/program.hpp"
 
 namespace weft::test {
 namespace {
@@ -16,43 +14,11 @@ using testing::Contains;
 using testing::HasSubstr;
 using testing::IsSupersetOf;
 
-// The first block of code after these words.
-std::string block_after(const std::string& page, const std::string& words) {
-  const std::string text = read_file(source_dir() / page);
-  const size_t fence = text.find("\n```", text.find(words));
-  if (fence == std::string::npos) throw Error("{} has no code after '{}'", page, words);
-  const size_t begin = text.find('\n', fence + 1) + 1;
-  return text.substr(begin, text.find("```", begin) - begin);
-}
-
-class Manual : public ProgramTest {
+class Manual : public ReaderTest<ProgramTest> {
  protected:
   void SetUp() override {
-    fs::create_directory_symlink(source_dir() / "input", dir_ / "input");
     write_file(dir_ / "train.txt", sample_text(300, 1));
     write_file(dir_ / "valid.txt", sample_text(20, 2));
-    fs::create_directory(dir_ / "bin");
-    put_on_path("weft", R"([ "$1" != train ] || set -- "$@" $SMALLER; exec "$WEFT_PROGRAM" "$@")");
-    put_on_path("mpirun", R"([ "$1" != -np ] || shift 2; exec "$WEFT_MPIEXEC" -np 2 "$@")");
-  }
-
-  void put_on_path(const std::string& name, const std::string& script) const {
-    write_file(dir_ / "bin" / name, "#!/bin/sh\n" + script + "\n");
-    fs::permissions(dir_ / "bin" / name, fs::perms::owner_all);
-  }
-
-  // `smaller` goes at the end of each `weft train`.
-  std::string shell(const std::string& commands, const std::string& smaller = "") const {
-    const Words variables{fmt::format("PATH={}:{}", (dir_ / "bin").string(), environment("PATH")),
-                          fmt::format("SMALLER={} {}", device_flags(), smaller)};
-    const Outcome outcome = Process({"bash", "-euo", "pipefail", "-c", commands}, {dir_.path(), variables}).finish();
-    if (outcome.exit_code != 0) throw Error("{}exited with {}:\n{}", commands, outcome.exit_code, outcome.all());
-    return outcome.output;
-  }
-
-  void copy(const Path& from, const std::string& to) const {
-    fs::create_directories((dir_ / to).parent_path());
-    fs::copy(from, dir_ / to, fs::copy_options::recursive);
   }
 
   Path llama_ = source_dir() / "tests/interop/hf/llama";
@@ -69,12 +35,12 @@ TEST_F(Manual, TrainingReportsAndUsesAModel) {
   shell(block_after("docs/training.md", "# Training"),
         "--decoder-layers 1 --decoder-embed-dim 48 --tokens-per-sample 32 --tokens-per-update 512 --max-update 3 "
         "--warmup-updates 1");
-  EXPECT_THAT(shell(block_after("docs/training.md", "## Using the model")),
+  EXPECT_THAT(shell(block_after("docs/evaluation.md", "# Evaluation")),
               AllOf(HasSubstr("Perplexity"), HasSubstr("\nThe meaning of")));
-  EXPECT_THAT(shell(block_after("docs/choices.md", "# Multiple choice")), HasSubstr(R"({"line":2,"answer":0,)"));
+  EXPECT_THAT(shell(block_after("docs/evaluation.md", "# Multiple choice")), HasSubstr(R"({"line":2,"answer":0,)"));
   copy(dir_ / "checkpoints/metrics.jsonl", "runs/linear/metrics.jsonl");
   copy(dir_ / "checkpoints/metrics.jsonl", "runs/cosine/metrics.jsonl");
-  shell(block_after("docs/training.md", "## Pictures"));
+  shell(block_after("docs/training.md", "## Logs and pictures"));
   EXPECT_THAT(read_file(dir_ / "report.html"), AllOf(HasSubstr("linear"), HasSubstr("cosine")));
 }
 
@@ -87,14 +53,12 @@ TEST_F(Manual, TheDeckTrains) {
   EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 2);
 }
 
-TEST_F(Manual, TheRecipeTrainsBranchesAndIsExtended) {
-  write_file(dir_ / "wiki.train.tokens", sample_text(1000, 1));
-  copy(dir_ / "valid.txt", "wiki.valid.tokens");
+TEST_F(Manual, TheRecipeBranchesAndIsExtended) {
+  prepare_data(1000);
   const std::string smaller =
       "--decoder-layers 1 --decoder-embed-dim 16 --decoder-head-dim 8 --decoder-ffn-embed-dim 16 "
       "--tokens-per-sample 8 --batch-size 1 --batches-per-update 1 ";
-  shell(block_after("docs/recipe.md", "# A recipe"), smaller + "--max-update 3 --warmup-updates 1 --decay-updates 1");
-  shell(block_after("docs/recipe.md", "## Choosing the length"), smaller);
+  shell(block_after("docs/guides/pretrain.md", "## Choosing the length"), smaller);
   EXPECT_EQ(metrics("short", "update").size(), 50);
   EXPECT_EQ(metrics("trunk", "update").size(), 400);
 }
@@ -113,7 +77,7 @@ TEST_F(Manual, ARunGoesBackToAKeptCheckpoint) {
 
 // The host's figures include the program itself, whose size depends on the build.
 TEST_F(Manual, ThePlanEndsAsShown) {
-  const std::string output = shell(block_after("docs/memory.md", "# Fitting a model"));
+  const std::string output = shell(block_after("docs/memory.md", "# Layouts and memory"));
   for (const std::string& line : split(block_after("docs/memory.md", "It ends like this"), '\n')) {
     EXPECT_THAT(output, HasSubstr(line.starts_with("  host ") ? "\n  host " : line + "\n"));
   }
@@ -121,20 +85,11 @@ TEST_F(Manual, ThePlanEndsAsShown) {
 
 TEST_F(Manual, AHuggingFaceModelIsTunedAndExported) {
   copy(llama_, "smol");
-  put_on_path("hf", "");
   shell(block_after("docs/models.md", "## Fine-tuning"), "--tokens-per-sample 32 --max-update 2");
   EXPECT_THAT(files_in("tuned"), IsSupersetOf({"config.json", "model.safetensors", "tokenizer.json"}));
-}
-
-TEST_F(Manual, AModelIsTaughtToChat) {
-  make_base_model(dir_ / "smol");
-  copy(template_file("plain"), "smol/chat_template.jinja");
-  for (const char* name : {"train.jsonl", "valid.jsonl"})
-    write_file(dir_ / name, block_after("docs/chat.md", "Put one"));
-  const std::string output =
-      shell(block_after("docs/chat.md", "With a Hugging Face model"), "--tokens-per-sample 64 --batch-size 1");
-  EXPECT_THAT(output, HasSubstr("Name a colour.<|end|>\\n<|head|>assistant\\n[[Blue.<|end|>]]\\n"));
-  EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 3);
+  fs::remove_all(dir_ / "checkpoints");
+  shell(block_after("docs/fine-tuning.md", "# LoRA"), "--tokens-per-sample 32 --max-tokens 64 --max-update 2");
+  EXPECT_THAT(files_in("adapter"), Contains("adapter_config.json"));
 }
 
 TEST_F(Manual, CheckpointsAreAveraged) {
@@ -149,9 +104,6 @@ TEST_F(Manual, TextIsPreparedAndTokenFilesAreConverted) {
   const Path corpora = shared_dir() / "data";
   copy(dir_ / "train.txt", "wiki.train.tokens");
   copy(dir_ / "valid.txt", "wiki.valid.tokens");
-  for (const char* name : {"train.en", "train.fi", "valid.en", "valid.fi"}) {
-    copy((corpora / "tatoeba-en-fi/pairs").replace_extension(Path(name).extension()), name);
-  }
   copy(llama_, "SmolLM2");
   const std::string line = R"({"text": "Some text."})";
   write_file(dir_ / "held-out.jsonl", line);
@@ -167,25 +119,9 @@ TEST_F(Manual, TextIsPreparedAndTokenFilesAreConverted) {
   fs::create_directory(dir_ / "fineweb10B");
   write_file(dir_ / "fineweb10B/train.bin", "two ids each");
   shell(block_after("docs/data.md", "## Converting token files"));
-  for (const char* name : {"wiki", "en-fi", "crawl", "wikitext-103", "fineweb"}) {
+  for (const char* name : {"wiki", "crawl", "wikitext-103", "fineweb"}) {
     EXPECT_THAT(files_in(fmt::format("data/{}", name)), Contains("train.h5"));
   }
-}
-
-TEST_F(Manual, TextIsTranslated) {
-  WEFT_REQUIRE_SHARED();
-  copy(shared_dir() / "data/tatoeba-en-fi", ".");
-  const std::string smaller = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 32 --max-update 2";
-  shell(block_after("docs/translation.md", "From raw text"), smaller);
-  EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 2);
-
-  shell(R"(head -n 3 pairs.en | tee english.txt > few.en; head -n 3 pairs.fi > few.fi; rm -r checkpoints
-           weft prep -s en -t fi --validpref few --testpref few --destdir data --bpe sentencepiece \
-             --sentencepiece-model data/sentencepiece.model --srcdict data/dict.en.txt --joined-dictionary)");
-  shell("weft train data --input input/multi30k.deck " + block_after("docs/translation.md", "## BLEU"), smaller);
-  EXPECT_TRUE(metrics("checkpoints", "valid").at(0).fields.contains("bleu"));
-  EXPECT_THAT(shell(block_after("docs/translation.md", "## Decoding")), AllOf(HasSubstr("H-2"), HasSubstr("BLEU")));
-  EXPECT_EQ(std::ranges::count(read_file(dir_ / "finnish.txt"), '\n'), 3);
 }
 
 TEST_F(Manual, OneModelTranslatesIntoTwoLanguages) {

@@ -1,7 +1,15 @@
 """Counts the launches and the bytes of device memory in one update in bf16, beside the fewest possible.
 
 It runs `weft train` from the `emulated` preset, with the emulator tracing every call and computing nothing, and takes
-the last whole update from the trace. docs/gpu-kernels.md says how both sides are counted.
+the last whole update from the trace.
+
+Bytes are read plus written, and come from each call's arguments. A tensor counts once for each launch that reads it
+and once for each that writes it, so caches, token ids and the libraries' workspaces are left out. A library's call
+counts as one launch. For Llama 3 it runs two blocks and three, and counts the third for each further one.
+
+The fewest is one launch for each matmul, attention pass, norm pass, lookup, table's gradient, the loss, the gradient
+norm and Adam, and a copy each way. Bias, GELU, dropout and residual cost no launch. SwiGLU and the rotation cost one
+each way, since cuBLASLt can fuse neither. Each unit is gathered once and reduced once.
 """
 
 import argparse

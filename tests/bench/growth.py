@@ -1,4 +1,4 @@
-"""Measures how Weft's costs grow, and fails if one grows faster than docs/growth.md says.
+"""Measures how Weft's costs grow, and fails if one grows faster than docs/performance.md says.
 
 It needs h5py, GNU time and Open MPI 4, and about 1 GB of disk on a file system that has sparse files.
 """

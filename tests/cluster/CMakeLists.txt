@@ -9,3 +9,4 @@ weft_add_test(nfs_test nfs_test.cpp USES weft_test_cluster weft_test_saved_files
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(cluster_gpu_test gpu_test.cpp USES weft_test_cluster LABELS cluster emulated LOCK cluster TIMEOUT 600)
 endif()
+weft_add_test(guide_test guide_test.cpp USES weft_test_cluster PkgConfig::archive LABELS cluster LOCK cluster)

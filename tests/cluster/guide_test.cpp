@@ -1,0 +1,55 @@
+// The guide to pretraining, from start to end on a real Slurm.
+
+#include "cluster.hpp"
+#include "support/manual.hpp"
+#include "support/packed.hpp"
+
+namespace weft::test {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+
+class GuideOnSlurm : public ReaderTest<ClusterTest> {};
+
+TEST_F(GuideOnSlurm, AModelIsPretrained) {
+  if (execute({"sh", "-c", "command -v sbatch"}).exit_code != 0) {
+    ASSERT_NE(environment("CI"), "true") << "Slurm is not installed";
+    GTEST_SKIP() << "needs Slurm: install the cluster_packages of jobs/packages.sh";
+  }
+  ASSERT_EQ(execute(tool("slurm.sh") + Words{"up"}).exit_code, 0);
+  const auto step = [&](const std::string& heading) {
+    // The test hosts have no GPUs, and the text is too small for so many ids.
+    std::string commands = block_after("docs/guides/pretrain.md", heading);
+    for (const auto& [from, to] : {std::pair<std::string, std::string>{"8 --gpus-per-node 8", "1 --wait --output=log"},
+                                   {"mpirun -np 16 ", ""},
+                                   {"49152", "300"},
+                                   {"deck data", "deck data $SMALLER"}}) {
+      for (size_t at = 0; (at = commands.find(from, at)) != std::string::npos; at += to.size())
+        commands.replace(at, from.size(), to);
+    }
+    return shell(commands,
+                 "--decoder-layers 1 --decoder-embed-dim 16 --decoder-head-dim 8 --decoder-ffn-embed-dim 16 "
+                 "--tokens-per-sample 16 --batch-size 1 --tokens-per-update 32 --max-update 3 --warmup-updates 1 "
+                 "--decay-updates 1 --threads 1",
+                 tool("slurm.sh"));
+  };
+  const auto as_json = [](const std::string& text) {
+    std::string lines;
+    for (const std::string& line : split(trim(text), '\n')) lines += fmt::format("{{\"text\": \"{}\"}}\n", line);
+    return lines;
+  };
+  std::filesystem::create_directory(dir_ / "corpus");
+  write_file(dir_ / "corpus/part.jsonl.zst", pack(".zst", as_json(sample_text(1000, 1))));
+  write_file(dir_ / "held-out.jsonl", as_json(sample_text(5, 2)));
+
+  step("## Prepare");
+  EXPECT_THAT(step("## Plan"), HasSubstr("Recommended"));
+  step("## Check the cluster");
+  EXPECT_EQ(metrics("checkpoints", "start").at(0).fields.at("shard_sizes"), "[1,1]");
+  EXPECT_THAT(step("## Watch it"), HasSubstr("checkpoint_last.h5"));
+  EXPECT_THAT(files_in("model"), Contains("config.json"));
+}
+
+}  // namespace
+}  // namespace weft::test
