@@ -23,6 +23,7 @@ TEST_F(Guide, AModelIsTaughtToChat) {
               HasSubstr("Name a colour.<|end|>\\n<|head|>assistant\\n[[Blue.<|end|>]]\\n"));
   shell(block_after(page, "## Train all"), smaller);
   EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 3);
+  shell("rm -r smol; mv tuned smol");  // which has rows for the template's tokens, as a real chat model does
   shell(block_after(page, "## Or train an adapter"), smaller);
   EXPECT_THAT(files_in("adapter"), Contains("adapter_model.safetensors"));
   EXPECT_THAT(files_in("merged"), Contains("model.safetensors"));
