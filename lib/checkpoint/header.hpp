@@ -13,7 +13,7 @@
 
 namespace weft {
 
-inline constexpr int64_t kCheckpointVersion = 4;  // the newest; see format_version()
+inline constexpr int64_t kCheckpointVersion = 5;  // the newest; see format_version()
 
 // How far a run has come. With the weights and the optimizer's state, it is all that is needed to resume.
 struct Progress {

@@ -39,6 +39,8 @@ inline constexpr std::int64_t kUnaskedContextTokens = 1 << 16;  // of a loaded m
 inline constexpr std::int64_t kLayers = 1 << 12;
 inline constexpr std::int64_t kWidth = 1 << 20;
 inline constexpr std::int64_t kInnerWidth = 1 << 22;  // of a feed-forward layer, or of all heads together
+inline constexpr std::int64_t kExperts = 1 << 10;     // in a block
+inline constexpr std::int64_t kExpertsInModel = 1 << 16;
 inline constexpr std::int64_t kThreads = 4096;
 
 // Which limit a JSON text is past, as in "nests more than 100 deep"; empty if none. It need not be well formed.

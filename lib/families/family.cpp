@@ -15,7 +15,7 @@ Family bart_family(), mbart_family(), m2m_100_family(), marian_family();
 
 namespace {
 
-// Throws InputError for a flag of positions or windows that would change nothing.
+// Throws InputError for a flag of positions, windows or experts that would change nothing.
 void check_flags_apply(const ModelSpec& spec, const SpecFlags& flags) {
   const auto given = [&](const char* flag) { return flags.contains(flag) && flags.at(flag).has_value(); };
   std::set<std::string> applied;
@@ -25,6 +25,9 @@ void check_flags_apply(const ModelSpec& spec, const SpecFlags& flags) {
   if (spec.decoder.embedding.positions != Positions::rotary) applied.insert("rope-theta");  // which gets a note
   const std::pair<const char*, const char*> needs[] = {
       {"sliding-window", "a width above 0, and a model with a window, such as --arch mistral"},
+      {"experts", "a count above 0, and a mixture of experts, such as --arch mixtral"},
+      {"active-experts", "a mixture of experts, such as --arch mixtral"},
+      {"balance-loss", "a mixture of experts, such as --arch mixtral"},
       {"rope-local-theta", "a Gemma 3 with a window"},
       {"rope-theta", "a Gemma 3 that has a layer without a window"},
       {"rope-scaling", "rotary positions, and in Gemma 3 a layer without a window"},

@@ -43,9 +43,9 @@ ModelDescription parse_metadata(const Safetensors::Metadata& metadata) {
     if (!metadata.contains(key)) throw InputError("{} is missing", key);
     return metadata.at(key);
   };
-  if (text("weft.version") != "1" && text("weft.version") != "2" && text("weft.version") != "3") {
-    throw InputError("it has version {}, and this Weft reads versions 1 to 3", text("weft.version"));
-  }
+  const std::string version = text("weft.version");
+  if (version.size() != 1 || version < "1" || version > "5")
+    throw InputError("it has version {}, and this Weft reads versions 1 to 5", version);
   const auto json = [&](const char* key) { return parse_json(text(key), key); };
   const Json training = json("weft.training");
   ModelDescription description{

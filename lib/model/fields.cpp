@@ -114,6 +114,15 @@ void list_rotary(const List& field, Rotary& rotary) {
   field(rotary.long_factors, {"rotary long factors", 1e-9, 1e9});
 }
 
+// A dense block has only the count, and no flag reaches it.
+void list_experts(const List& field, ExpertsSpec& experts) {
+  const char* help = experts.present() ? "The experts in a block of a mixture." : nullptr;
+  field(experts.count, {.key = "experts", .most = kExperts, .help = help, .own_flag = "experts"});
+  if (!experts.present()) return;
+  field(experts.active, {"--active-experts", 1, kExperts, "The experts that each token goes to."});
+  field(experts.renormalises, {"renormalised expert weights"});
+}
+
 void list_block(const List& field, BlockSpec& block, const Side& side, Positions positions) {
   field(block.pre_norm, {.key = side.flag("normalize-before"),
                          .help = side.decodes() ? "Pre-norm, as in every language model but transformer_lm."
@@ -149,7 +158,7 @@ void list_block(const List& field, BlockSpec& block, const Side& side, Positions
   if (positions == Positions::rotary) list_rotary(field, attention.rotary);
 
   MlpSpec& mlp = block.mlp;
-  field(mlp.width, {side.flag("ffn-embed-dim"), 1, kInnerWidth, "The feed-forward layers' width."});
+  field(mlp.width, {side.flag("ffn-embed-dim"), 1, kInnerWidth, "The feed-forward layers' width, or each expert's."});
   field(mlp.activation, activation_names(),
         {.key = "--activation-fn", .help = "gelu_accurate is the tanh form.", .fixed = !mlp.gated});
   field(mlp.gated, {"gated"});
@@ -158,6 +167,7 @@ void list_block(const List& field, BlockSpec& block, const Side& side, Positions
             {{"silu", Activation::silu}, {"gelu", Activation::gelu}, {"gelu_accurate", Activation::gelu_tanh}}},
         {"gate"});
   field.dropout(mlp.dropout, "--activation-dropout", "After the activation.", "relu-dropout");
+  list_experts(field, block.experts);
 }
 
 void list_embedding(const List& field, EmbeddingSpec& embedding, const Side& side) {
@@ -205,6 +215,13 @@ void list_stack(const List& model, StackSpec& stack, const Side& side) {
   for (int64_t layer = 0; layer < layers; ++layer) {
     list_block({field.visit, fmt::format("{}.layers.{}", side.name, layer)}, stack.blocks[layer], side,
                stack.embedding.positions);
+  }
+  if (stack.experts() > 0) {
+    field(stack.balance_loss, {.key = "--balance-loss",
+                               .most = 1e3,
+                               .help = "The weight of the loss that spreads tokens over the experts.",
+                               .fixed = false,
+                               .for_training = true});
   }
 
   field(stack.norm.kind, Names<NormKind>{{{"layer", NormKind::layer}, {"rms", NormKind::rms}}}, {"norm"});
@@ -270,7 +287,7 @@ void edit_fields(ModelSpec& spec, const std::function<void(const Field&, Value&)
 void for_each_possible_field(const std::function<void(const Field&, const Value&)>& visit) {
   const StackSpec stack{.embedding = {.positions = Positions::rotary},
                         .blocks = {{.attention = {.rotary = {.scaling = RotaryScaling::yarn}}},
-                                   {.attention = {.rotary = {.is_local = true}, .window = 1}}}};
+                                   {.attention = {.rotary = {.is_local = true}, .window = 1}, .experts = {1}}}};
   for_each_field({.decoder = stack, .encoder = stack}, visit);
 }
 

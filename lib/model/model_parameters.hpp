@@ -31,6 +31,7 @@ class ModelParameters {
   // As in ParameterTable, for the current unit. The parts are all trained or all frozen.
   Slot add(std::vector<Parameter> parts);
   void mark_as_overwritten(Slot slot);
+  void mark_as_experts(Slot last, int64_t count) { (last.frozen ? frozen_ : trained_).mark_as_experts(count); }
 
   // After the last layer.
   void finish();

@@ -22,6 +22,9 @@ enum class Role {
   attention_output,
   mlp_input,
   mlp_output,
+  router,
+  expert_input,  // the gate and up
+  expert_output,
   adapter_a,
   adapter_b,
 };
@@ -77,6 +80,11 @@ struct Unit {
   int64_t size = 0;                // a multiple of kUnitAlignment
   std::vector<Range> overwritten;  // rising; the first op of a backward pass on each writes all of its gradient
 
+  // If not 0, the unit holds this many experts and nothing else, one after the other. Each has the gate, up, and then
+  // the output's matrix.
+  int64_t experts = 0;
+  int64_t expert_stride() const { return size / experts; }  // a multiple of kUnitAlignment
+
   // Zeroes what a backward pass will not overwrite in a fresh gradient: all of it, if the pass has no tokens.
   void clear(Ops& ops, const UnitGradient& gradient, bool has_tokens) const;
 };
@@ -109,6 +117,9 @@ class ParameterTable {
 
   // Declares that a backward pass replaces a fresh gradient of this slot of the current unit.
   void mark_as_overwritten(Slot slot);
+
+  // Declares that the current unit is all experts.
+  void mark_as_experts(int64_t count) { units_[current_].experts = count; }
 
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

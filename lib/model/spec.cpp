@@ -62,8 +62,27 @@ void check_attention(const AttentionSpec& attention, const StackSpec& stack, con
   check_rotary(attention.rotary, attention.rotary_width() / 2, stack.short_length());
 }
 
+void check_experts(const BlockSpec& block, const StackSpec& stack, bool translates) {
+  const ExpertsSpec& experts = block.experts;
+  if (experts.active > experts.count)
+    throw InputError("--active-experts {} is more than --experts {}. Change one of them.", experts.active,
+                     experts.count);
+  if (experts.count != stack.experts())
+    throw InputError("blocks have {} and {} experts, but must have the same number.", stack.experts(), experts.count);
+  if (experts.count * std::ssize(stack.blocks) > limits::kExpertsInModel) {
+    throw InputError("--experts {} times --decoder-layers {} is past the limit of {}. Lower one of them.",
+                     experts.count, stack.blocks.size(), limits::kExpertsInModel);
+  }
+  if (block.mlp.dropout > 0) throw InputError("experts have no --activation-dropout. Leave it out.");
+  if (translates || !block.mlp.gated || block.has_mlp_biases() || !block.pre_norm || block.parallel ||
+      block.norms != BranchNorms::input) {
+    throw InputError("experts need a language model with pre-norm, serial branches, and a gated MLP with no biases.");
+  }
+}
+
 void check_block(const BlockSpec& block, const StackSpec& stack, const char* side, bool translates) {
   check_attention(block.attention, stack, side);
+  if (block.experts.present()) check_experts(block, stack, translates);
   if (!block.pre_norm && (block.parallel || block.norms != BranchNorms::input))
     throw InputError("a block with post-norm has neither parallel branches nor norms after them.");
   if (translates && (block.parallel || block.attention.window > 0 || stack.short_length() > 0))
@@ -89,6 +108,15 @@ int64_t StackSpec::short_length() const {
   const Rotary& rotary = blocks.front().attention.rotary;
   const bool applies = embedding.positions == Positions::rotary && rotary.scaling == RotaryScaling::longrope;
   return applies ? rotary.original_positions : 0;
+}
+
+int64_t StackSpec::experts() const {
+  const auto first = std::ranges::find_if(blocks, &ExpertsSpec::present, &BlockSpec::experts);
+  return first != blocks.end() ? first->experts.count : 0;
+}
+
+int64_t StackSpec::blocks_with_experts() const {
+  return std::ranges::count_if(blocks, &ExpertsSpec::present, &BlockSpec::experts);
 }
 
 void complete(ModelSpec& spec) {
@@ -117,6 +145,7 @@ void check_spec(const ModelSpec& spec) {
 
 // Only a Llama can have what is tested here and a family that version 1 knows. That refuses a window by itself.
 int64_t format_version(const ModelSpec& spec) {
+  if (spec.decoder.experts() > 0) return 5;
   if (spec.tuning.is_partial()) return 3;
   const auto is_misread = [](const BlockSpec& block) {
     const RotaryScaling scaling = block.attention.rotary.scaling;

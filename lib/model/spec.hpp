@@ -74,10 +74,22 @@ struct MlpSpec {
   friend bool operator==(const MlpSpec&, const MlpSpec&) = default;
 };
 
+// A mixture of experts. Each is a gated MLP as the block's MlpSpec has it, so that gives an expert's width. A router
+// chooses `active` of them for each token, and their results are summed, weighted by the router's probabilities.
+struct ExpertsSpec {
+  int64_t count = 0;  // 0 in a dense block
+  int64_t active = 2;
+  bool renormalises = true;  // the weights of a token's experts sum to 1
+
+  bool present() const { return count > 0; }
+
+  friend bool operator==(const ExpertsSpec&, const ExpertsSpec&) = default;
+};
+
 // Which ends of a branch have a norm.
 enum class BranchNorms { input, output, both };
 
-// Self-attention, then attention to the encoder if there is one, then an MLP.
+// Self-attention, then attention to the encoder if there is one, then an MLP or a mixture of them.
 struct BlockSpec {
   bool pre_norm = true;  // the norms are inside the branches, not on the residual stream
   bool biases = true;
@@ -87,6 +99,7 @@ struct BlockSpec {
   std::optional<bool> mlp_biases;
   BranchNorms norms = BranchNorms::input;  // these two need pre_norm
   bool parallel = false;                   // the MLP reads the block's input, as attention does
+  ExpertsSpec experts;
 
   bool has_attention_output_bias() const { return attention_output_bias.value_or(biases); }
   bool has_mlp_biases() const { return mlp_biases.value_or(biases); }
@@ -113,7 +126,12 @@ struct StackSpec {
   std::vector<BlockSpec> blocks;
   NormSpec norm;
   bool final_norm = true;
-  float dropout = 0;  // after each sublayer
+  float dropout = 0;        // after each sublayer
+  double balance_loss = 0;  // the coefficient of the experts' balancing loss
+
+  // The blocks that have experts all have the same number of them. Both are 0 in a dense model.
+  int64_t experts() const;
+  int64_t blocks_with_experts() const;
 
   // Whether max_positions may be raised with no change to the weights or their meaning.
   bool takes_any_length() const { return embedding.positions != Positions::learned; }
@@ -150,7 +168,7 @@ void complete(ModelSpec& spec);
 void check_spec(const ModelSpec& spec);
 
 // Of a file that holds this spec. It is 2 only where a reader of version 1, which skips keys that it does not know,
-// would take it for another model, and 3 where it holds only a part of the weights.
+// would take it for another model, 3 where it holds only a part of the weights, and 5 with experts.
 int64_t format_version(const ModelSpec& spec);
 
 }  // namespace weft

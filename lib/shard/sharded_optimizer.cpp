@@ -55,7 +55,8 @@ ShardedOptimizer::ShardedOptimizer(OptimizerOptions options, ShardedModel& model
 }
 
 bool ShardedOptimizer::is_for_muon(const Parameter& parameter) const {
-  return options_.is_muon() && !parameter.frozen && group_of(parameter) == ParameterGroup::blocks;
+  return options_.is_muon() && !parameter.frozen && group_of(parameter) == ParameterGroup::blocks &&
+         parameter.role != Role::router;
 }
 
 // Neighbours are joined across their padding, which a step leaves zero.
