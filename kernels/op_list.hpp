@@ -63,6 +63,29 @@ WEFT_OP(void glu(Tensor y, ConstTensor x, Activation activation));
 // dx[N, 2 F] = the gradient at x, given dy[N, F]. dx may be x.
 WEFT_OP(void glu_backward(Tensor dx, ConstTensor dy, ConstTensor x, Activation activation));
 
+// Fills the routing from a router's logits[N, E]. Contiguous i64 usage[2, E] gets each expert's number of rows, and
+// then the sum of its probability over all tokens, times kProbabilityScale. Logits that are not finite still give K
+// experts.
+WEFT_OP(void route(const Routing& routing, Tensor usage, ConstTensor logits));
+
+// Replaces route()'s logits by their gradient, given that at the sorted weights, fp32 d_weights[1, N K], and that at
+// every token's probabilities, fp32 d_probabilities[1, E].
+WEFT_OP(void route_backward(Tensor logits, const Routing& routing, ConstTensor d_weights, ConstTensor d_probabilities));
+
+// linear() and its two gradients, with a matrix for each group of rows, and no bias or epilogue. There may be no rows
+// at all. Overwriting the gradient of an empty group gives zeros.
+WEFT_OP(void grouped_linear(Tensor y, ConstTensor x, GroupWeights matrices, GroupOffsets offsets));
+WEFT_OP(void grouped_input_gradient(Tensor dx, ConstTensor dy, GroupWeights matrices, GroupOffsets offsets));
+WEFT_OP(void grouped_weight_gradient(GroupGradients gradients, ConstTensor dy, ConstTensor x, GroupOffsets offsets,
+                                     bool overwrite));
+
+// The backward pass of y[n, :] = weights[n] * glu(x[n, :]), in place: x[N, 2 F] becomes its gradient, and dy[N, F]
+// becomes y. The weights and their gradient are fp32[1, N].
+WEFT_OP(void weighted_glu_backward(Tensor x, Tensor dy, Tensor d_weights, ConstTensor weights, Activation activation));
+
+// y[N, D] = residual + dropout(the mixture). The residual may be absent, or y.
+WEFT_OP(void combine(Tensor y, const Mixture& mixture, const Dropout& dropout, ConstTensor residual));
+
 // y[N, D] = dropout(tokens + positions). The positions' table may be absent.
 WEFT_OP(void embed(Tensor y, const Lookup& tokens, const Lookup& positions, const Dropout& dropout));
 

@@ -116,6 +116,47 @@ struct AttentionGradients {
   Tensor v;
 };
 
+// Which K of E experts each token goes to. A token's choices become K of the N K sorted rows, which are in the order of
+// the experts, and for each expert in that of the tokens. All are contiguous.
+struct Routing {
+  Tensor experts;             // i32[N, K]: the largest logit first, and ties by the lower index
+  Tensor weights;             // fp32[N, K]: the softmax of all E logits there
+  Tensor places;              // i32[N, K]: the sorted row
+  Tensor stats;               // fp32[N, 2]: the largest logit, and 1 / the sum of exp(logit - that)
+  Tensor sorted_tokens;       // i32[1, N K]
+  Tensor sorted_weights;      // fp32[1, N K]
+  bool renormalises = false;  // a token's weights are divided by their sum
+};
+
+// route() sums probabilities in fixed point, so that the order of the terms does not matter.
+inline constexpr float kProbabilityScale = 0x1p32F;
+
+// Rows that are sorted into groups: group g is rows [offsets[g], offsets[g + 1]), and may be empty. On the host.
+using GroupOffsets = std::span<const int64_t>;
+
+template <class Byte>
+TensorView<Byte> group_rows(TensorView<Byte> rows, GroupOffsets offsets, int64_t group) {
+  return rows.row_range(offsets[group], offsets[group + 1] - offsets[group]);
+}
+
+// A contiguous matrix[Out, In] for each group.
+template <class Byte>
+struct GroupMatrices {
+  TensorView<Byte> first;
+  int64_t stride = 0;  // elements from one matrix to the next
+
+  TensorView<Byte> of(int64_t group) const { return first.matrix(group * stride, first.rows, first.cols); }
+};
+using GroupWeights = GroupMatrices<const std::byte>;
+using GroupGradients = GroupMatrices<std::byte>;
+
+// For each token, the sum over k of weights[n, k] * rows[places[n, k], :], in the order of k.
+struct Mixture {
+  ConstTensor rows;     // [N K, D]
+  ConstTensor places;   // i32[N, K]
+  ConstTensor weights;  // fp32[N, K]; if absent, all are 1
+};
+
 struct CrossEntropy {
   ConstTensor targets;        // i32[1, N]
   float label_smoothing = 0;  // e: the target weighs 1 - e, and every other entry e / (V - 1)

@@ -8,6 +8,8 @@
 
 namespace weft::cpu {
 
+struct MatmulPart;
+
 // One head of one sequence, for one thread.
 struct HeadTask {
   int64_t sequence;
@@ -43,9 +45,15 @@ class CpuDevice : public Device {
   // Whether oneDNN's bf16 matmuls agree with Weft's fp32 ones.
   bool library_bf16_works();
   bool library_takes_bf16();
+  bool library_multiplies(DType dtype);
 
   // Computes a matmul tile by tile, and finishes each while it is in cache.
   void multiply(const Output& output, const Matmul& matmul, Tensor left_sums = {});
+  void multiply_part(const MatmulPart& part, bool library, bool sizes_recur, Worker worker);
+
+  // Computes matmul_of(group), a MatmulPart with no rectangle, for each group that has rows.
+  template <class MatmulOf>
+  void multiply_groups(GroupOffsets offsets, DType dtype, int64_t matrix_size, const MatmulOf& matmul_of);
 
   // Calls body(HeadTask) for every sequence and each of `heads`, in parallel.
   template <class Body>

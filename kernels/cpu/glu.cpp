@@ -40,6 +40,29 @@ void glu_backward_rows(Tensor dx, ConstTensor dy, ConstTensor x, Activation acti
   }
 }
 
+void weighted_rows(Tensor x, Tensor dy, Tensor d_weights, ConstTensor weights, Activation activation, Range rows) {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Row gates = row_of(x, row);
+    const Row ups = row_of(x, row, dy.cols);
+    const Row upstream = row_of(dy, row);
+    const Floats weight = splat(weights.as<float>()[row]);
+    Floats dot = splat(0);
+    for_each_vector(dy.cols, [&](Span at) WEFT_INLINE {
+      const Floats gate = load(gates, at);
+      const Floats up = load(ups, at);
+      const Floats unweighted = load(upstream, at);
+      const Floats incoming = unweighted * weight;
+      const Gate opening = gate_of(activation, gate);
+      const Floats activated = gate * opening.value;
+      dot = hn::MulAdd(unweighted, activated * up, dot);
+      store(incoming * up * hn::MulAdd(gate, opening.slope, opening.value), gates, at);
+      store(incoming * activated, ups, at);
+      store(activated * up * weight, upstream, at);
+    });
+    d_weights.as<float>()[row] = sum_of(dot);
+  }
+}
+
 }  // namespace
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -54,6 +77,13 @@ void CpuDevice::glu(Tensor y, ConstTensor x, Activation activation) {
 void CpuDevice::glu_backward(Tensor dx, ConstTensor dy, ConstTensor x, Activation activation) {
   team_.run(2 * x.size(),
             [&](Worker worker) { WEFT_SIMD(glu_backward_rows)(dx, dy, x, activation, worker.share(x.rows)); });
+}
+
+void CpuDevice::weighted_glu_backward(Tensor x, Tensor dy, Tensor d_weights, ConstTensor weights,
+                                      Activation activation) {
+  team_.run(2 * x.size(), [&](Worker worker) {
+    WEFT_SIMD(weighted_rows)(x, dy, d_weights, weights, activation, worker.share(x.rows));
+  });
 }
 
 }  // namespace weft::cpu

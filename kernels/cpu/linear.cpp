@@ -12,9 +12,7 @@ namespace {
 
 // oneDNN packs both operands anew for every tile, so tiles are as large as a core's share of the last cache allows.
 constexpr int64_t kTileSide = 1024;
-constexpr int64_t kGrain = 16;  // floats in a cache line
 constexpr int64_t kFewRows = 4;
-constexpr int64_t kMultiplyAddsPerWork = 32;
 
 // Batches of fixed shape have round token counts; packed sentences rarely do.
 bool recurs(int64_t tokens) {
@@ -165,23 +163,29 @@ bool CpuDevice::library_takes_bf16() {
   return library_bf16_;
 }
 
+bool CpuDevice::library_multiplies(DType dtype) {
+  return dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_takes_bf16();
+}
+
+void CpuDevice::multiply_part(const MatmulPart& part, bool library, bool sizes_recur, Worker worker) {
+  const auto multiply_own = part.left.stored.dtype == DType::bf16 && paired_ ? multiply_paired : multiply_packed;
+  const bool decoding = part.output.result.rows <= kFewRows && part.right.transposed;
+  if (!decoding && !library) return multiply_own(part, worker.scratch);
+  for_each_tile(part, [&](const MatmulPart& tile) {
+    if (decoding) return multiply_few_rows(tile, worker.scratch);
+    if (multiply_with_library(onednn_[worker.index], tile, sizes_recur, worker.scratch)) return;
+    multiply_own(tile, worker.scratch);
+  });
+}
+
 void CpuDevice::multiply(const Output& output, const Matmul& matmul, Tensor left_sums) {
   const Tensor result = output.result;
-  const DType dtype = matmul.left.stored.dtype;
-  const bool library = dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_takes_bf16();
-  const auto multiply_own = dtype == DType::bf16 && paired_ ? multiply_paired : multiply_packed;
-  const bool decoding = result.rows <= kFewRows && matmul.right.transposed;
+  const bool library = library_multiplies(matmul.left.stored.dtype);
   const int64_t work = result.size() * matmul.left.cols() / kMultiplyAddsPerWork + matmul.right.stored.size();
   team_.reserve(linear_scratch());
   team_.run(work, [&](Worker worker) {
     const auto [rows, cols] = rectangle_of(worker, result.rows, result.cols);
-    const MatmulPart mine{output, matmul.left, matmul.right, rows, cols, left_sums};
-    if (!decoding && !library) return multiply_own(mine, worker.scratch);
-    for_each_tile(mine, [&](const MatmulPart& tile) {
-      if (decoding) return multiply_few_rows(tile, worker.scratch);
-      if (multiply_with_library(onednn_[worker.index], tile, matmul.recurs, worker.scratch)) return;
-      multiply_own(tile, worker.scratch);
-    });
+    multiply_part({output, matmul.left, matmul.right, rows, cols, left_sums}, library, matmul.recurs, worker);
   });
 }
 

@@ -5,6 +5,9 @@
 
 namespace weft::cpu {
 
+inline constexpr int64_t kGrain = 16;                // floats in a cache line, at which a result is cut
+inline constexpr int64_t kMultiplyAddsPerWork = 32;  // as Team::run() counts it
+
 // One thread's rectangle of a matmul.
 struct MatmulPart {
   Output output;

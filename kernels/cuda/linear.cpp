@@ -167,4 +167,30 @@ void CudaDevice::linear_weight_gradient(LinearGradients gradients, ConstTensor d
   multiply(matmul);
 }
 
+void CudaDevice::grouped_linear(Tensor y, ConstTensor x, GroupWeights matrices, GroupOffsets offsets) {
+  for (int64_t group = 0; group + 1 < std::ssize(offsets); ++group) {
+    const ConstTensor own = group_rows(x, offsets, group);
+    if (own.rows > 0) linear(group_rows(y, offsets, group), own, {matrices.of(group)}, {});
+  }
+}
+
+void CudaDevice::grouped_input_gradient(Tensor dx, ConstTensor dy, GroupWeights matrices, GroupOffsets offsets) {
+  for (int64_t group = 0; group + 1 < std::ssize(offsets); ++group) {
+    const ConstTensor own = group_rows(dy, offsets, group);
+    if (own.rows > 0) linear_input_gradient(group_rows(dx, offsets, group), own, matrices.of(group), {});
+  }
+}
+
+void CudaDevice::grouped_weight_gradient(GroupGradients gradients, ConstTensor dy, ConstTensor x, GroupOffsets offsets,
+                                         bool overwrite) {
+  for (int64_t group = 0; group + 1 < std::ssize(offsets); ++group) {
+    const ConstTensor own = group_rows(dy, offsets, group);
+    if (own.rows > 0) {
+      linear_weight_gradient({gradients.of(group), {}, {overwrite}}, own, group_rows(x, offsets, group));
+    } else if (overwrite) {
+      zero(gradients.of(group));
+    }
+  }
+}
+
 }  // namespace weft::cuda

@@ -22,6 +22,15 @@ __device__ __forceinline__ void for_each_pack(int64_t rows, int64_t cols, Visit 
   }
 }
 
+// A launch with a warp for each row, and this thread's row, which may be past the last.
+inline LaunchShape warp_grid(int64_t rows) {
+  constexpr int64_t kWarps = 8;
+  return {extent(ceil_div(rows, kWarps)), extent(kWarpSize, kWarps)};
+}
+__device__ __forceinline__ int64_t row_of_warp() {
+  return int64_t{blockIdx.x} * blockDim.y + threadIdx.y;
+}
+
 struct Add {
   __device__ float operator()(float a, float b) const { return a + b; }
 };

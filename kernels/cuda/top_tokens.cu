@@ -1,7 +1,7 @@
 #include "kernels/cuda/activations.cuh"
 #include "kernels/cuda/cuda_device.hpp"
+#include "kernels/cuda/ranks.cuh"
 #include "kernels/cuda/row_summary.cuh"
-#include "kernels/token_rank.hpp"
 
 // A block takes a row. In one pass its threads find the softmax's normaliser, and each the best token of its own
 // packs. One warp then takes the best of those K times, each time searching the winner's packs for its next best.
@@ -9,34 +9,6 @@ namespace weft::cuda {
 namespace {
 
 constexpr int64_t kMaxThreads = 1024;
-
-__device__ __forceinline__ TokenRank higher(TokenRank a, TokenRank b) {
-  return a < b ? b : a;
-}
-
-__device__ __forceinline__ TokenRank best_of_warp(TokenRank rank) {
-#pragma unroll
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
-    rank = higher(rank, __shfl_xor_sync(kAllLanes, rank, distance));
-  }
-  return rank;
-}
-
-// The best rank below `limit` in the packs at first, first + step, ..., or 0.
-template <class T>
-__device__ __forceinline__ TokenRank best_below(TokenRank limit, const T* row, int cols, int first, int step) {
-  constexpr int N = kPackSize<T>;
-  TokenRank best = 0;
-  for (int col = first; col < cols; col += step) {
-    const Floats<N> values = load<N>(row + col, cols - col);
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const TokenRank rank = token_rank(values[i], col + i);
-      if (col + i < cols && rank < limit) best = higher(best, rank);
-    }
-  }
-  return best;
-}
 
 struct Ranking {
   Matrix<int32_t> ids;

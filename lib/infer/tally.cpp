@@ -18,6 +18,7 @@ struct Message {
   int64_t stop_votes;
   int64_t save_votes;
   int64_t failed_feeds;
+  ExactSum balance_loss;
 };
 
 constexpr int64_t kOnDevice = 4 * ExactSum::kLimbs + 1;  // the first two fields
@@ -33,6 +34,7 @@ Tally::Tally(Device& device, Arena& arena, bool by_sentence)
 void Tally::clear() {
   device_.zero(sums_);
   counts_ = {};
+  experts_ = {};
 }
 
 void Tally::count(const MicroBatch& batch) {
@@ -56,13 +58,17 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
                counts_.batches,
                votes.stop ? 1 : 0,
                votes.save ? 1 : 0,
-               feed.failed() ? 1 : 0};
+               feed.failed() ? 1 : 0,
+               experts_.balance_loss};
   std::memcpy(static_cast<void*>(&mine), on_host_.data, on_host_.bytes());
   for (ExactSum& sum : mine.sums) sum.carry();
+  mine.balance_loss.carry();
   auto words = std::bit_cast<std::array<int64_t, sizeof(Message) / sizeof(int64_t)>>(mine);
-  std::vector<int64_t> sent(words.begin(), words.end());  // and after them the tokens of each corpus
+  std::vector<int64_t> sent(words.begin(), words.end());  // then the tokens of each corpus, and of each expert
   sent.insert(sent.end(), counts_.tokens_by_corpus.begin(), counts_.tokens_by_corpus.end());
   sent.resize(words.size() + feed.plan().corpora());
+  const int64_t load_begin = std::ssize(sent);
+  sent.insert(sent.end(), experts_.load.begin(), experts_.load.end());
   world.all().all_reduce(std::span<int64_t>(sent), Communicator::Op::sum);
   std::copy_n(sent.begin(), words.size(), words.begin());
   const auto all = std::bit_cast<Message>(words);
@@ -79,7 +85,9 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
           .stop_votes = all.stop_votes,
           .save_votes = all.save_votes,
           .by_sentence = by_sentence_,
-          .tokens_by_corpus = std::vector(sent.begin() + std::ssize(words), sent.end())};
+          .tokens_by_corpus = std::vector(sent.begin() + std::ssize(words), sent.begin() + load_begin),
+          .balance_loss = all.balance_loss.value(),
+          .expert_load = std::vector(sent.begin() + load_begin, sent.end())};
 }
 
 Totals Tally::within(const Communicator& ranks) const {

@@ -8,6 +8,7 @@
 #include "comm/world.hpp"
 #include "kernels/arena.hpp"
 #include "kernels/exact_sum.hpp"
+#include "model/expert_sums.hpp"
 
 namespace weft {
 
@@ -40,12 +41,18 @@ struct Totals {
 
   std::vector<int64_t> tokens_by_corpus{};  // of an update with --data-weights
 
+  // Of an update of a model with experts, as in ExpertSums. The balancing loss is no part of the others.
+  double balance_loss = 0;
+  std::vector<int64_t> expert_load{};
+
   // What the loss and its gradient are divided by. Both are 0 if no token counts.
   int64_t sample_size() const { return std::max<int64_t>(by_sentence ? sequences : tokens, 1); }
 
   // As logged.
   double loss_bits() const { return loss / static_cast<double>(sample_size()) / std::numbers::ln2; }
   double z_loss_bits() const { return z_loss / static_cast<double>(sample_size()) / std::numbers::ln2; }
+  // As transformers' aux_loss, which has no unit. An even load gives the number of active experts.
+  double mean_balance_loss() const { return balance_loss / static_cast<double>(std::max<int64_t>(tokens, 1)); }
   double nll_loss_bits() const {
     return nll_loss / static_cast<double>(std::max<int64_t>(tokens, 1)) / std::numbers::ln2;
   }
@@ -64,6 +71,7 @@ class Tally {
   Tensor loss_sums() const { return sums_.matrix(0, 3, ExactSum::kLimbs); }
   Tensor squared_norm() const { return sums_.matrix(int64_t{3} * ExactSum::kLimbs, 1, ExactSum::kLimbs); }
   Tensor faults() const { return sums_.matrix(int64_t{4} * ExactSum::kLimbs, 1, 1); }
+  ExpertSums* expert_sums() { return &experts_; }  // on the host. If any rank adds to it, all must.
 
   // Collective. Waits for the device. If any rank's feed has failed, all ranks throw its error.
   Totals reduce(const World& world, const BatchFeed& feed, Votes votes = {}) const;
@@ -77,6 +85,7 @@ class Tally {
   Tensor sums_;
   Tensor on_host_;
   Totals counts_;
+  ExpertSums experts_;
 };
 
 }  // namespace weft

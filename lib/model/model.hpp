@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -82,6 +83,7 @@ class Model {
   Head head_;
   std::optional<Encoder> encoder_;
   std::optional<Stack> decoder_;
+  std::unique_ptr<ExpertUsage> expert_usage_;  // null in a dense model
   std::vector<int> forward_route_;
   std::vector<int> backward_route_;
   size_t encoder_units_ = 0;  // with which the forward route begins

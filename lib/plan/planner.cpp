@@ -21,8 +21,11 @@ void check_countable(const RunShape& run, const Layout& layout) {
   double per_token = 0;
   for (const StackSpec& side : {run.model.decoder, run.model.encoder.value_or(StackSpec{})}) {
     auto columns = static_cast<double>(2 * side.vocabulary.size + side.max_positions);
-    for (const BlockSpec& block : side.blocks)
-      columns += static_cast<double>(8 * std::max(side.width, block.attention.query_width()) + 3 * block.mlp.width);
+    for (const BlockSpec& block : side.blocks) {
+      const int64_t mlps = std::max<int64_t>(block.experts.count, 1);
+      columns +=
+          static_cast<double>(8 * std::max(side.width, block.attention.query_width()) + 3 * mlps * block.mlp.width);
+    }
     parameters += columns * static_cast<double>(std::max({side.width, side.embedding.width, run.model.head.width}));
     per_token += columns;
   }

@@ -17,8 +17,11 @@ double per_token(const Totals& totals, const UpdatePlan& step) {
 
 UpdateResult Solver::step(const UpdatePlan& step, BatchFeed& feed, StopVote& stop) {
   const int64_t rounds = step.update.rounds(mesh_.layout(), mesh_.group());
-  const Criterion criterion{tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing),
-                            static_cast<float>(step.loss_scale), static_cast<float>(setup_.options.z_loss)};
+  const Criterion criterion{.sums = tally_.loss_sums(),
+                            .label_smoothing = static_cast<float>(setup_.options.label_smoothing),
+                            .gradient_scale = static_cast<float>(step.loss_scale),
+                            .z_loss = static_cast<float>(setup_.options.z_loss),
+                            .experts = tally_.expert_sums()};
   tally_.clear();
   gradients_.set_replica_sum(link_.begin_update(step.number), criterion.gradient_scale);
   gradients_.begin_update(step.number, rounds, fixed_point(step), tally_.faults(),

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "model/layers/expert_usage.hpp"
 #include "model/layers/key_value_cache.hpp"
 #include "model/layers/linear.hpp"
 
@@ -37,10 +38,12 @@ struct Context {
   std::array<Tensor, 2> source_gradients;
   KeyValueCache* self_cache = nullptr;
   KeyValueCache* cross_cache = nullptr;
+  ExpertUsage* expert_usage = nullptr;
+  bool recomputes = false;  // this is the backward pass, and it runs the sublayer's forward pass again
 };
 
-// What a sublayer adds to the residual stream: attention or an MLP. Each pass comes in two halves, since the matmul at
-// the branch's end may be in another unit than the rest. The branch keeps what its backward pass needs.
+// What a sublayer adds to the residual stream: attention, an MLP or experts. Each pass comes in two halves, since the
+// matmul at the branch's end may be in another unit than the rest. The branch keeps what its backward pass needs.
 class Branch {
  public:
   struct Place {
@@ -59,10 +62,15 @@ class Branch {
   virtual void backward_input(const Pass& pass, Tensor dx, ConstTensor x, const Epilogue& epilogue,
                               const Context& context) const = 0;
 
-  Slot output_bias() const { return matmul_sums_bias_ || output_.bias().frozen ? Slot{} : output_.bias(); }
+  Slot output_bias() const {
+    return !output_.present() || matmul_sums_bias_ || output_.bias().frozen ? Slot{} : output_.bias();
+  }
 
   // Whether backward_input() reads x.
   bool needs_input() const { return input_.needs_input(); }
+
+  // If backward_output() reads x too, the buffer in which x must be given.
+  Tensor kept_input() const { return kept_input_; }
 
  protected:
   // Between declaring the parameters of the two halves.
@@ -76,6 +84,7 @@ class Branch {
 
   Linear input_;
   Linear output_;
+  Tensor kept_input_;
 
  private:
   bool matmul_sums_bias_ = false;

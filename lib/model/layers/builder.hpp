@@ -83,9 +83,16 @@ class Builder {
 
   Tensor take_own(int64_t width) { return arena.take(Use::activations, use.dtype, tokens, width); }
 
-  // After recycle(), these two give the same buffers again, as far as they have the right widths.
+  // After recycle(), these three give the same buffers again, as far as they have the right widths.
   Tensor take(int64_t width) { return take(use.dtype, width); }
   Tensor take_stats(int64_t width) { return take(DType::f32, width); }
+  Tensor take(DType dtype, int64_t width) {
+    const auto found = std::ranges::find_if(free_, [&](Tensor old) { return old.dtype == dtype && old.cols == width; });
+    if (found == free_.end()) return taken_.emplace_back(arena.take(Use::activations, dtype, tokens, width));
+    const Tensor buffer = *found;
+    free_.erase(found);
+    return buffer;
+  }
   void recycle() { free_ = taken_; }
 
   Declarations& declared;
@@ -96,14 +103,6 @@ class Builder {
   const int64_t tokens;
 
  private:
-  Tensor take(DType dtype, int64_t width) {
-    const auto found = std::ranges::find_if(free_, [&](Tensor old) { return old.dtype == dtype && old.cols == width; });
-    if (found == free_.end()) return taken_.emplace_back(arena.take(Use::activations, dtype, tokens, width));
-    const Tensor buffer = *found;
-    free_.erase(found);
-    return buffer;
-  }
-
   std::vector<Tensor> taken_;
   std::vector<Tensor> free_;
 };

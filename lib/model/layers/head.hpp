@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "model/expert_sums.hpp"
 #include "model/layers/linear.hpp"
 #include "model/layers/norm.hpp"
 
@@ -19,6 +20,7 @@ struct Criterion {
   float gradient_scale = 1;
   float z_loss = 0;
   LossParts parts{};
+  ExpertSums* experts = nullptr;  // optional
 };
 
 // logits = soft_cap(project(norm(x)) * table^T), where the norm, the projection and the cap are optional. Logits exist

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "model/layers/attention.hpp"
+#include "model/layers/experts.hpp"
 #include "model/layers/mlp.hpp"
 
 namespace weft {
@@ -51,7 +52,7 @@ Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained)
     const auto add = [&]<class Kind>(std::type_identity<Kind>, const char* unit, const char* norm, auto... arguments) {
       if (!whole_blocks) begin_span(name + unit);
       const Branch::Place place{name, layer, builder.dropout_site(++sites)};
-      constexpr bool kEndsBlock = std::is_same_v<Kind, Mlp>;
+      constexpr bool kEndsBlock = !std::is_same_v<Kind, Attention>;
       const auto parallel = kEndsBlock ? Sublayer::Parallel::second : Sublayer::Parallel::first;
       const Sublayer::Wiring wiring{block.pre_norm, block.norms != BranchNorms::output ? name + norm : "",
                                     block.norms != BranchNorms::input ? name + unit + "_output_norm" : "",
@@ -84,7 +85,11 @@ Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained)
     if (whole_blocks) begin_span(name);
     add(std::type_identity<Attention>{}, ".self_attn", ".self_attn_layer_norm", nullptr);
     if (encoder != nullptr) add(std::type_identity<Attention>{}, ".encoder_attn", ".encoder_attn_layer_norm", encoder);
-    add(std::type_identity<Mlp>{}, ".ffn", ".final_layer_norm");
+    if (block.experts.present()) {
+      add(std::type_identity<Experts>{}, ".ffn", ".final_layer_norm");
+    } else {
+      add(std::type_identity<Mlp>{}, ".ffn", ".final_layer_norm");
+    }
     raise_to(cache_width, 2 * block.attention.key_width());
   }
 
@@ -135,10 +140,11 @@ void Stack::forward(UnitWalk& walk, const DeviceBatch& batch, Context context) {
   for (const Span& span : spans_) run(span, walk, batch, context, true);
 }
 
-void Stack::backward(UnitWalk& walk, const DeviceBatch& batch, Tensor gradient, const Context& context) const {
+void Stack::backward(UnitWalk& walk, const DeviceBatch& batch, Tensor gradient, Context context) const {
   for (const Span& span : std::views::reverse(spans_)) {
     if (!span.back().needs_gradient) return;
-    if (is_recomputed(span)) run(span, walk, batch, context, false);
+    context.recomputes = is_recomputed(span);
+    if (context.recomputes) run(span, walk, batch, context, false);
     for (const Stage& stage : std::views::reverse(span)) {
       if (!stage.needs_gradient) break;
       const Sublayer& sublayer = stage.sublayer;

@@ -32,7 +32,7 @@ class Stack {
   void forward(UnitWalk& walk, const DeviceBatch& batch, Context context);
 
   // Turns `gradient` from that of the output into that of the input, but stops below the lowest trained parameter.
-  void backward(UnitWalk& walk, const DeviceBatch& batch, Tensor gradient, const Context& context) const;
+  void backward(UnitWalk& walk, const DeviceBatch& batch, Tensor gradient, Context context) const;
 
  private:
   // A sublayer, and the residual stream before and after it.

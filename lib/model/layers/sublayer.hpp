@@ -37,7 +37,8 @@ class Sublayer {
     if (norms_input) norm_ = Norm(builder, wiring.norm);
     branch_ = make_branch();
     const bool is_unread = builder.use.mode == Mode::train && !branch_->needs_input();
-    if (!pre_norm_ || (norms_input && !builder.redoes_cheap_ops() && !is_unread)) beside_norm_ = builder.take(width);
+    const bool is_kept = !pre_norm_ || (norms_input && !builder.redoes_cheap_ops() && !is_unread);
+    beside_norm_ = is_kept && branch_->kept_input().empty() ? builder.take(width) : branch_->kept_input();
     if (!pre_norm_) norm_ = Norm(builder, wiring.norm);
     if (!wiring.output_norm.empty()) {
       output_norm_ = Norm(builder, wiring.output_norm);

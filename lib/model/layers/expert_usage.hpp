@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/arena.hpp"
+#include "model/device_batch.hpp"
+#include "model/expert_sums.hpp"
+#include "model/spec.hpp"
+
+namespace weft {
+
+// How a micro-batch uses the experts, and the balancing loss that follows. A "layer" here counts only the blocks that
+// have experts.
+//
+// The loss is transformers': all layers' routers are pooled into R = layers * tokens rows. With C[e] the rows that
+// chose expert e, and P[e] the sum of their probabilities for it, it is E * sum of C[e] P[e] / R^2.
+class ExpertUsage {
+ public:
+  ExpertUsage(const StackSpec& stack, Device& device, Arena& arena);
+
+  // Where Ops::route() leaves a layer's usage.
+  Tensor on_device() const { return on_device_; }
+
+  // Takes that to the host, and waits for the device. With no tokens the usage is zero, and nothing waits.
+  void read(int64_t layer, bool has_tokens);
+
+  // Of the layer's sorted rows, since its last read().
+  GroupOffsets offsets(int64_t layer) const {
+    return std::span(offsets_).subspan(layer * (experts_ + 1), experts_ + 1);
+  }
+
+  // After the forward pass. Adds to `sums`, unless that is null. With a gradient scale, prepares d_probabilities().
+  void finish(const DeviceBatch& batch, ExpertSums* sums, std::optional<float> gradient_scale);
+
+  // fp32[1, E]: the gradient of the loss at each token's probabilities, in any layer.
+  ConstTensor d_probabilities() const { return d_probabilities_; }
+
+ private:
+  std::span<int64_t> usage_of(int64_t layer) const {
+    return {on_host_.row_range(layer, 1).as<int64_t>(), static_cast<size_t>(2 * experts_)};
+  }
+
+  Device& device_;
+  int64_t experts_;
+  int64_t layers_;
+  double coefficient_;
+  Tensor on_device_;
+  Tensor on_host_;  // a row for each layer
+  Tensor d_probabilities_;
+  Tensor d_probabilities_on_host_;
+  std::vector<int64_t> offsets_;
+};
+
+}  // namespace weft
