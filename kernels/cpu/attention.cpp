@@ -19,19 +19,6 @@ struct RunningSoftmax {
   uint32_t seeds[kQueryBlock];
 };
 
-// With a soft cap, replaces a tile's q k^T by tanh(scale * q k^T / cap). Returns the factor that is left to apply.
-float cap_scores(Panel scores, const ScoreTile tile, const HeadShape& shape) {
-  if (shape.cap == 0) return shape.scale;
-  const Floats factor = splat(shape.scale / shape.cap);
-  for (int64_t key = 0; key < tile.keys.size(); ++key) {
-    float* row = scores.row(key);
-    for (int64_t query = tile.queries.begin; query < tile.queries.end; query += kLanes) {
-      store(tanh(load(row + query) * factor), row + query);
-    }
-  }
-  return shape.cap;
-}
-
 // Replaces a tile's scores by their exponentials, after dropout.
 void update_softmax(RunningSoftmax& softmax, Panel scores, const ScoreTile tile, const DropoutMask mask,
                     const HeadShape& shape) {
@@ -64,8 +51,9 @@ HWY_INLINE void scale_row(float* row, int64_t size, float factor) {
   for (int64_t i = 0; i < size; i += kLanes) store(load(row + i) * splat(factor), row + i);
 }
 
-void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadShape& shape, int64_t head,
+void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadShape& shape, const HeadTask& task,
             float* scratch) {
+  const int64_t head = task.head;
   PanelSource source(scratch);
   const Panel scores = source.take(kKeyBlock, kQueryBlock);
   const Panel query_columns = source.take(shape.stride, kQueryBlock);
@@ -79,9 +67,10 @@ void attend(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadSha
   values.fill_down(shape.part(inputs.v, shape.keys, kv_head));
 
   const DropoutMask mask(inputs.dropout);
-  for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
-    const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
-    if (first > shape.queries.begin) activity::tick();  // one long head may outlast the watchdog
+  for (int64_t index = task.blocks.begin; index < task.blocks.end; ++index) {
+    const Range block = shape.block(index);
+    const int64_t first = block.begin;
+    if (index > 0) activity::tick();  // one long head may outlast the watchdog
     queries.fill_along(shape.part(inputs.q, block, head));
     transpose(query_columns, queries.along, block.size(), shape.steps(shape.dim));
     RunningSoftmax softmax{};
@@ -153,92 +142,11 @@ void attend_alone(Tensor y, Tensor stats, const AttentionInputs& inputs, const H
   stats.as<float>()[shape.queries.begin * inputs.heads + head] = maximum + std::log2(sum_of(totals));
 }
 
-void forward_head(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadTask& task) {
-  const HeadShape shape(inputs, task.sequence, task.pairs);
-  (shape.queries.size() == 1 ? attend_alone : attend)(y, stats, inputs, shape, task.head, task.scratch);
-}
-
-struct QueryStats {
-  float log_total[kQueryBlock];
-  float dy_dot_y[kQueryBlock];
-  uint32_t seeds[kQueryBlock];
-};
-
-// Replaces scores by the probabilities after dropout, and the gradients at those by the gradients at q k^T.
-void softmax_backward(Panel scores, Panel gradients, const QueryStats& stats, const ScoreTile tile,
-                      const DropoutMask mask, const HeadShape& shape) {
-  const Floats to_log2 = splat(cap_scores(scores, tile, shape) * kLog2E);
-  const Floats scale = splat(shape.scale);
-  const bool capped = shape.cap != 0;
-  for (int64_t query = tile.queries.begin; query < tile.queries.end; query += kLanes) {
-    const Floats log_total = load(stats.log_total + query);
-    const Floats dy_dot_y = load(stats.dy_dot_y + query);
-    const Words seeds = hn::LoadU(kWords, stats.seeds + query);
-    for (int64_t key = tile.keys.begin, cell = query; key < tile.keys.end; ++key, cell += kQueryBlock) {
-      const Floats x = load(scores.data + cell);
-      const Floats probability = exp2(hn::MulSub(tile.masked ? tile.mask(x, key, query) : x, to_log2, log_total));
-      const Floats kept = mask ? probability * mask.down_column(seeds, key) : probability;
-      store(kept, scores.data + cell);
-      const Floats slope = capped ? hn::NegMulAdd(x, x, splat(1)) * scale : scale;
-      store(hn::MulSub(kept, load(gradients.data + cell), probability * dy_dot_y) * slope, gradients.data + cell);
-    }
-  }
-}
-
-// One key head with all its query heads, so that no other thread adds to its gradients.
-void backward_head(const AttentionGradients& gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
-                   const AttentionInputs& inputs, const HeadTask& task) {
-  const HeadShape shape(inputs, task.sequence, task.pairs);
-  const int64_t kv_head = task.head;
-  PanelSource source(task.scratch);
-  const TileMatmuls matmuls(shape, source);
-  const Panel scores = source.take(kKeyBlock, kQueryBlock);
-  const Panel score_gradients = source.take(kKeyBlock, kQueryBlock);
-  const Panel query_columns = source.take(shape.stride, kQueryBlock);
-  const Panel dy_columns = source.take(shape.stride, kQueryBlock);
-  const HeadRows query_rows(shape, source, kQueryBlock);
-  const HeadRows dy_rows(shape, source, kQueryBlock);
-  const Panel query_gradients = source.take(kQueryBlock, shape.stride);
-  const HeadRows keys(shape, source, shape.keys.size());
-  const HeadRows values(shape, source, shape.keys.size());
-  const Panel key_gradients = source.take(shape.keys.size(), shape.stride);
-  const Panel value_gradients = source.take(shape.keys.size(), shape.stride);
-  keys.fill(shape.part(inputs.k, shape.keys, kv_head));
-  values.fill_along(shape.part(inputs.v, shape.keys, kv_head));
-  std::fill(key_gradients.data, value_gradients.row(shape.keys.size()), 0.0F);
-
-  const DropoutMask mask(inputs.dropout);
-  const int64_t group = inputs.heads / inputs.kv_heads;
-  for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-    for (int64_t first = shape.queries.begin; first < shape.queries.end; first += kQueryBlock) {
-      const Range block{first, std::min(first + kQueryBlock, shape.queries.end)};
-      if (first > shape.queries.begin) activity::tick();  // one long head may outlast the watchdog
-      query_rows.fill(shape.part(inputs.q, block, head));
-      dy_rows.fill(shape.part(dy, block, head));
-      transpose(query_columns, query_rows.along, block.size(), shape.steps(shape.dim));
-      transpose(dy_columns, dy_rows.along, block.size(), shape.steps(shape.dim));
-      QueryStats query_stats{};
-      for (int64_t i = 0; i < block.size(); ++i) {
-        prefetch_row(shape.part(y, block, head), i + kRowsAhead, {0, shape.dim});
-        query_stats.log_total[i] = stats.as<float>()[(first + i) * inputs.heads + head];
-        query_stats.dy_dot_y[i] =
-            dot(row_of(y, first + i, head * shape.dim), row_of(dy, first + i, head * shape.dim), shape.dim);
-        query_stats.seeds[i] = mask.seed(first + i, head);
-      }
-
-      for_each_tile(shape, block, query_gradients, [&](const ScoreTile& tile) WEFT_INLINE {
-        matmuls.score(scores, keys, query_columns, tile);
-        matmuls.score(score_gradients, values, dy_columns, tile);
-        softmax_backward(scores, score_gradients, query_stats, tile, mask, shape);
-        matmuls.sum_over_queries(value_gradients, scores, dy_rows, tile);
-        matmuls.sum_over_queries(key_gradients, score_gradients, query_rows, tile);
-        matmuls.sum_over_keys(query_gradients, score_gradients, keys, tile);
-      });
-      narrow(shape.part(gradients.q, block, head), query_gradients);
-    }
-  }
-  narrow(shape.part(gradients.k, shape.keys, kv_head), key_gradients);
-  narrow(shape.part(gradients.v, shape.keys, kv_head), value_gradients);
+void forward_head(Tensor y, Tensor stats, const AttentionInputs& inputs, const HeadTask& task, bool pairs,
+                  float* scratch) {
+  const HeadShape shape(inputs, task.sequence, pairs);
+  if (shape.queries.size() == 1) return attend_alone(y, stats, inputs, shape, task.head, scratch);
+  attend(y, stats, inputs, shape, task, scratch);
 }
 
 }  // namespace
@@ -248,43 +156,41 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace weft::cpu {
 
-// Enough for the backward pass, with any instruction set.
-int64_t CpuDevice::attention_scratch(int64_t keys, int64_t head_dim) {
+// Enough for the backward pass, with any instruction set. With several threads each may hold the sums of two heads.
+int64_t CpuDevice::attention_scratch(int64_t keys, int64_t head_dim) const {
   using HWY_NAMESPACE::kKeyBlock;
-  using HWY_NAMESPACE::kQueryBlock;
-  constexpr int64_t kMostLanes = 16;
-  return 5 * kKeyBlock / 2 * kQueryBlock + (6 * kQueryBlock + 5 * keys + 1) * round_up(head_dim, kMostLanes);
+  const int64_t rows = 6 * kQueryBlock + (team_.threads() > 1 ? 7 : 5) * keys + 1;
+  return 5 * kKeyBlock / 2 * kQueryBlock + rows * round_up(head_dim, kMostLanes);
 }
 
-template <class Body>
-void CpuDevice::for_each_head(const AttentionInputs& inputs, int64_t heads, const Body& body) {
-  const std::span<const int32_t> offsets = inputs.keys.host_offsets;
-  int64_t longest = 0;
-  for (size_t i = 1; i < offsets.size(); ++i) longest = std::max<int64_t>(longest, offsets[i] - offsets[i - 1]);
+std::vector<std::vector<HeadTask>> CpuDevice::for_each_head(const AttentionInputs& inputs, int64_t heads,
+                                                            const std::function<void(const HeadTask&, Worker)>& body) {
+  const int64_t longest = longest_keys(inputs);
+  const int64_t work = inputs.q.size() * longest;
   team_.reserve(attention_scratch(longest, inputs.head_dim()));
+  std::vector<std::vector<HeadTask>> split = split_heads(inputs, heads, team_.workers_for(work));
+  // Short heads are dealt several at a time, so that threads do not fight over the queue or over cache lines.
   const int64_t items = inputs.queries.count() * heads;
-  const bool pairs = paired_ && inputs.q.dtype == DType::bf16;
-  WorkQueue queue;
-  team_.run(inputs.q.size() * longest, [&](Worker worker) {
-    // Short items are dealt several at a time, so that threads do not fight over the queue or over cache lines.
-    const int64_t batch = std::clamp<int64_t>(items / worker.count / 16, 1, 2 * heads);
-    for (int64_t first = queue.next() * batch; first < items; first = queue.next() * batch) {
-      for (int64_t item = first; item < std::min(first + batch, items); ++item) {
-        body(HeadTask{item / heads, item % heads, pairs, worker.scratch});
-      }
+  const int64_t batch = std::clamp<int64_t>(items / team_.workers_for(work) / 16, 1, 2 * heads);
+  WorkQueue queue(split.empty() ? ceil_div(items, batch) : 0);
+  team_.run(work, [&](Worker worker) {
+    queue.work(worker, [&](int64_t index) {
+      for (int64_t item = index * batch; item < std::min((index + 1) * batch, items); ++item)
+        body({item / heads, item % heads, {0, inputs.heads / heads * query_blocks(inputs, item / heads)}}, worker);
       activity::tick();
-    }
+    });
+    if (worker.index >= std::ssize(split)) return;
+    ++*worker.tasks;
+    for (const HeadTask& task : split[worker.index]) body(task, worker);
   });
+  return split;
 }
 
 void CpuDevice::attention(Tensor y, Tensor stats, const AttentionInputs& inputs) {
-  for_each_head(inputs, inputs.heads, [&](const HeadTask& task) { WEFT_SIMD(forward_head)(y, stats, inputs, task); });
-}
-
-void CpuDevice::attention_backward(AttentionGradients gradients, ConstTensor dy, ConstTensor y, ConstTensor stats,
-                                   const AttentionInputs& inputs) {
-  for_each_head(inputs, inputs.kv_heads,
-                [&](const HeadTask& task) { WEFT_SIMD(backward_head)(gradients, dy, y, stats, inputs, task); });
+  const bool pairs = paired_ && inputs.q.dtype == DType::bf16;
+  for_each_head(inputs, inputs.heads, [&](const HeadTask& task, Worker worker) {
+    WEFT_SIMD(forward_head)(y, stats, inputs, task, pairs, worker.scratch);
+  });
 }
 
 }  // namespace weft::cpu

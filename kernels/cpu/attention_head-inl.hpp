@@ -9,12 +9,12 @@
 #define WEFT_ATTENTION_HEAD_INL
 #endif
 
+#include "kernels/cpu/attention_tasks.hpp"
 #include "kernels/cpu/tile_matmul-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kQueryBlock = 64;
 inline constexpr int64_t kKeyBlock = 96;
 inline constexpr int64_t kDiagonalKeyBlock = 32;  // smaller, so that less of the masked half is computed
 inline constexpr int64_t kFewestPairedKeys = 32;  // with fewer, packing and the softmax outweigh the matmuls
@@ -48,6 +48,11 @@ struct HeadShape {
   int64_t window;  // if not, so wide that no mask meets it
   bool causal;
   bool paired;  // operands are pairs of bf16, as on a GPU; no tile may then begin at an odd key
+
+  int64_t blocks() const { return ceil_div(queries.size(), kQueryBlock); }
+  Range block(int64_t index) const {
+    return queries.intersect({queries.begin + index * kQueryBlock, queries.begin + (index + 1) * kQueryBlock});
+  }
 
   int64_t steps(int64_t depth) const { return paired ? ceil_div(depth, 2) : depth; }
 };
@@ -103,6 +108,19 @@ HWY_INLINE void for_each_tile(const HeadShape& shape, Range block, Panel sums, c
     body(ScoreTile{{key, last}, queries, diagonal, shape.window, masked, key == 0 && !shape.windowed});
     key = last;
   }
+}
+
+// With a soft cap, replaces a tile's q k^T by tanh(scale * q k^T / cap). Returns the factor that is left to apply.
+inline float cap_scores(Panel scores, const ScoreTile tile, const HeadShape& shape) {
+  if (shape.cap == 0) return shape.scale;
+  const Floats factor = splat(shape.scale / shape.cap);
+  for (int64_t key = 0; key < tile.keys.size(); ++key) {
+    float* row = scores.row(key);
+    for (int64_t query = tile.queries.begin; query < tile.queries.end; query += kLanes) {
+      store(tanh(load(row + query) * factor), row + query);
+    }
+  }
+  return shape.cap;
 }
 
 template <class Byte>

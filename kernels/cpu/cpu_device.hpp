@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
+#include "kernels/cpu/attention_tasks.hpp"
 #include "kernels/cpu/blocks.hpp"
 #include "kernels/cpu/matmul.hpp"
 #include "kernels/cpu/team.hpp"
@@ -9,14 +11,6 @@
 namespace weft::cpu {
 
 struct MatmulPart;
-
-// One head of one sequence, for one thread.
-struct HeadTask {
-  int64_t sequence;
-  int64_t head;
-  bool pairs;  // matmuls may take pairs of bf16
-  float* scratch;
-};
 
 class CpuDevice : public Device {
  public:
@@ -31,6 +25,8 @@ class CpuDevice : public Device {
   void download(void* to, ConstTensor from) override;
   void synchronize() override {}
 
+  const Team& team() const { return team_; }
+
 #define WEFT_OP(...) __VA_ARGS__ override
 #include "kernels/op_list.hpp"
 
@@ -38,7 +34,7 @@ class CpuDevice : public Device {
   // What each thread needs, in floats.
   int64_t scratch_floats(const Workload& workload) const;
   int64_t linear_scratch() const;
-  static int64_t attention_scratch(int64_t keys, int64_t head_dim);
+  int64_t attention_scratch(int64_t keys, int64_t head_dim) const;
   static int64_t norm_scratch(int64_t width);
   static int64_t loss_scratch(int64_t vocab_size);
 
@@ -55,9 +51,9 @@ class CpuDevice : public Device {
   template <class MatmulOf>
   void multiply_groups(GroupOffsets offsets, DType dtype, int64_t matrix_size, const MatmulOf& matmul_of);
 
-  // Calls body(HeadTask) for every sequence and each of `heads`, in parallel.
-  template <class Body>
-  void for_each_head(const AttentionInputs& inputs, int64_t heads, const Body& body);
+  // Calls body(HeadTask, Worker) for every sequence and each of `heads`, in parallel. Returns split_heads().
+  std::vector<std::vector<HeadTask>> for_each_head(const AttentionInputs& inputs, int64_t heads,
+                                                   const std::function<void(const HeadTask&, Worker)>& body);
 
   Team team_;
   std::vector<OneDnn> onednn_;  // one for each thread

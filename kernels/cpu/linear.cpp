@@ -77,14 +77,18 @@ void multiply_few_rows(const MatmulPart& tile, float* scratch) {
 }
 
 // Tiles of a result. Of a symmetric one they cover the lower half, in bands of columns that begin on the diagonal.
-std::vector<std::pair<Range, Range>> tiles_of(ConstTensor result, bool symmetric, bool for_one_thread) {
+std::vector<std::pair<Range, Range>> tiles_of(ConstTensor result, bool symmetric, int threads) {
   constexpr int64_t kBandGrain = 96;  // whole tiles of registers, for all of Weft's kernels
   constexpr int64_t kBands = 8;
   const int64_t band = std::min(round_up(ceil_div(result.cols, kBands), kBandGrain), 4 * kBandGrain);
-  const int64_t width = symmetric ? band : (for_one_thread ? result.cols : 2 * kBandGrain);
+  const int64_t width = symmetric ? band : (threads == 1 ? result.cols : 2 * kBandGrain);
+  // Low enough that each thread gets a tile.
+  const int64_t rows_of_bands = ceil_div(result.cols, width) * result.rows / (symmetric ? 2 : 1);
+  const int64_t height =
+      threads == 1 ? result.rows : std::clamp(rows_of_bands / threads / kGrain * kGrain, kGrain, 4 * kBandGrain);
   std::vector<std::pair<Range, Range>> tiles;
   for (int64_t col = 0; col < result.cols; col += width) {
-    for_each_part({symmetric ? col : 0, result.rows}, for_one_thread ? result.rows : 4 * kBandGrain, kGrain,
+    for_each_part({symmetric ? col : 0, result.rows}, height, kGrain,
                   [&](Range rows) { tiles.emplace_back(rows, Range{col, std::min(col + width, result.cols)}); });
   }
   return tiles;
@@ -185,12 +189,14 @@ void CpuDevice::multiply(const Output& output, const Matmul& matmul, Tensor left
   team_.reserve(linear_scratch());
   team_.run(work, [&](Worker worker) {
     const auto [rows, cols] = rectangle_of(worker, result.rows, result.cols);
+    if (!rows.empty() && !cols.empty()) ++*worker.tasks;
     multiply_part({output, matmul.left, matmul.right, rows, cols, left_sums}, library, matmul.recurs, worker);
   });
 }
 
 // oneDNN's bits may depend on a tile's shape, so its tiles never depend on the threads.
 void CpuDevice::matmul(Tensor y, const ScaledMatmul& terms) {
+  constexpr int kLibraryThreads = 64;
   const bool library = !terms.portable && library_takes_bf16();
   const auto multiply_own = paired_ && !terms.portable ? multiply_paired : multiply_packed;
   const Output output{.result = y,
@@ -199,17 +205,17 @@ void CpuDevice::matmul(Tensor y, const ScaledMatmul& terms) {
                       .beta = terms.addend.empty() ? 1 : terms.beta};
   const Operand left{terms.left, terms.left_transposed};
   const Operand right{terms.right, terms.right_transposed};
-  const auto tiles = tiles_of(y, terms.symmetric, team_.threads() == 1 && !library);
-  WorkQueue queue;
+  const auto tiles = tiles_of(y, terms.symmetric, library ? kLibraryThreads : team_.threads());
+  WorkQueue queue(std::ssize(tiles));
   team_.reserve(linear_scratch());
   team_.run(y.size() * left.cols() / kMultiplyAddsPerWork, [&](Worker worker) {
-    for (int64_t index = queue.next(); index < std::ssize(tiles); index = queue.next()) {
+    queue.work(worker, [&](int64_t index) {
       const MatmulPart tile{output, left, right, tiles[index].first, tiles[index].second};
       if (!library || !multiply_with_library(onednn_[worker.index], tile, true, worker.scratch))
         multiply_own(tile, worker.scratch);
       if (terms.symmetric) mirror(y, tile.rows, tile.cols);
       activity::tick();
-    }
+    });
   });
 }
 

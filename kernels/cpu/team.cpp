@@ -25,21 +25,27 @@ void Team::reserve(int64_t floats) {
   floats_ = bytes_for(floats) / threads_ / kFloatBytes;
 }
 
+int Team::workers_for(int64_t work) const {
+  return static_cast<int>(std::clamp<int64_t>(work / kWorkPerThread, 1, threads_));
+}
+
 int Team::run(int64_t work, const void* body, void (*call)(const void*, Worker)) {
-  const auto count = static_cast<int>(std::clamp<int64_t>(work / kWorkPerThread, 1, threads_));
+  const int count = workers_for(work);
+  int tasks = 0;
   std::exception_ptr failure;
   // The team keeps one size, since libgomp ends the threads that a smaller team leaves over. The loop keeps the
   // division of work, and so the bits, even if OpenMP grants fewer threads.
-#pragma omp parallel for num_threads(count > 1 ? threads_ : 1) schedule(static, 1)
+#pragma omp parallel for num_threads(count > 1 ? threads_ : 1) schedule(static, 1) reduction(+ : tasks)
   for (int index = 0; index < count; ++index) {
     omp_set_num_threads(1);  // for oneDNN, and only until the region ends
     try {
-      call(body, {index, count, scratch(index)});
+      call(body, {index, count, scratch(index), &tasks});
     } catch (...) {
 #pragma omp critical(weft_team_failure)
       failure = std::current_exception();
     }
   }
+  last_width_ = std::min(tasks, count);
   if (failure) std::rethrow_exception(failure);
   activity::tick();
   return count;

@@ -30,16 +30,28 @@ struct Worker {
   int index = 0;
   int count = 1;
   float* scratch = nullptr;  // its own, aligned for any vector
+  int* tasks = nullptr;      // that it has taken
 
-  constexpr Range share(int64_t total, int64_t grain = 1) const { return cut(total, count, index, grain); }
+  Range share(int64_t total, int64_t grain = 1) const {
+    const Range mine = cut(total, count, index, grain);
+    if (!mine.empty()) ++*tasks;
+    return mine;
+  }
 };
 
 // Deals out items of unequal cost, whose results must not depend on who computes them.
 class WorkQueue {
  public:
-  int64_t next() { return next_.fetch_add(1, std::memory_order_relaxed); }
+  explicit WorkQueue(int64_t items) : items_(items) {}
+
+  // Calls body(item) for each that this worker gets.
+  template <class Body>
+  void work(Worker worker, const Body& body) {
+    for (int64_t item = 0; (item = next_.fetch_add(1, std::memory_order_relaxed)) < items_; ++*worker.tasks) body(item);
+  }
 
  private:
+  int64_t items_;
   std::atomic<int64_t> next_ = 0;
 };
 
@@ -55,8 +67,13 @@ class Team {
   int64_t bytes_for(int64_t floats) const;
   float* scratch(int index) const { return reinterpret_cast<float*>(scratch_.get()) + index * floats_; }
 
-  // Calls body(Worker) once for each worker, in parallel, and returns their number: all threads, or fewer if `work`, in
-  // rough units of one element loaded and stored, would not repay waking them. Ticks the activity counter.
+  // All threads, or fewer if `work`, in rough units of one element loaded and stored, would not repay waking them.
+  int workers_for(int64_t work) const;
+
+  // How many threads the last run had tasks for.
+  int last_width() const { return last_width_; }
+
+  // Calls body(Worker) once for each worker, in parallel, and returns their number. Ticks the activity counter.
   template <class Body>
   int run(int64_t work, const Body& body) {
     return run(work, &body, [](const void* erased, Worker worker) { (*static_cast<const Body*>(erased))(worker); });
@@ -66,6 +83,7 @@ class Team {
   int run(int64_t work, const void* body, void (*call)(const void*, Worker));
 
   int threads_;
+  int last_width_ = 0;
   int64_t floats_ = 0;
   Buffer scratch_;
 };

@@ -19,6 +19,8 @@ weft_add_cpu_ops_test(paired_on_avx2 WEFT_TEST_THREADS=3 WEFT_TEST_SIMD=avx2 WEF
 weft_add_cpu_ops_test(three_threads WEFT_TEST_THREADS=3 WEFT_CPU_PRODUCTS=onednn)
 weft_add_cpu_ops_test(avx2 WEFT_TEST_THREADS=4 WEFT_TEST_SIMD=avx2 DNNL_MAX_CPU_ISA=AVX2)
 weft_add_cpu_ops_test(baseline WEFT_TEST_THREADS=2 WEFT_TEST_SIMD=baseline)
+weft_add_cpu_ops_test(large_node WEFT_TEST_THREADS=64 GTEST_FILTER=Attention.*:MuonOps.*)
+weft_add_test(cpu_tasks_test cpu_tasks_test.cpp USES weft_kernels)
 
 if(WEFT_CUDA_MODE STREQUAL "ON")
   add_executable(cuda_ops_test cuda_test_device.cpp)
