@@ -12,9 +12,7 @@ namespace {
 
 // oneDNN packs both operands anew for every tile, so tiles are as large as a core's share of the last cache allows.
 constexpr int64_t kTileSide = 1024;
-constexpr int64_t kGrain = 16;  // floats in a cache line
 constexpr int64_t kFewRows = 4;
-constexpr int64_t kMultiplyAddsPerWork = 32;
 
 // Batches of fixed shape have round token counts; packed sentences rarely do.
 bool recurs(int64_t tokens) {
@@ -79,14 +77,18 @@ void multiply_few_rows(const MatmulPart& tile, float* scratch) {
 }
 
 // Tiles of a result. Of a symmetric one they cover the lower half, in bands of columns that begin on the diagonal.
-std::vector<std::pair<Range, Range>> tiles_of(ConstTensor result, bool symmetric, bool for_one_thread) {
+std::vector<std::pair<Range, Range>> tiles_of(ConstTensor result, bool symmetric, int threads) {
   constexpr int64_t kBandGrain = 96;  // whole tiles of registers, for all of Weft's kernels
   constexpr int64_t kBands = 8;
   const int64_t band = std::min(round_up(ceil_div(result.cols, kBands), kBandGrain), 4 * kBandGrain);
-  const int64_t width = symmetric ? band : (for_one_thread ? result.cols : 2 * kBandGrain);
+  const int64_t width = symmetric ? band : (threads == 1 ? result.cols : 2 * kBandGrain);
+  // Low enough that each thread gets a tile.
+  const int64_t rows_of_bands = ceil_div(result.cols, width) * result.rows / (symmetric ? 2 : 1);
+  const int64_t height =
+      threads == 1 ? result.rows : std::clamp(rows_of_bands / threads / kGrain * kGrain, kGrain, 4 * kBandGrain);
   std::vector<std::pair<Range, Range>> tiles;
   for (int64_t col = 0; col < result.cols; col += width) {
-    for_each_part({symmetric ? col : 0, result.rows}, for_one_thread ? result.rows : 4 * kBandGrain, kGrain,
+    for_each_part({symmetric ? col : 0, result.rows}, height, kGrain,
                   [&](Range rows) { tiles.emplace_back(rows, Range{col, std::min(col + width, result.cols)}); });
   }
   return tiles;
@@ -165,28 +167,36 @@ bool CpuDevice::library_takes_bf16() {
   return library_bf16_;
 }
 
+bool CpuDevice::library_multiplies(DType dtype) {
+  return dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_takes_bf16();
+}
+
+void CpuDevice::multiply_part(const MatmulPart& part, bool library, bool sizes_recur, Worker worker) {
+  const auto multiply_own = part.left.stored.dtype == DType::bf16 && paired_ ? multiply_paired : multiply_packed;
+  const bool decoding = part.output.result.rows <= kFewRows && part.right.transposed;
+  if (!decoding && !library) return multiply_own(part, worker.scratch);
+  for_each_tile(part, [&](const MatmulPart& tile) {
+    if (decoding) return multiply_few_rows(tile, worker.scratch);
+    if (multiply_with_library(onednn_[worker.index], tile, sizes_recur, worker.scratch)) return;
+    multiply_own(tile, worker.scratch);
+  });
+}
+
 void CpuDevice::multiply(const Output& output, const Matmul& matmul, Tensor left_sums) {
   const Tensor result = output.result;
-  const DType dtype = matmul.left.stored.dtype;
-  const bool library = dtype == DType::f32 ? library_fp32_ : dtype == DType::bf16 && library_takes_bf16();
-  const auto multiply_own = dtype == DType::bf16 && paired_ ? multiply_paired : multiply_packed;
-  const bool decoding = result.rows <= kFewRows && matmul.right.transposed;
+  const bool library = library_multiplies(matmul.left.stored.dtype);
   const int64_t work = result.size() * matmul.left.cols() / kMultiplyAddsPerWork + matmul.right.stored.size();
   team_.reserve(linear_scratch());
   team_.run(work, [&](Worker worker) {
     const auto [rows, cols] = rectangle_of(worker, result.rows, result.cols);
-    const MatmulPart mine{output, matmul.left, matmul.right, rows, cols, left_sums};
-    if (!decoding && !library) return multiply_own(mine, worker.scratch);
-    for_each_tile(mine, [&](const MatmulPart& tile) {
-      if (decoding) return multiply_few_rows(tile, worker.scratch);
-      if (multiply_with_library(onednn_[worker.index], tile, matmul.recurs, worker.scratch)) return;
-      multiply_own(tile, worker.scratch);
-    });
+    if (!rows.empty() && !cols.empty()) ++*worker.tasks;
+    multiply_part({output, matmul.left, matmul.right, rows, cols, left_sums}, library, matmul.recurs, worker);
   });
 }
 
 // oneDNN's bits may depend on a tile's shape, so its tiles never depend on the threads.
 void CpuDevice::matmul(Tensor y, const ScaledMatmul& terms) {
+  constexpr int kLibraryThreads = 64;
   const bool library = !terms.portable && library_takes_bf16();
   const auto multiply_own = paired_ && !terms.portable ? multiply_paired : multiply_packed;
   const Output output{.result = y,
@@ -195,17 +205,17 @@ void CpuDevice::matmul(Tensor y, const ScaledMatmul& terms) {
                       .beta = terms.addend.empty() ? 1 : terms.beta};
   const Operand left{terms.left, terms.left_transposed};
   const Operand right{terms.right, terms.right_transposed};
-  const auto tiles = tiles_of(y, terms.symmetric, team_.threads() == 1 && !library);
-  WorkQueue queue;
+  const auto tiles = tiles_of(y, terms.symmetric, library ? kLibraryThreads : team_.threads());
+  WorkQueue queue(std::ssize(tiles));
   team_.reserve(linear_scratch());
   team_.run(y.size() * left.cols() / kMultiplyAddsPerWork, [&](Worker worker) {
-    for (int64_t index = queue.next(); index < std::ssize(tiles); index = queue.next()) {
+    queue.work(worker, [&](int64_t index) {
       const MatmulPart tile{output, left, right, tiles[index].first, tiles[index].second};
       if (!library || !multiply_with_library(onednn_[worker.index], tile, true, worker.scratch))
         multiply_own(tile, worker.scratch);
       if (terms.symmetric) mirror(y, tile.rows, tile.cols);
       activity::tick();
-    }
+    });
   });
 }
 
