@@ -13,6 +13,7 @@ void Unit::clear(Ops& ops, const UnitGradient& gradient, bool has_tokens) const 
     if (done < end) ops.zero(gradient.values.flat({done, end}));
   };
   for (const Range range : overwritten) {
+    if (range.begin >= gradient.values.size()) break;  // it is in a later part
     zero_up_to(range.begin);
     done = range.end;
   }

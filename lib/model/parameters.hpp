@@ -77,6 +77,10 @@ struct Unit {
   int64_t size = 0;                // a multiple of kUnitAlignment
   std::vector<Range> overwritten;  // rising; the first op of a backward pass on each writes all of its gradient
 
+  // With --expert-parallel, a unit of experts is this many parts of one shape. A rank computes with one of them, and
+  // that is all that it is given of the weights and of the gradient.
+  int parts = 1;
+
   // Zeroes what a backward pass will not overwrite in a fresh gradient: all of it, if the pass has no tokens.
   void clear(Ops& ops, const UnitGradient& gradient, bool has_tokens) const;
 };
@@ -109,6 +113,9 @@ class ParameterTable {
 
   // Declares that a backward pass replaces a fresh gradient of this slot of the current unit.
   void mark_as_overwritten(Slot slot);
+
+  // Of the current unit.
+  void set_parts(int parts) { units_[current_].parts = parts; }
 
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

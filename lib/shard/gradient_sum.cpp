@@ -19,7 +19,7 @@ GradientSum::GradientSum(const Slicing& slicing, DType dtype, const Backend& bac
       sum_(take_streamed(arena, backend, Use::gradients, dtype, slicing.local_size())) {
   int64_t largest = 0;
   for (int place = 0; place < slicing.places(kTurns); ++place) {
-    const int64_t size = slicing.place_size(place) / slicing.group_size();
+    const int64_t size = slicing.place_size(place, [&](int unit) { return slicing.slice(unit).size(); });
     largest = std::max(largest, size);
     if (backend.offloads()) stages_.push_back({arena.take(Use::gradients, dtype, 1, size)});
   }

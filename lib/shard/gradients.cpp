@@ -1,6 +1,7 @@
 #include "shard/gradients.hpp"
 
 #include "core/activity.hpp"
+#include "shard/part_traffic.hpp"
 
 namespace weft {
 
@@ -15,21 +16,38 @@ ShardedGradients::ShardedGradients(const Slicing& slicing, GradientOptions optio
   if (!shared && options.sum == DType::f32) return;
   const bool narrows = shared && options.wire != DType::f32;
   const int places = reduce_once_ ? slicing.units() : slicing.places(shared && !narrows ? 2 : 1);
+  const auto computed = [&](int unit) { return sums_in_place(unit) ? 0 : slicing.part(unit).size(); };
   for (int place = 0; place < places; ++place) {
-    const int64_t size = reduce_once_ ? slicing.padded_size(place) : slicing.place_size(place);
+    const int64_t size = reduce_once_ ? computed(place) : slicing.place_size(place, computed);
     buffers_.push_back(arena.take(Use::gathered, DType::f32, 1, size));
   }
+  const auto sent = [&](int unit) { return slicing.holders(unit) > 1 ? slicing.part(unit).size() : 0; };
   for (int place = 0; (narrows || (shared && fixed_point())) && place < slicing.places(2); ++place)
-    wire_buffers_.push_back(arena.take(Use::gathered, options.wire, 1, slicing.place_size(place)));
+    wire_buffers_.push_back(arena.take(Use::gathered, options.wire, 1, slicing.place_size(place, sent)));
+
+  const auto largest_scattered = [&](const Slicing::SizeOfUnit& rows) {
+    return slicing.place_size(slicing.resident_units(), [&](int unit) {
+      return is_scattered(unit) ? rows(unit) * slicing.slice(unit).size() : 0;
+    });
+  };
+  terms_ =
+      arena.take(Use::gathered, options.wire, 1, largest_scattered([&](int unit) { return slicing.holders(unit); }));
+  total_ = arena.take(Use::gathered, DType::f32, 1, largest_scattered([](int) { return 1; }));
+}
+
+// With offload the sum's stages must be taken in turn, which only a group of one rank does for every unit in place.
+bool ShardedGradients::sums_in_place(int unit) const {
+  const bool stays = slicing_.holders(unit) == 1 && (slicing_.group_size() == 1 || !backend_.offloads());
+  return stays && sum_.dtype() == DType::f32;
 }
 
 Tensor ShardedGradients::buffer_of(int unit) const {
   const int turns = static_cast<int>(buffers_.size()) - slicing_.resident_units();
-  return buffers_[slicing_.place_of(unit, turns)].flat({0, slicing_.padded_size(unit)});
+  return buffers_[slicing_.place_of(unit, turns)].flat({0, slicing_.part(unit).size()});
 }
 
 Tensor ShardedGradients::wire_buffer_of(int unit) const {
-  return wire_buffers_[slicing_.place_of(unit, 2)].flat({0, slicing_.padded_size(unit)});
+  return wire_buffers_[slicing_.place_of(unit, 2)].flat({0, slicing_.part(unit).size()});
 }
 
 void ShardedGradients::begin_update(int64_t number, int64_t rounds, FixedPoint format, Tensor faults,
@@ -45,36 +63,45 @@ UnitGradient ShardedGradients::open(int unit) {
   if (in_flight_ && slicing_.place_of(in_flight_->unit, 2) == slicing_.place_of(unit, 2)) settle();
   if (!is_first(round_)) {
     sum_.prefetch(unit);
-    if (sums_in_place()) sum_.prefetch(unit == kRootUnit ? slicing_.units() - 1 : unit - 1);
+    if (sums_in_place(unit)) sum_.prefetch(unit == kRootUnit ? slicing_.units() - 1 : unit - 1);
   }
-  if (sums_in_place()) return {sum_.acquire(unit), round_ == 0};
+  if (sums_in_place(unit)) return {sum_.acquire(unit), round_ == 0};
   return {buffer_of(unit), round_ == 0 || !reduce_once_};
 }
 
 void ShardedGradients::submit(int unit) {
   const activity::InPhase phase(Phase::reduce_scatter);
   if (!reduce_once_ || round_ + 1 == rounds_) {
+    if (in_flight_ && is_scattered(in_flight_->unit) && is_scattered(unit)) settle();  // they share terms_
     const InFlight started = start_reduction(unit);
     settle();
     in_flight_ = started;
-    if (slicing_.group_size() == 1) settle();
+    if (slicing_.holders(unit) == 1) settle();
   }
   if (unit == kRootUnit) ++round_;
 }
 
+// The first of the group's sums goes straight into the update's.
+Tensor ShardedGradients::place_of_total(int unit, int64_t round, Tensor otherwise) {
+  const bool is_direct = is_first(round) && otherwise.dtype == DType::f32 && sum_.dtype() == DType::f32;
+  return is_direct ? sum_.acquire(unit) : otherwise;
+}
+
 ShardedGradients::InFlight ShardedGradients::start_reduction(int unit) {
-  if (sums_in_place()) return {unit, round_, sum_.acquire(unit)};
+  if (sums_in_place(unit)) return {unit, round_, sum_.acquire(unit)};
   Tensor whole = buffer_of(unit);
-  if (slicing_.group_size() == 1) return {unit, round_, whole};
+  if (slicing_.holders(unit) == 1) return {unit, round_, whole};
   Collectives& collectives = *backend_.collectives;
   if (fixed_point()) return {unit, round_, wire_buffer_of(unit), collectives.all_to_all(wire_buffer_of(unit), whole)};
   if (!wire_buffers_.empty()) {
     backend_.device->copy(wire_buffer_of(unit), whole);
     whole = wire_buffer_of(unit);
   }
-  // The first of the group's sums goes straight into the update's.
-  const bool is_direct = is_first(round_) && whole.dtype == DType::f32 && sum_.dtype() == DType::f32;
-  const Tensor reduced = is_direct ? sum_.acquire(unit) : whole.flat(slicing_.slice(unit));
+  if (is_scattered(unit)) {
+    const Tensor terms = terms_.matrix(0, slicing_.holders(unit), slicing_.slice(unit).size());
+    return {unit, round_, terms, scatter_part(collectives, slicing_, unit, terms, whole)};
+  }
+  const Tensor reduced = place_of_total(unit, round_, whole.flat(slicing_.slice(unit)));
   return {unit, round_, reduced, collectives.reduce_scatter(reduced, whole)};
 }
 
@@ -82,8 +109,13 @@ ShardedGradients::InFlight ShardedGradients::start_reduction(int unit) {
 void ShardedGradients::settle() {
   if (!in_flight_) return;
   const activity::InPhase phase(Phase::reduce_scatter);
-  const auto [unit, round, terms, ticket] = *std::exchange(in_flight_, std::nullopt);
+  auto [unit, round, terms, ticket] = *std::exchange(in_flight_, std::nullopt);
   backend_.collectives->wait(ticket);
+  if (is_scattered(unit)) {
+    const Tensor total = place_of_total(unit, round, total_.flat({0, terms.cols}));
+    add_up_terms(*backend_.device, slicing_, unit, total, terms);
+    terms = total;
+  }
   const bool is_last = round + 1 == rounds_;
   const bool crosses = is_last && replicas_ != nullptr && slicing_.groups() > 1;
   Tensor sum = sum_.acquire(unit);

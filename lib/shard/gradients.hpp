@@ -54,15 +54,17 @@ class ShardedGradients final : public GradientSink {
   struct InFlight {
     int unit;
     int64_t round;
-    ConstTensor terms;  // of this rank's slice: the group's sum, or for fixed point each rank's term
+    ConstTensor terms;  // of this rank's slice: the group's sum, or for fixed point or a unit in parts each rank's term
     Ticket ticket;
   };
 
   bool fixed_point() const { return sum_.dtype() == DType::i64; }
-  bool sums_in_place() const { return buffers_.empty(); }
+  bool sums_in_place(int unit) const;
+  bool is_scattered(int unit) const { return slicing_.parts(unit) > 1 && slicing_.holders(unit) > 1; }
   bool is_first(int64_t round) const { return round == 0 || reduce_once_; }  // of those that reach the sum
   Tensor buffer_of(int unit) const;
   Tensor wire_buffer_of(int unit) const;
+  Tensor place_of_total(int unit, int64_t round, Tensor otherwise);
   InFlight start_reduction(int unit);
   void settle();
 
@@ -72,6 +74,8 @@ class ShardedGradients final : public GradientSink {
   bool reduce_once_;
   std::vector<Tensor> buffers_;       // whole units in fp32, by place; with reduce_once_, by unit
   std::vector<Tensor> wire_buffers_;  // by place: what is sent in bf16, or received for fixed point
+  Tensor terms_;                      // these two serve a unit in parts: what is received, and its sum in fp32
+  Tensor total_;
   FixedPoint format_;
   Tensor faults_;
   const ReplicaSum* replicas_ = nullptr;

@@ -43,6 +43,8 @@ Slicing::Slicing(const ParameterTable& parameters, const Layout& layout, int ran
     const int64_t start = units_.empty() ? 0 : local_size();
     SlicedUnit& sliced = units_.emplace_back(by_size[blocks]);
     sliced.local = shifted(sliced.local, start);
+    sliced.parts = unit.parts;
+    sliced.part_size = unit.parts > 1 ? unit.size / unit.parts : sliced.slice.size() * group_size_;
     for (OwnSegment& segment : sliced.segments) segment.local = shifted(segment.local, start);
   }
   for (int64_t index = 0; index < std::ssize(parameters.parameters()); ++index) {
@@ -70,10 +72,15 @@ int64_t Slicing::common_size() const {
   return elements;
 }
 
-int64_t Slicing::place_size(int place) const {
-  if (place < resident_units_) return padded_size(place);
+Range Slicing::part(int unit, int place_in_group) const {
+  const int64_t size = units_[unit].part_size;
+  return shifted({0, size}, place_in_group % parts(unit) * size);
+}
+
+int64_t Slicing::place_size(int place, const SizeOfUnit& size) const {
+  if (place < resident_units_) return size(place);
   int64_t largest = 0;
-  for (int unit = resident_units_; unit < units(); ++unit) largest = std::max(largest, padded_size(unit));
+  for (int unit = resident_units_; unit < units(); ++unit) largest = std::max(largest, size(unit));
   return largest;
 }
 

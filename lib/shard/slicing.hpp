@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "comm/layout.hpp"
@@ -40,13 +41,21 @@ class Slicing {
   int64_t common_size(int unit) const { return units_[unit].common_size; }
   int64_t common_size() const;  // of all units
 
-  // Buffers for whole units: each resident unit has a place of its own, and the blocks take `turns` more in turn.
+  // What a rank computes with of a unit: all of it with its padding, or one of its Unit::parts. The ranks of a group
+  // take those in turn, so each has holders() ranks. With one, the part is that rank's slice, and nothing travels.
+  int parts(int unit) const { return units_[unit].parts; }
+  Range part(int unit, int place_in_group) const;
+  Range part(int unit) const { return part(unit, place_in_group_); }
+  int64_t holders(int unit) const { return group_size_ / parts(unit); }
+
+  // Buffers for that: each resident unit has a place of its own, and the blocks take `turns` more in turn.
   int resident_units() const { return resident_units_; }
   int places(int turns) const { return std::min(units(), resident_units_ + turns); }
   int place_of(int unit, int turns) const {
     return unit < resident_units_ ? unit : resident_units_ + (unit - resident_units_) % turns;
   }
-  int64_t place_size(int place) const;  // the largest padded size of a resident unit, or of any block
+  using SizeOfUnit = std::function<int64_t(int unit)>;
+  int64_t place_size(int place, const SizeOfUnit& size) const;  // that of a resident unit, or the largest of any block
 
   // This rank's slice of a unit, in the unit and locally.
   Range slice(int unit) const { return units_[unit].slice; }
@@ -71,6 +80,8 @@ class Slicing {
     Range local;
     int64_t common_size = 0;
     std::vector<OwnSegment> segments;
+    int parts = 1;
+    int64_t part_size = 0;
   };
 
   Layout layout_;

@@ -2,6 +2,7 @@
 
 #include "core/activity.hpp"
 #include "shard/offload.hpp"
+#include "shard/part_traffic.hpp"
 
 namespace weft {
 
@@ -13,8 +14,12 @@ ShardedWeights::ShardedWeights(const Slicing& slicing, DType dtype, WeightOption
       dtype == options.master ? working : take_state(arena, backend, Use::weights, options.master, working.size());
   if (dtype != options.master) working_copy_ = working;
   if (slicing.group_size() == 1 && !backend.offloads()) return;
+  const auto room = [&](int unit) {
+    if (!needs_buffer(unit)) return int64_t{0};
+    return std::max(slicing.part(unit).size(), backend.offloads() ? upload_range(unit).end : 0);
+  };
   for (int place = 0; place < (options.keep_gathered ? slicing.units() : slicing.places(2)); ++place) {
-    const int64_t size = options.keep_gathered ? slicing.padded_size(place) : slicing.place_size(place);
+    const int64_t size = options.keep_gathered ? room(place) : slicing.place_size(place, room);
     places_.push_back({arena.take(Use::gathered, dtype, 1, size)});
   }
 }
@@ -28,8 +33,16 @@ void ShardedWeights::master_changed() {
   changed();
 }
 
-ConstTensor ShardedWeights::own_slice(int unit) const {
+Tensor ShardedWeights::own_slice(int unit) const {
   return (working_copy_.empty() ? master_ : working_copy_).flat(slicing_.local(unit));
+}
+
+// In the unit's buffer. A slice need not lie in its owner's part, and then it comes after that.
+Range ShardedWeights::upload_range(int unit) const {
+  const Range slice = slicing_.slice(unit);
+  if (slicing_.parts(unit) == 1) return slice;
+  const int64_t begin = slicing_.holders(unit) > 1 ? slicing_.part(unit).size() : 0;
+  return {begin, begin + slice.size()};
 }
 
 ShardedWeights::Gathered& ShardedWeights::place_of(int unit) {
@@ -42,26 +55,28 @@ ShardedWeights::Gathered& ShardedWeights::place_of(int unit) {
 }
 
 void ShardedWeights::prefetch(int unit) {
-  if (places_.empty()) return;
+  if (!needs_buffer(unit)) return;
   Gathered& place = place_of(unit);
   if (place.unit == unit) return;
   const activity::InPhase phase(Phase::gather);
   place.unit = unit;
   Collectives& collectives = *backend_.collectives;
-  ConstTensor slice = own_slice(place.unit);
+  Tensor slice = own_slice(place.unit);
   if (backend_.offloads()) {
     collectives.wait(place.ticket);  // of a gather that was never acquired
-    const Tensor in_place = place.buffer.flat(slicing_.slice(place.unit));
+    const Tensor in_place = place.buffer.flat(upload_range(unit));
     place.upload = backend_.weight_copies->upload(in_place, slice);
-    if (slicing_.group_size() == 1) return;
+    if (slicing_.holders(unit) == 1) return;
     collectives.follow(*backend_.weight_copies, std::exchange(place.upload, 0));
     slice = in_place;
   }
-  place.ticket = collectives.all_gather(place.buffer.flat({0, slicing_.padded_size(place.unit)}), slice);
+  const Tensor part = place.buffer.flat({0, slicing_.part(unit).size()});
+  place.ticket = slicing_.parts(unit) > 1 ? gather_part(collectives, slicing_, unit, part, slice)
+                                          : collectives.all_gather(part, slice);
 }
 
 ConstTensor ShardedWeights::acquire(int unit) {
-  if (places_.empty()) return own_slice(unit);
+  if (!needs_buffer(unit)) return own_slice(unit);
   prefetch(unit);
   if (unit >= slicing_.resident_units()) acquired_ = unit;
   const activity::InPhase phase(Phase::gather);

@@ -15,8 +15,8 @@ struct WeightOptions {
 
 // This rank's slices of the weights, and the buffers in which its group gathers whole units from them. A unit stays
 // gathered until its buffer is needed or the weights change, so the last blocks of the forward pass serve the backward
-// pass too. A group of one rank gathers nothing. With offload the slices are in host memory, and each
-// is uploaded into its place in the buffer first.
+// pass too. Of a unit in parts a rank gathers only its own, and nothing if that is its slice, as in a group of one
+// rank. With offload the slices are in host memory, and each is uploaded into the buffer first.
 class ShardedWeights final : public WeightSource {
  public:
   // The model computes in `dtype`.
@@ -41,7 +41,9 @@ class ShardedWeights final : public WeightSource {
     int64_t upload = 0;
   };
 
-  ConstTensor own_slice(int unit) const;
+  Tensor own_slice(int unit) const;
+  bool needs_buffer(int unit) const { return slicing_.holders(unit) > 1 || backend_.offloads(); }
+  Range upload_range(int unit) const;
   Gathered& place_of(int unit);
 
   const Slicing& slicing_;
