@@ -58,6 +58,17 @@ struct OpShapes {
     friend bool operator==(const Norm&, const Norm&) = default;
   };
 
+  // Their matmuls are among the others, at the mean number of rows.
+  struct Experts {
+    int64_t count = 0;
+    int64_t active = 0;
+    int64_t width = 0;
+    bool renormalises = false;
+    Activation gate = Activation::silu;
+
+    friend bool operator==(const Experts&, const Experts&) = default;
+  };
+
   DType dtype = DType::f32;
   int64_t tokens = 0;  // in a micro-batch
   int64_t length = 0;  // of a sequence
@@ -68,6 +79,7 @@ struct OpShapes {
   std::vector<Matmul> matmuls;
   std::vector<Attention> attentions;
   std::vector<Norm> norms;
+  std::vector<Experts> experts;
   int64_t glu_width = 0;  // 0 without a gated MLP
   Activation gate = Activation::silu;
   float logits_soft_cap = 0;

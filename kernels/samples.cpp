@@ -92,11 +92,12 @@ AttentionInputs Samples::self_attention(const Workload& workload) {
 }
 
 std::vector<double> Samples::read(ConstTensor tensor) {
-  const bool is_integer = tensor.dtype == DType::i64;
+  const bool is_integer = tensor.dtype == DType::i64 || tensor.dtype == DType::i32;
   std::vector<Buffer> temporary;
-  const Tensor copy = allocate(device_, temporary, is_integer ? DType::i64 : DType::f32, tensor.rows, tensor.cols);
+  const Tensor copy = allocate(device_, temporary, is_integer ? tensor.dtype : DType::f32, tensor.rows, tensor.cols);
   device_.copy(copy, tensor);
   const Tensor flat = copy.flat({0, copy.size()});
+  if (flat.dtype == DType::i32) return download_as<int32_t>(device_, flat);
   return is_integer ? download_as<int64_t>(device_, flat) : download_as<float>(device_, flat);
 }
 

@@ -32,7 +32,7 @@ class Samples {
   // Causal, on the workload's sequences at full length, with q, k and v side by side in one matrix.
   AttentionInputs self_attention(const Workload& workload);
 
-  // The values of a floating or i64 tensor, row by row.
+  // The values of a tensor, row by row.
   std::vector<double> read(ConstTensor tensor);
 
  private:

@@ -1,6 +1,7 @@
 #include "kernels/self_check.hpp"
 
 #include "kernels/exact_sum.hpp"
+#include "kernels/expert_trials.hpp"
 #include "kernels/samples.hpp"
 
 namespace weft {
@@ -159,10 +160,7 @@ class Trial {
     constexpr int64_t kBest = 13;
     const TopTokens top{samples_.zeros(DType::i32, kRows, kBest), floats(kRows, kBest + 1), soft_cap};
     device_.top_tokens(top, padded(kRows, 8 * kVocabulary, 12), 0.7F, 2);
-    std::vector<int32_t> ids(kRows * kBest);
-    device_.download(ids.data(), top.ids);
-    device_.synchronize();
-    return {{ids.begin(), ids.end()}, samples_.read(top.log_probabilities)};
+    return read({top.ids, top.log_probabilities});
   }
 
   Results embed() {
@@ -300,6 +298,8 @@ class Trial {
     return read({y});
   }
 
+  ExpertTrial experts(const OpShapes::Experts& shape) { return {samples_, dtype_, tokens_ / 4 + 3, shape}; }
+
  private:
   Tensor random(int64_t rows, int64_t cols, float bound = 1) { return samples_.random(dtype_, rows, cols, bound); }
   Tensor floats(int64_t rows, int64_t cols) { return samples_.random(DType::f32, rows, cols); }
@@ -358,6 +358,8 @@ constexpr Trial::Matmul kRelu{.fused = {Activation::relu}};
 constexpr Trial::Matmul kTanhGelu{.fused = {Activation::gelu_tanh}};
 constexpr Trial::Matmul kSilu{.fused = {Activation::silu}};
 constexpr Trial::Matmul kEverything{.fused = {.activation = Activation::gelu, .drops = true, .has_residual = true}};
+constexpr OpShapes::Experts kFewExperts{8, 2, 72, true};
+constexpr OpShapes::Experts kManyExperts{70, 8, 300};
 
 const Case kCases[] = {
     {"linear, residual", [](Trial& t) { return t.linear(kResidual); }},
@@ -387,6 +389,13 @@ const Case kCases[] = {
     {"SwiGLU", [](Trial& t) { return t.glu(kWidth, Activation::silu); }},
     {"GeGLU", [](Trial& t) { return t.glu(kWidth, Activation::gelu); }},
     {"GeGLU, tanh", [](Trial& t) { return t.glu(kWidth, Activation::gelu_tanh); }},
+    {"routing", [](Trial& t) { return t.experts(kManyExperts).route(); }, Precision::fp32},
+    {"routing, renormalised", [](Trial& t) { return t.experts(kFewExperts).route(); }, Precision::fp32},
+    {"routing, gradient", [](Trial& t) { return t.experts(kManyExperts).route_backward(); }},
+    {"routing, renormalised, gradient", [](Trial& t) { return t.experts(kFewExperts).route_backward(); }},
+    {"linear and gradients, grouped", [](Trial& t) { return t.experts(kFewExperts).grouped_matmuls(); }},
+    {"experts' gate, gradient", [](Trial& t) { return t.experts(kManyExperts).weighted_glu_backward(); }},
+    {"sum of experts", [](Trial& t) { return t.experts(kFewExperts).combine(); }},
     {"soft cap", [](Trial& t) { return t.soft_cap(); }},
     {"top tokens", [](Trial& t) { return t.top_tokens(); }, Precision::fp32},
     {"top tokens, soft cap", [](Trial& t) { return t.top_tokens(kSoftCap); }, Precision::fp32},
@@ -455,6 +464,15 @@ std::vector<Case> cases_of(const OpShapes& run) {
   if (run.glu_width > 0) {
     cases.push_back({run.glu_name(),
                      [width = shrunk(run.glu_width, 1024), gate = run.gate](Trial& t) { return t.glu(width, gate); }});
+  }
+  for (OpShapes::Experts shape : run.experts) {
+    shape.width = shrunk(shape.width, 128);
+    cases.push_back({"routing", [=](Trial& t) { return t.experts(shape).route(); }, Precision::fp32});
+    // With one expert the gradient is zero but for rounding.
+    if (shape.count > 1)
+      cases.push_back({"routing, gradient", [=](Trial& t) { return t.experts(shape).route_backward(); }});
+    cases.push_back({"experts' gate, gradient", [=](Trial& t) { return t.experts(shape).weighted_glu_backward(); }});
+    cases.push_back({"sum of experts", [=](Trial& t) { return t.experts(shape).combine(); }});
   }
   if (run.drops) cases.push_back({"dropout", &Trial::dropout, Precision::exact});
   if (std::ranges::any_of(run.matmuls, &OpShapes::Matmul::has_bias))

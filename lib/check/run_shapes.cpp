@@ -64,9 +64,17 @@ void add_stack(OpShapes& ops, const StackSpec& stack, bool is_encoder, const Sta
     }
     const MlpSpec& mlp = block.mlp;
     const OpShapes::Fused activation{mlp.gated ? Activation::none : mlp.activation, mlp.dropout > 0};
-    add_matmul("MLP input", width, (mlp.gated ? 2 : 1) * mlp.width, block.has_mlp_biases(),
-               mlp.gated ? OpShapes::Fused{} : activation, to_stream);
-    add_matmul("MLP output", mlp.width, width, block.has_mlp_biases(), residual, activation);
+    if (const ExpertsSpec& experts = block.experts; experts.present()) {
+      const int64_t rows = ceil_div(ops.tokens * experts.active, experts.count);
+      add_matmul("router", width, experts.count, false, {}, {});
+      add_once(ops.matmuls, {"expert's input", rows, width, 2 * mlp.width});
+      add_once(ops.matmuls, {"expert's output", rows, mlp.width, width});
+      add_once(ops.experts, {experts.count, experts.active, mlp.width, experts.renormalises, mlp.gate});
+    } else {
+      add_matmul("MLP input", width, (mlp.gated ? 2 : 1) * mlp.width, block.has_mlp_biases(),
+                 mlp.gated ? OpShapes::Fused{} : activation, to_stream);
+      add_matmul("MLP output", mlp.width, width, block.has_mlp_biases(), residual, activation);
+    }
     if (mlp.gated) ops.glu_width = std::max(ops.glu_width, mlp.width);
     if (mlp.gated) ops.gate = mlp.gate;
     ops.drops |= mlp.gated && mlp.dropout > 0;

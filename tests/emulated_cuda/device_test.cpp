@@ -102,14 +102,15 @@ TEST_F(CudaDevice, TheCheckOfARunStaysWellInsideItsAllowanceAtAwkwardSizes) {
                                         {"local", 2, 1, 2 * size, true, false, 2, false, size, 50, 0.1F},
                                         {"cross", 1, 1, size, false, true, 0, true}},
                          .norms = {{false, size}, {true, size * size}, {true, size, true, 3}},
-                         .glu_width = size,
+                         .experts = {{size, 1, size, true}, {size, (size + 1) / 2, size}},
+.glu_width = size,
                          .gate = size > 2 ? Activation::silu : Activation::gelu_tanh,
                          .logits_soft_cap = size % 2 == 0 ? 30.0F : 0,
                          .drops = true,
                          .state = size > 2 ? DType::bf16 : DType::f32,
                          .fixed_point = true};
       const std::vector<OpCheck> checks = check_ops(device(), *cpu, run);
-      EXPECT_EQ(checks.size(), 25);
+      EXPECT_EQ(checks.size(), size > 1 ? 33 : 31);
       for (const OpCheck& check : checks) {
         EXPECT_EQ(check.error, "");
         EXPECT_LE(check.disagreement, check.allowance / 2) << check.op << " in " << name_of(dtype) << " at " << size;
@@ -121,7 +122,7 @@ TEST_F(CudaDevice, TheCheckOfARunStaysWellInsideItsAllowanceAtAwkwardSizes) {
 TEST_F(CudaDevice, TheSelfCheckNamesWrongOps) {
   fake_cublas().fault = "wrong";
   const std::vector<std::string> failed = failed_checks(DType::bf16);
-  EXPECT_EQ(failed.size(), 15);
+  EXPECT_EQ(failed.size(), 16);
   EXPECT_THAT(failed,
               ::testing::Each(::testing::ContainsRegex("^(linear|input gradient|weight gradient|Newton-Schulz)")));
 }

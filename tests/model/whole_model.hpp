@@ -49,18 +49,20 @@ class WholeModel final : public WeightSource, public GradientSink {
 
   double loss(const MicroBatch& batch, Mode mode, bool with_gradient = false) {
     std::array<ExactSum, 3> sums;
+    experts = {};
     const Criterion criterion{
-        {reinterpret_cast<std::byte*>(sums.data()), DType::i64, 3, ExactSum::kLimbs, ExactSum::kLimbs},
-        mode == Mode::train ? 0.1F : 0,
-        1,
-        mode == Mode::train ? 0.01F : 0};
+        .sums = {reinterpret_cast<std::byte*>(sums.data()), DType::i64, 3, ExactSum::kLimbs, ExactSum::kLimbs},
+        .label_smoothing = mode == Mode::train ? 0.1F : 0,
+        .z_loss = mode == Mode::train ? 0.01F : 0,
+        .experts = &experts};
     model.forward(batch, mode, *this);
     if (with_gradient) {
       model.backward(criterion, *this, *this);
     } else {
       model.score(criterion, *this);
     }
-    return sums[0].value() + sums[2].value();
+    const double balance = mode == Mode::train ? model.spec().decoder.balance_loss * experts.balance_loss.value() : 0;
+    return sums[0].value() + sums[2].value() + balance;
   }
 
   void prefetch(int unit) override { calls.push_back(fmt::format("prefetch {}", unit)); }
@@ -105,6 +107,7 @@ class WholeModel final : public WeightSource, public GradientSink {
   std::map<std::string, std::span<float>> by_name;
   std::vector<std::vector<float>> gradients;
   std::vector<std::string> calls;
+  ExpertSums experts;  // of the last loss()
   bool accumulates = false;
 };
 
