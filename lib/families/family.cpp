@@ -11,6 +11,7 @@ namespace weft {
 Family fairseq_family(), gpt2_family(), llama_family();
 Family qwen2_family(), qwen3_family(), gemma2_family(), gemma3_family(), olmo2_family(), phi3_family(),
     smollm3_family(), gpt_neox_family();
+Family mixtral_family(), qwen3_moe_family(), olmoe_family();
 Family bart_family(), mbart_family(), m2m_100_family(), marian_family();
 
 namespace {
@@ -43,10 +44,10 @@ void check_flags_apply(const ModelSpec& spec, const SpecFlags& flags) {
 }  // namespace
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all{fairseq_family(), gpt2_family(),    llama_family(),    qwen2_family(),
-                                       qwen3_family(),   gemma2_family(),  gemma3_family(),   olmo2_family(),
-                                       phi3_family(),    smollm3_family(), gpt_neox_family(), bart_family(),
-                                       mbart_family(),   m2m_100_family(), marian_family()};
+  static const std::vector<Family> all{
+      fairseq_family(),   gpt2_family(),  llama_family(), qwen2_family(),   qwen3_family(),    gemma2_family(),
+      gemma3_family(),    olmo2_family(), phi3_family(),  smollm3_family(), gpt_neox_family(), mixtral_family(),
+      qwen3_moe_family(), olmoe_family(), bart_family(),  mbart_family(),   m2m_100_family(),  marian_family()};
   return all;
 }
 

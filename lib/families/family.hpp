@@ -17,7 +17,7 @@ struct HfFormat {
   // How a tensor holds all the projections of one matmul: end to end, or each head's query, key and value in turn.
   enum class Fusion { none, stacked, by_head };
 
-  // A module's name after "decoder." or "decoder.layers.N.", and the same in a file.
+  // A module's name after "decoder." or "decoder.layers.N.", and the same in a file. * is an expert's number.
   struct Module {
     std::string_view weft;
     std::string_view stored;

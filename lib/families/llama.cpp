@@ -1,7 +1,5 @@
 // Llama 1 to 3, and Mistral, which is a Llama with a window. They are one family, as checkpoints of Mistral say.
 
-#include <algorithm>
-
 #include "families/llama_like.hpp"
 
 namespace weft {
@@ -27,12 +25,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   const int64_t window = read_window(keys, mistral ? 4096 : 0);
   if (!mistral && window > 0 && window < stack.max_positions)
     keys.refuse("sliding_window", "transformers trains a llama with none. For a window, make model_type mistral");
-  if (mistral) {
-    read_layer_types(stack, keys, window, [&](int64_t) { return window > 0; });
-    const auto lacks_it = [&](const BlockSpec& block) { return block.attention.window != window; };
-    if (std::ranges::any_of(stack.blocks, lacks_it))
-      keys.refuse("layer_types", "a mistral has its window in every layer");
-  }
+  if (mistral) return read_window_of_all_layers(stack, keys, window);
   for (BlockSpec& block : stack.blocks) block.attention.window = window;
 }
 

@@ -120,6 +120,13 @@ void read_layer_types(StackSpec& stack, const ConfigKeys& keys, int64_t window,
   }
 }
 
+void read_window_of_all_layers(StackSpec& stack, const ConfigKeys& keys, int64_t window) {
+  read_layer_types(stack, keys, window, [&](int64_t) { return window > 0; });
+  const auto lacks_it = [&](const BlockSpec& block) { return block.attention.window != window; };
+  if (std::ranges::any_of(stack.blocks, lacks_it))
+    keys.refuse("layer_types", "this family has its window in every layer");
+}
+
 void read_qwen_windows(StackSpec& stack, const ConfigKeys& keys) {
   const int64_t window = keys.flag("use_sliding_window", false) ? read_window(keys, 4096) : 0;
   const int64_t first = keys.integer("max_window_layers", 28, 0, INT32_MAX);
@@ -137,6 +144,11 @@ Json write_layer_types(const StackSpec& stack) {
     if (block.attention.window > 0) config["sliding_window"] = block.attention.window;
   }
   return config;
+}
+
+Json write_window_of_all_layers(const StackSpec& stack) {
+  const int64_t window = stack.blocks.front().attention.window;
+  return {{"sliding_window", window > 0 ? Json(window) : Json()}};
 }
 
 void require_heads_to_divide_width(const ModelSpec& spec) {

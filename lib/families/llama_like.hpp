@@ -51,7 +51,12 @@ int64_t read_window(const ConfigKeys& keys, int64_t otherwise);
 void read_layer_types(StackSpec& stack, const ConfigKeys& keys, int64_t window,
                       const std::function<bool(int64_t)>& slides);
 
-// The same with Qwen's keys: use_sliding_window, and max_window_layers for the layers that come before the window.
+// The same for a family whose layers are alike. The window may be 0.
+void read_window_of_all_layers(StackSpec& stack, const ConfigKeys& keys, int64_t window);
+nlohmann::json write_window_of_all_layers(const StackSpec& stack);
+
+// As read_layer_types(), with Qwen's keys: use_sliding_window, and max_window_layers for the layers that come before
+// the window.
 void read_qwen_windows(StackSpec& stack, const ConfigKeys& keys);
 
 // layer_types, and sliding_window if some layer has one.

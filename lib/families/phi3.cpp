@@ -22,9 +22,9 @@ nlohmann::json write_config(const ModelSpec& spec) {
   const AttentionSpec& attention = spec.decoder.blocks.front().attention;
   nlohmann::json config = write_llama_like(spec);
   config.update(write_frozen_id(spec.decoder));
-  config.update({{"partial_rotary_factor", attention.rotary.fraction},
-                 {"resid_pdrop", as_written(spec.decoder.dropout)},
-                 {"sliding_window", attention.window > 0 ? nlohmann::json(attention.window) : nlohmann::json()}});
+  config.update(
+      {{"partial_rotary_factor", attention.rotary.fraction}, {"resid_pdrop", as_written(spec.decoder.dropout)}});
+  config.update(write_window_of_all_layers(spec.decoder));
   if (spec.decoder.short_length() > 0) config[kOriginalPositions] = spec.decoder.short_length();
   return config;
 }

@@ -157,6 +157,10 @@ TensorPlace ModelFile::place_of(const Parameter& parameter) const {
     return place;
   }
   TensorPlace place = hf_place(*family_of(description_->model).hf, parameter, *hf_prefix_);
+  if (!tensors_->contains(place.tensor)) {
+    std::optional<TensorPlace> fused = hf_fused_place(description_->model, parameter, *hf_prefix_);
+    if (fused && tensors_->contains(fused->tensor)) return std::move(*fused);
+  }
   if (has_row_for_each_id(parameter)) place.shape[0] = std::min(place.shape[0], stored_ids_);
   // A tied table may be stored under either name alone.
   const bool may_be_head = parameter.name == kTokenTable && description_->model.head.tied;

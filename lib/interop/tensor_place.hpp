@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,5 +37,10 @@ inline constexpr const char* kHfOutputTable = "lm_head.weight";
 
 // `body_prefix` is the format's, or empty.
 TensorPlace hf_place(const HfFormat& format, const Parameter& parameter, const std::string& body_prefix);
+
+// Of a router or an expert, as transformers 5 holds it in memory and may save it: all of a layer's experts are in two
+// tensors, under the same names in every family. Absent for other parameters.
+std::optional<TensorPlace> hf_fused_place(const ModelSpec& spec, const Parameter& parameter,
+                                          const std::string& body_prefix);
 
 }  // namespace weft

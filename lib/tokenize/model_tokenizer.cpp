@@ -35,7 +35,7 @@ std::string bpe_class_of(const TokenizerSpec& spec, const Path& folder) {
       return name;
   }
   if (type.starts_with("qwen")) return "Qwen2Tokenizer";
-  if (type == "gpt_neox") return "GPTNeoXTokenizer";
+  if (type == "gpt_neox" || type == "olmoe") return "GPTNeoXTokenizer";
   return type == "bart" ? "BartTokenizer" : "GPT2Tokenizer";
 }
 

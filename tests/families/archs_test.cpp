@@ -38,6 +38,9 @@ TEST(Archs, HaveTheirSizes) {
   EXPECT_EQ(parameter_count("phi3", 32064, 4096), 3'821'079'552);
   EXPECT_EQ(parameter_count("smollm3", 128256, 4096), 3'075'098'624);
   EXPECT_EQ(parameter_count("gpt_neox", 50432, 2048), 6'857'302'016);
+  EXPECT_EQ(parameter_count("mixtral", 32000, 4096), 46'702'792'704);
+  EXPECT_EQ(parameter_count("qwen3_moe", 151936, 4096), 30'532'122'624);
+  EXPECT_EQ(parameter_count("olmoe", 50304, 4096), 6'919'161'856);
   const std::vector<std::pair<std::string, int64_t>> fairseq{{"", 70'384'640},
                                                              {"_big", 254'097'408},
                                                              {"_gpt", 162'261'504},
