@@ -22,6 +22,9 @@ enum class Role {
   attention_output,
   mlp_input,
   mlp_output,
+  router,
+  expert_input,  // the gate and up
+  expert_output,
   adapter_a,
   adapter_b,
 };
@@ -77,6 +80,10 @@ struct Unit {
   int64_t size = 0;                // a multiple of kUnitAlignment
   std::vector<Range> overwritten;  // rising; the first op of a backward pass on each writes all of its gradient
 
+  // If not 0, the unit holds this many experts and nothing else, one after the other. Each has the gate, up, and then
+  // the output's matrix.
+  int64_t experts = 0;
+  int64_t expert_stride() const { return size / experts; }  // a multiple of kUnitAlignment
   // With --expert-parallel, a unit of experts is this many parts of one shape. A rank computes with one of them, and
   // that is all that it is given of the weights and of the gradient.
   int parts = 1;
@@ -114,8 +121,8 @@ class ParameterTable {
   // Declares that a backward pass replaces a fresh gradient of this slot of the current unit.
   void mark_as_overwritten(Slot slot);
 
-  // Of the current unit.
-  void set_parts(int parts) { units_[current_].parts = parts; }
+  // Declares that the current unit is all experts.
+  void mark_as_experts(int64_t count) { units_[current_].experts = count; }
 
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }
