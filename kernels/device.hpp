@@ -42,6 +42,12 @@ struct Workload {
   int64_t windowed_layers = 0;  // those of them whose window is shorter than `length`
   bool attention_soft_cap = false;
   float attention_scale = 0;  // as in AttentionInputs
+
+  // With context parallelism, `tokens` are one of this many parts of a micro-batch. Attention gets the rows of all the
+  // parts, and `heads` and `kv_heads` are those that this device has of a layer's.
+  int64_t context_parts = 1;
+
+  int64_t attention_rows() const { return tokens * context_parts; }
 };
 
 // A processor and its memory. Ops and copies are queued, and run in the order of the calls; only synchronize() waits

@@ -8,8 +8,9 @@ namespace weft {
 
 struct Dropout {
   float probability = 0;
-  uint32_t site = 0;     // tells this use of dropout from the model's others
-  ConstTensor row_keys;  // i32[1, N], one random key for each token
+  uint32_t site = 0;        // tells this use of dropout from the model's others
+  ConstTensor row_keys;     // i32[1, N], one random key for each token
+  uint32_t first_head = 0;  // in attention on some of a layer's heads, the number of the first
 
   constexpr bool active() const { return probability > 0; }
   // An element is kept, and multiplied by scale(), if its draw is at least threshold().

@@ -198,7 +198,8 @@ class DropoutMask {
 
   uint32_t seed(int64_t row, int64_t head = 0) const {
     if (!active_) return 0;
-    return dropout_row_seed(dropout_.row_keys.as<uint32_t>()[row], dropout_.site, static_cast<uint32_t>(head));
+    return dropout_row_seed(dropout_.row_keys.as<uint32_t>()[row], dropout_.site,
+                            dropout_.first_head + static_cast<uint32_t>(head));
   }
 
   // 0 or the scale, for consecutive columns of one row.

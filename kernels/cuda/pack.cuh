@@ -206,12 +206,13 @@ struct DropoutMask {
   DropoutMask(const Dropout& dropout)
       : row_keys(dropout.active() ? dropout.row_keys.as<uint32_t>() : nullptr),
         site(dropout.site),
+        first_head(dropout.first_head),
         threshold(dropout.threshold()),
         scale(dropout.scale()) {}
 
   __device__ bool active() const { return row_keys != nullptr; }
   __device__ uint32_t seed(int64_t row, int head) const {
-    return active() ? dropout_row_seed(row_keys[row], site, head) : 0;
+    return active() ? dropout_row_seed(row_keys[row], site, first_head + head) : 0;
   }
   __device__ bool keeps(uint32_t row_seed, int column) const { return dropout_draw(row_seed, column) >= threshold; }
 
@@ -225,6 +226,7 @@ struct DropoutMask {
 
   const uint32_t* row_keys;
   uint32_t site;
+  uint32_t first_head;
   uint32_t threshold;
   float scale;
 };

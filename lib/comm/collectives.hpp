@@ -11,7 +11,7 @@ namespace weft {
 
 // Stands for a collective that has been started. The default ticket stands for none.
 struct Ticket {
-  enum class Lane { shard, replica };
+  enum class Lane { shard, replica, tokens };
   Lane lane = Lane::shard;
   int64_t number = 0;  // counts a lane's collectives from 1
 
@@ -21,7 +21,7 @@ struct Ticket {
 
 // Collectives on flat tensors in device memory. Each starts after all device work queued so far, and runs beside what
 // is queued later; its tensors must be left alone until wait(). The collectives of a lane finish in order, and one
-// lane does not hold up the other. All ranks of a communicator must start the same ones in the same order.
+// lane does not hold up another. All ranks of a communicator must start the same ones in the same order.
 class Collectives {
  public:
   virtual ~Collectives() = default;
@@ -54,6 +54,13 @@ class Collectives {
 
   // The same on whole blocks of fp32, which cross as bf16 or int8.
   virtual Ticket all_reduce_coded(int team, Tensor values, const WireCoding& coding) = 0;
+
+  // The token lane, on which the model waits for each exchange, so that none queues behind a gather of weights. This is
+  // collective for the job, and takes Mesh::open_axis(). From then on the axis is known by the number that it returns.
+  virtual int connect_axis(const Communicator& members, const Axis& axis) = 0;
+
+  // As uneven_all_to_all(), among the members of an axis.
+  virtual Ticket exchange_tokens(int axis, std::span<const Tensor> received, std::span<const Tensor> sent) = 0;
 
   // Device work queued after this call follows the ticket's collective. Only the CPU blocks here. A ticket may be
   // waited for late, or more than once.

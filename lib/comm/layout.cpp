@@ -21,16 +21,10 @@ int parse_size(std::string_view text, std::string_view whole) {
   return size;
 }
 
-}  // namespace
-
-Layout::Layout(std::vector<int> group_sizes) : group_sizes_(std::move(group_sizes)), group_starts_{0} {
-  for (const int size : group_sizes_) group_starts_.push_back(group_starts_.back() + size);
-}
-
-Layout Layout::parse(std::string_view shard_size, const std::vector<int>& node_sizes) {
+std::vector<int> parse_sizes(std::string_view shard_size, const std::vector<int>& node_sizes) {
   const int ranks = std::accumulate(node_sizes.begin(), node_sizes.end(), 0);
-  if (shard_size == "node") return Layout(node_sizes);
-  if (shard_size == "world") return Layout({ranks});
+  if (shard_size == "node") return node_sizes;
+  if (shard_size == "world") return {ranks};
   if (shard_size == "auto") {
     throw InputError(
         "--shard-size auto is only for train and plan. Give node, world, a number of ranks, or a list like 4,2.");
@@ -42,14 +36,25 @@ Layout Layout::parse(std::string_view shard_size, const std::vector<int>& node_s
       throw InputError("--shard-size {} does not divide the job's {} ranks. Give a divisor, or list each group's size.",
                        shard_size, ranks);
     }
-    return Layout(std::vector<int>(ranks / sizes[0], sizes[0]));
+    sizes.assign(ranks / sizes[0], int{sizes[0]});
   }
   const int64_t listed = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
   if (listed != ranks) {
     throw InputError("--shard-size {} adds up to {} ranks, but the job has {}. Change one or the other.", shard_size,
                      listed, ranks);
   }
-  return Layout(sizes);
+  return sizes;
+}
+
+}  // namespace
+
+Layout::Layout(std::vector<int> group_sizes, int context_parallel)
+    : group_sizes_(std::move(group_sizes)), group_starts_{0}, context_parallel_(context_parallel) {
+  for (const int size : group_sizes_) group_starts_.push_back(group_starts_.back() + size);
+}
+
+Layout Layout::parse(std::string_view shard_size, const std::vector<int>& node_sizes, int context_parallel) {
+  return Layout(parse_sizes(shard_size, node_sizes), context_parallel);
 }
 
 int Layout::group_of(int rank) const {

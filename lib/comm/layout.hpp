@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/axis.hpp"
 #include "core/numbers.hpp"
 
 namespace weft {
@@ -22,10 +23,10 @@ struct Segment {
 // A unit is a number of blocks, which no cut divides. Each group pads it to a multiple of its own size.
 class Layout {
  public:
-  explicit Layout(std::vector<int> group_sizes);
+  explicit Layout(std::vector<int> group_sizes, int context_parallel = 1);
 
   // From the value of --shard-size and the number of ranks on each node. Groups take the ranks node by node.
-  static Layout parse(std::string_view shard_size, const std::vector<int>& node_sizes);
+  static Layout parse(std::string_view shard_size, const std::vector<int>& node_sizes, int context_parallel = 1);
 
   const std::vector<int>& group_sizes() const { return group_sizes_; }
   int groups() const { return static_cast<int>(group_sizes_.size()); }
@@ -34,6 +35,11 @@ class Layout {
   // Ranks are numbered group by group. These are the ranks of one group.
   Range ranks_of(int group) const { return {group_starts_.at(group), group_starts_.at(group + 1)}; }
   int group_of(int rank) const;
+
+  // The ranks that share a micro-batch are a context group. Without context parallelism each rank is one.
+  Axis context() const { return context_axis(context_parallel_); }
+  int context_groups() const { return ranks() / context_parallel_; }
+  int context_group_of(int rank) const { return rank / context_parallel_; }
 
   // These are in blocks, for a unit of `blocks` without its padding. The common size is what every group has of it.
   Range slice(int rank, int64_t blocks) const;
@@ -49,6 +55,7 @@ class Layout {
  private:
   std::vector<int> group_sizes_;
   std::vector<int> group_starts_;
+  int context_parallel_;
 };
 
 }  // namespace weft

@@ -5,9 +5,9 @@
 namespace weft {
 namespace {
 
-Layout agreed_layout(const World& world, std::string_view shard_size) {
+Layout agreed_layout(const World& world, std::string_view shard_size, int context_parallel) {
   Layout layout({1});
-  world.together([&] { layout = Layout::parse(shard_size, world.node_sizes()); });
+  world.together([&] { layout = Layout::parse(shard_size, world.node_sizes(), context_parallel); });
   return layout;
 }
 
@@ -21,9 +21,9 @@ std::vector<int> world_ranks_in_mesh_order(const World& world) {
 
 }  // namespace
 
-Mesh::Mesh(const World& world, std::string_view shard_size)
+Mesh::Mesh(const World& world, std::string_view shard_size, int context_parallel)
     : world_(world),
-      layout_(agreed_layout(world, shard_size)),
+      layout_(agreed_layout(world, shard_size, context_parallel)),
       ranks_(world_ranks_in_mesh_order(world)),
       rank_(static_cast<int>(std::ranges::find(ranks_, world.rank()) - ranks_.begin())),
       shard_(world.all().split(group(), rank_)) {}
@@ -34,6 +34,12 @@ Mesh::Mesh(const World& world, const Mesh& other)
       ranks_(other.ranks_),
       rank_(other.rank_),
       shard_(other.shard_.duplicate()) {}
+
+Communicator Mesh::open_axis(const Axis& axis) const {
+  if (shard_.size() % (axis.size * axis.stride) != 0)
+    throw Error("the {} axis does not divide a group of {} ranks", axis.name, shard_.size());
+  return shard_.split(axis.member(shard_.rank(), 0), shard_.rank());
+}
 
 // One split serves teams that have no member in common. With equal groups that is all of them.
 std::vector<Communicator> Mesh::open_teams(const std::vector<Team>& teams) const {

@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/axis.hpp"
 #include "comm/layout.hpp"
 #include "comm/world.hpp"
 
@@ -11,7 +12,7 @@ namespace weft {
 // This rank's place in a layout.
 class Mesh {
  public:
-  Mesh(const World& world, std::string_view shard_size);  // collective
+  Mesh(const World& world, std::string_view shard_size, int context_parallel = 1);  // collective
 
   // Collective. The same as `other` on communicators of its own, for another thread. `world` is a duplicate of its
   // world.
@@ -24,6 +25,9 @@ class Mesh {
 
   // The ranks that share this rank's copy of the model, in the order of their slices.
   const Communicator& shard() const { return shard_; }
+
+  // Collective. This rank's sub-group along the axis, ranked by place.
+  Communicator open_axis(const Axis& axis) const;
 
   // MPI numbers ranks as the launcher placed them, and the mesh node by node.
   int world_rank_of(int rank) const { return ranks_.at(rank); }

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <condition_variable>
 #include <cstring>
+#include <deque>
 #include <thread>
 
 #include "comm/collectives.hpp"
@@ -13,12 +15,16 @@ namespace {
 using namespace std::chrono_literals;
 using Reach = MpiLane::Reach;
 
+Reach reach_of_groups(const Mesh& mesh) {
+  return groups_span_nodes(mesh) ? Reach::network : Reach::node;
+}
+
 // MPI moves data only while some thread calls it. A progress thread does so during compute, and sleeps between
 // attempts, since it shares its core with that compute. A rank that waits does the work itself.
 class MpiCollectives final : public Collectives {
  public:
   explicit MpiCollectives(const Mesh& mesh)
-      : mesh_(mesh), lanes_{MpiLane(groups_span_nodes(mesh) ? Reach::network : Reach::node), MpiLane(Reach::network)} {
+      : mesh_(mesh), lanes_{MpiLane(reach_of_groups(mesh)), MpiLane(Reach::network), MpiLane(reach_of_groups(mesh))} {
     if (mesh.world().size() > 1) thread_ = std::jthread([this](const std::stop_token& stop) { make_progress(stop); });
   }
 
@@ -40,19 +46,17 @@ class MpiCollectives final : public Collectives {
   }
 
   Ticket uneven_all_to_all(std::span<const Tensor> received, std::span<const Tensor> sent) override {
-    const int ranks = mesh_.shard().size();
-    const int me = mesh_.shard().rank();
-    Ticket last;
-    for (int distance = 1; distance < ranks; ++distance) {
-      const Exchange shift{.kind = Exchange::Kind::shift,
-                           .ranks = &mesh_.shard(),
-                           .whole = received[(me + ranks - distance) % ranks],
-                           .source = sent[(me + distance) % ranks],
-                           .distance = distance};
-      if (!shift.whole.empty() || !shift.source.empty()) last = start(Ticket::Lane::shard, shift);
-    }
-    if (!sent[me].empty()) std::memcpy(received[me].data, sent[me].data, sent[me].bytes());
-    return last;
+    return start_shifts(Ticket::Lane::shard, mesh_.shard(), received, sent);
+  }
+
+  int connect_axis(const Communicator& members, const Axis& /*axis*/) override {
+    axes_.push_back(members);
+    return static_cast<int>(axes_.size()) - 1;
+  }
+
+  Ticket exchange_tokens(int axis, std::span<const Tensor> received, std::span<const Tensor> sent) override {
+    start_shifts(Ticket::Lane::tokens, axes_.at(axis), received, sent);
+    return {Ticket::Lane::tokens, lane(Ticket::Lane::tokens).pushed()};
   }
 
   void connect_replicas(const std::vector<Team>& teams) override { teams_ = mesh_.open_teams(teams); }
@@ -97,10 +101,27 @@ class MpiCollectives final : public Collectives {
     return ticket;
   }
 
+  Ticket start_shifts(Ticket::Lane which, const Communicator& members, std::span<const Tensor> received,
+                      std::span<const Tensor> sent) {
+    const int ranks = members.size();
+    const int me = members.rank();
+    Ticket last;
+    for (int distance = 1; distance < ranks; ++distance) {
+      const Exchange shift{.kind = Exchange::Kind::shift,
+                           .ranks = &members,
+                           .whole = received[(me + ranks - distance) % ranks],
+                           .source = sent[(me + distance) % ranks],
+                           .distance = distance};
+      if (!shift.whole.empty() || !shift.source.empty()) last = start(which, shift);
+    }
+    if (!sent[me].empty()) std::memcpy(received[me].data, sent[me].data, sent[me].bytes());
+    return last;
+  }
+
   bool advance() {
-    const bool shard_moved = lanes_[0].advance();
-    const bool replica_moved = lanes_[1].advance();
-    return shard_moved || replica_moved;
+    bool moved = false;
+    for (MpiLane& each : lanes_) moved |= each.advance();
+    return moved;
   }
 
   void make_progress(const std::stop_token& stop) {
@@ -118,14 +139,15 @@ class MpiCollectives final : public Collectives {
     }
   }
 
-  bool idle() const { return lanes_[0].idle() && lanes_[1].idle(); }
+  bool idle() const { return std::ranges::all_of(lanes_, &MpiLane::idle); }
 
   static constexpr std::chrono::microseconds kShortestNap = 100us;
   static constexpr std::chrono::microseconds kLongestNap = 2ms;
 
   const Mesh& mesh_;
   std::vector<Communicator> teams_;
-  std::array<MpiLane, 2> lanes_;
+  std::deque<Communicator> axes_;
+  std::array<MpiLane, 3> lanes_;
   std::mutex mutex_;
   std::condition_variable_any work_;
   std::jthread thread_;

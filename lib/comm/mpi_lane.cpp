@@ -41,7 +41,6 @@ int64_t MpiLane::push(const Exchange& exchange) {
 bool MpiLane::advance() {
   const std::unique_lock lock(advance_mutex_, std::try_to_lock);
   if (!lock || idle()) return false;
-  inbox_.resize(kWindow * kChunkBytes);
   bool moved = false;
   while (retire_oldest()) moved = true;
   while (post_next()) moved = true;
@@ -118,6 +117,7 @@ void MpiLane::send_and_receive(const Exchange& exchange, int distance, Tensor in
 
 // `chunk` counts from the start of a slice.
 void MpiLane::post(const Exchange& exchange, int distance, Range chunk, bool last) {
+  inbox_.resize(kWindow * kChunkBytes);
   const int ranks = exchange.ranks->size();
   const int me = exchange.ranks->rank();
   const auto chunk_of = [&](int rank) {

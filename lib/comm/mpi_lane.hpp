@@ -46,6 +46,7 @@ class MpiLane {
   // Returns the exchange's number, counted from 1.
   int64_t push(const Exchange& exchange);
 
+  int64_t pushed() const { return pushed_; }
   int64_t finished() const { return finished_; }
   bool idle() const { return finished_ == pushed_; }
 

@@ -110,16 +110,18 @@ class NcclCollectives final : public Collectives, PeerTraffic {
 
   Ticket uneven_all_to_all(std::span<const Tensor> received, std::span<const Tensor> sent) override {
     if (slices_ == 1) return copy(received[0], sent[0]);
-    return start(Ticket::Lane::shard, shard(), "an all-to-all", [&](ncclComm_t comm, cudaStream_t stream) {
-      shard().check(ncclGroupStart(), "ncclGroupStart");
-      for (int peer = 0; peer < slices_; ++peer) {
-        if (const Tensor out = sent[peer]; !out.empty())
-          shard().check(ncclSend(out.data, out.size(), nccl_type(out.dtype), peer, comm, stream), "ncclSend");
-        if (const Tensor in = received[peer]; !in.empty())
-          shard().check(ncclRecv(in.data, in.size(), nccl_type(in.dtype), peer, comm, stream), "ncclRecv");
-      }
-      return ncclGroupEnd();
-    });
+    return start_sends(Ticket::Lane::shard, shard(), received, sent);
+  }
+
+  int connect_axis(const Communicator& members, const Axis& axis) override {
+    axes_.push_back(members.size() > 1 ? &open(members, fmt::format("along the {} axis", axis.name), kGroupChannels)
+                                       : nullptr);
+    return static_cast<int>(axes_.size()) - 1;
+  }
+
+  Ticket exchange_tokens(int axis, std::span<const Tensor> received, std::span<const Tensor> sent) override {
+    if (axes_.at(axis) == nullptr) return copy(received[0], sent[0]);
+    return start_sends(Ticket::Lane::tokens, *axes_.at(axis), received, sent);
   }
 
   void follow(const CopyLane& copies, int64_t copy) override {
@@ -130,7 +132,7 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     if (!replicated()) return;
     for (const Communicator& members : mesh_.open_teams(teams)) {
       const std::vector<int> nodes = members.all_gather(mesh_.world().nodes()[mesh_.world().rank()]);
-      open(members, "between replicas", team_channels(most_on_one_node(nodes)));
+      teams_.push_back(&open(members, "between replicas", team_channels(most_on_one_node(nodes))));
     }
   }
 
@@ -208,8 +210,9 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     }
   }
 
-  void open(const Communicator& members, const char* name, int most_channels) {
-    settle(communicators_.emplace_back(members, name, most_channels), "connecting");
+  const NcclCommunicator& open(const Communicator& members, std::string name, int most_channels) {
+    settle(communicators_.emplace_back(members, std::move(name), most_channels), "connecting");
+    return communicators_.back();
   }
 
   // In the order of opening, which all ranks share.
@@ -238,14 +241,27 @@ class NcclCollectives final : public Collectives, PeerTraffic {
     mine.forget_finished();
     const int64_t after = gpu_.mark();
     mine.timeline.follow(gpu_.compute(), after);
-    if (take_turns_) {
-      const Timeline& other = lane(which == Ticket::Lane::shard ? Ticket::Lane::replica : Ticket::Lane::shard).timeline;
-      mine.timeline.follow(other, other.marked());
+    for (const Lane& other : lanes_) {
+      if (take_turns_ && &other != &mine) mine.timeline.follow(other.timeline, other.timeline.marked());
     }
     communicator.check(call(communicator.get(), mine.timeline.stream()), name);
     settle(communicator, name);  // until then the kernel is not on the stream, and a mark would come before it
     mine.started.push_back({mine.timeline.mark(), after, name, &communicator});
     return {which, mine.timeline.marked()};
+  }
+
+  Ticket start_sends(Ticket::Lane which, const NcclCommunicator& members, std::span<const Tensor> received,
+                     std::span<const Tensor> sent) {
+    return start(which, members, "an all-to-all", [&](ncclComm_t comm, cudaStream_t stream) {
+      members.check(ncclGroupStart(), "ncclGroupStart");
+      for (int peer = 0; peer < std::ssize(sent); ++peer) {
+        if (const Tensor out = sent[peer]; !out.empty())
+          members.check(ncclSend(out.data, out.size(), nccl_type(out.dtype), peer, comm, stream), "ncclSend");
+        if (const Tensor in = received[peer]; !in.empty())
+          members.check(ncclRecv(in.data, in.size(), nccl_type(in.dtype), peer, comm, stream), "ncclRecv");
+      }
+      return ncclGroupEnd();
+    });
   }
 
   Ticket copy(Tensor to, ConstTensor from) {
@@ -258,7 +274,7 @@ class NcclCollectives final : public Collectives, PeerTraffic {
 
   Lane& lane(Ticket::Lane which) { return lanes_.at(static_cast<size_t>(which)); }
   const NcclCommunicator& shard() const { return communicators_.front(); }
-  const NcclCommunicator& replicas(int team) const { return communicators_.at(team + (slices_ > 1 ? 1 : 0)); }
+  const NcclCommunicator& replicas(int team) const { return *teams_.at(team); }
   bool replicated() const { return groups_ > 1; }
 
   const Mesh& mesh_;
@@ -267,12 +283,15 @@ class NcclCollectives final : public Collectives, PeerTraffic {
   int groups_;
   int group_;
   bool groups_span_nodes_;
-  bool take_turns_ = false;  // a collective starts only when the other lane's have finished
+  bool take_turns_ = false;  // a collective starts only when the other lanes' have finished
   bool abandoned_ = false;
-  std::array<Lane, 2> lanes_;
+  std::array<Lane, 3> lanes_;
   StallClock stalls_;
-  std::deque<NcclCommunicator> communicators_;  // the shard group's if it has peers, then each team's
-  std::string unsettled_;                       // the call that settle() waits for
+  std::deque<NcclCommunicator>
+      communicators_;  // the shard group's if it has peers, then the others as they were opened
+  std::vector<const NcclCommunicator*> teams_;
+  std::vector<const NcclCommunicator*> axes_;  // null for one with no peers
+  std::string unsettled_;                      // the call that settle() waits for
 };
 
 }  // namespace

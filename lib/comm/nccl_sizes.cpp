@@ -117,6 +117,14 @@ int64_t nccl_buffer_bytes(const Layout& layout, const std::vector<int>& node_siz
     std::iota(members.begin(), members.end(), static_cast<int>(layout.ranks_of(group).begin));
     add(members, false, {.gathers = true, .all_to_all = traffic.all_to_all_in_groups});
   }
+  for (const Axis& axis : traffic.axes) {
+    for (int rank = 0; rank < layout.ranks(); ++rank) {
+      if (axis.place_of(rank) != 0) continue;
+      std::vector<int> members(axis.size);
+      for (int place = 0; place < axis.size; ++place) members[place] = axis.member(rank, place);
+      add(members, false, {.all_to_all = true});
+    }
+  }
   for (const Team& team : traffic.teams) {
     add(team, true, {.gathers = traffic.coded_sums, .all_reduce = true, .all_to_all = traffic.coded_sums});
   }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "comm/axis.hpp"
 #include "comm/layout.hpp"
 
 // What NCCL takes of a GPU, as read in its source from 2.25 to 2.30. Pure arithmetic that every build has, so that a
@@ -40,6 +41,7 @@ struct NcclTraffic {
   std::vector<Team> teams;  // of all ranks; each runs all-reduce
   bool all_to_all_in_groups = false;
   bool coded_sums = false;
+  std::vector<Axis> axes{};  // each runs all-to-all
 };
 
 // An upper bound on the GPU memory of NCCL's buffers, for the rank that has the most. NCCL takes them at the first

@@ -7,9 +7,9 @@
 namespace weft {
 
 const char* phase_name(Phase phase) {
-  constexpr std::array<const char*, kPhaseCount> names{"start-up", "data",           "forward",    "backward",
-                                                       "gather",   "reduce-scatter", "all-reduce", "update",
-                                                       "validate", "save",           "finish"};
+  constexpr std::array<const char*, kPhaseCount> names{"start-up", "data",           "forward",  "backward",
+                                                       "gather",   "reduce-scatter", "exchange", "all-reduce",
+                                                       "update",   "validate",       "save",     "finish"};
   return names.at(static_cast<size_t>(phase));
 }
 

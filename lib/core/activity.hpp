@@ -28,6 +28,7 @@ enum class Phase {
   backward,
   gather,
   reduce_scatter,
+  exchange,
   all_reduce,
   update,
   validate,

@@ -36,6 +36,9 @@ class Model {
   // A model whose tuning is partial needs this before its first pass. The other sources give the units of table().
   void take_frozen_weights_from(WeightSource& source) { frozen_ = &source; }
 
+  // So does one that shares its work along an axis of the mesh.
+  void exchange_tokens_through(const TokenExchanges& exchanges) { declared_.exchanges = exchanges; }
+
   // Once, before the first pass.
   void prepare();
 

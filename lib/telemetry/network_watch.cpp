@@ -28,7 +28,9 @@ double NetworkWatch::network_wait(double seconds_waiting, const Collectives& col
     return *stalled - std::exchange(seconds_stalled_, *stalled);
   }
   const auto phases = activity::seconds_by_phase();
-  const double in_group = phases[static_cast<int>(Phase::gather)] + phases[static_cast<int>(Phase::reduce_scatter)];
+  double in_group = 0;
+  for (const Phase phase : {Phase::gather, Phase::reduce_scatter, Phase::exchange})
+    in_group += phases.at(static_cast<size_t>(phase));
   const double lately = in_group - std::exchange(seconds_in_group_, in_group);
   return std::max(0.0, seconds_waiting - (groups_span_nodes_ ? 0 : lately));
 }

@@ -9,6 +9,7 @@
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
 #include "run/mixed_corpora.hpp"
+#include "shard/axis_exchange.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
@@ -66,6 +67,7 @@ class Trainer {
   StragglerWatch stragglers_;
   NetworkWatch network_{options_, mesh_};
   Backend backend_;
+  std::optional<MeshExchanges> exchanges_;
   Arena arena_;
   std::optional<Solver> solver_;
   std::optional<Saver> saver_;  // whose thread uses those above
@@ -195,6 +197,7 @@ void Trainer::allocate(const Resume& resume) {
   Arena counter;
   SolverBuffers counted(setup, mesh_.layout(), mesh_.rank(), backend_, counter);
   backend_.collectives->connect_replicas(counted.model().slicing.teams());  // before free memory is measured
+  exchanges_.emplace(mesh_, *backend_.collectives);
   log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
   if (const std::string inside = traffic_text(run, plan_); !inside.empty()) {
     log::info("inside a group, {}", inside);
@@ -210,6 +213,7 @@ void Trainer::allocate(const Resume& resume) {
   check_before_training(counted.model(), run.options, mesh_, backend_);  // in the memory that the arena will take
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
+  solver_->model().model.exchange_tokens_through(exchanges_->for_model());
   solver_->link().connect_hosts();
   solver_->optimizer().agree_on_matmuls(mesh_);
   world_.together([&] { solver_->model().model.prepare(); });

@@ -1,4 +1,5 @@
 #include <array>
+#include <numeric>
 
 #include "comm/backend.hpp"
 #include "kernels/arena.hpp"
@@ -43,31 +44,62 @@ class CollectivesTest : public testing::TestWithParam<const char*> {
     return count;
   }
 
+  // Messages are absent, shorter than a chunk or longer than the window. In the second turn the last rank has none.
+  void check_uneven_all_to_all(const Axis& axis,
+                               const std::function<Ticket(std::span<const Tensor>, std::span<const Tensor>)>& start) {
+    const int in_group = mesh_.shard().rank();
+    const int64_t me = axis.place_of(in_group);
+    for (const int64_t turn : {0, 1, 2}) {
+      const auto size = [&](int64_t from, int64_t to) -> int64_t {
+        if (turn == 1 && std::max(from, to) == axis.size - 1) return 0;
+        return std::array{0, 7, 1'200'001, 32'768}.at((from + 2 * to + turn) % 4);
+      };
+      std::vector<Tensor> sent;
+      std::vector<Tensor> received;
+      for (int64_t peer = 0; peer < axis.size; ++peer) {
+        sent.push_back(filled<float>(DType::f32, {peer, peer + size(me, peer) + 1}).flat({0, size(me, peer)}));
+        received.push_back(filled<float>(DType::f32, {99, 100 + size(peer, me)}).flat({0, size(peer, me)}));
+      }
+      const Ticket ticket = start(received, sent);
+      for (int peer = 0; peer < axis.size; ++peer) {
+        const int rank = static_cast<int>(group_.begin) + axis.member(in_group, peer);
+        EXPECT_EQ(mismatches<float>(ticket, received[peer], [&](int64_t i) { return value_at(rank, me + i); }), 0);
+      }
+    }
+  }
+
   Mesh mesh_{test::world(), shard_size()};
   Backend backend_ = open_backend(mesh_, {.device = test::environment("WEFT_TEST_DEVICE", "cpu"), .threads = 1});
   Arena arena_{*backend_.device};
   Range group_ = mesh_.layout().ranks_of(mesh_.group());
 };
 
-// Messages are absent, shorter than a chunk or longer than the window. In the second turn the last rank has none.
 TEST_P(CollectivesTest, UnevenAllToAll) {
-  const int64_t me = mesh_.shard().rank();
-  for (const int64_t turn : {0, 1, 2}) {
-    const auto size = [&](int64_t from, int64_t to) -> int64_t {
-      if (turn == 1 && std::max(from, to) == group_.size() - 1) return 0;
-      return std::array{0, 7, 1'200'001, 32'768}.at((from + 2 * to + turn) % 4);
+  check_uneven_all_to_all({"shard", static_cast<int>(group_.size())}, [&](auto received, auto sent) {
+    return backend_.collectives->uneven_all_to_all(received, sent);
+  });
+}
+
+// Two axes that cross, with a gather of weights under way beside each exchange.
+TEST_P(CollectivesTest, TokensTravelAlongEachAxis) {
+  int common = 0;
+  for (const int size : mesh_.layout().group_sizes()) common = std::gcd(common, size);
+  const int near = common % 2 == 0 ? 2 : common;
+  const Tensor slice = filled<float>(DType::f32, {0, 50'000});
+  const Tensor whole = filled<float>(DType::f32, {0, slice.size() * group_.size()});
+  Collectives& collectives = *backend_.collectives;
+  for (const Axis& axis : {context_axis(near), Axis{"far", common / near, near}}) {
+    const int number = collectives.connect_axis(mesh_.open_axis(axis), axis);
+    Ticket gather;
+    check_uneven_all_to_all(axis, [&](auto received, auto sent) {
+      collectives.wait(gather);
+      gather = collectives.all_gather(whole, slice);
+      return collectives.exchange_tokens(number, received, sent);
+    });
+    const auto gathered = [&](int64_t i) {
+      return value_at(static_cast<int>(group_.begin + i / slice.size()), i % slice.size());
     };
-    std::vector<Tensor> sent;
-    std::vector<Tensor> received;
-    for (int64_t peer = 0; peer < group_.size(); ++peer) {
-      sent.push_back(filled<float>(DType::f32, {peer, peer + size(me, peer) + 1}).flat({0, size(me, peer)}));
-      received.push_back(filled<float>(DType::f32, {99, 100 + size(peer, me)}).flat({0, size(peer, me)}));
-    }
-    const Ticket ticket = backend_.collectives->uneven_all_to_all(received, sent);
-    for (int64_t peer = 0; peer < group_.size(); ++peer) {
-      const auto expected = [&](int64_t i) { return value_at(static_cast<int>(group_.begin + peer), me + i); };
-      EXPECT_EQ(mismatches<float>(ticket, received[peer], expected), 0);
-    }
+    EXPECT_EQ(mismatches<float>(gather, whole, gathered), 0);
   }
 }
 

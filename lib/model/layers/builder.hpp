@@ -6,6 +6,7 @@
 #include "model/layers/position_table.hpp"
 #include "model/model_parameters.hpp"
 #include "model/model_use.hpp"
+#include "model/token_exchange.hpp"
 
 namespace weft {
 
@@ -30,6 +31,7 @@ struct Declarations {
   ModelParameters parameters;
   PositionTables positions;
   Workload workload;
+  TokenExchanges exchanges{};  // given after the layers are built, so a layer keeps a reference to this
 
   // The widths of the backward pass's Scratch.
   int64_t narrow = 0;
