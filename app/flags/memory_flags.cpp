@@ -1,5 +1,6 @@
 #include "app/flags/train_groups.hpp"
 
+#include "core/limits.hpp"
 #include "plan/planner.hpp"
 
 namespace weft {
@@ -20,6 +21,9 @@ void add_shorthand(Flags& flags, const char* name, T& setting, T value, const ch
 
 void MemoryFlags::declare(Flags& flags, TrainOptions& options) {
   SolverOptions& solver = options.solver;
+  flags.add("expert-parallel", solver.expert_parallel,
+            "Deal a mixture's experts to this many ranks of a shard group, and send tokens to them.",
+            {1, limits::kExperts});
   flags.add_choice("recompute", solver.recompute, recompute_names(),
                    "What the backward pass computes again: nothing, norms and activation functions, or whole blocks.");
   add_shorthand(flags, "checkpoint-activations", solver.recompute, Recompute::blocks,
@@ -57,6 +61,11 @@ void MemoryFlags::check(Flags& flags, const SolverOptions& solver) const {
   if (solver.reproducible && (solver.reduce_once == true || solver.reduce_precision != DType::f32)) {
     throw InputError("--reproducible cannot be given with {}, whose rounding depends on the layout. Leave one out.",
                      solver.reduce_once == true ? "--reduce-every update" : "--reduce-precision bf16");
+  }
+  if (solver.reproducible && solver.expert_parallel > 1) {
+    throw InputError(
+        "--reproducible cannot be given with --expert-parallel, since an expert then sums its gradient over the "
+        "micro-batches of several ranks at once. Leave one out.");
   }
   if (solver.state_precision != DType::f32 && solver.link.local_updates > 0) {
     throw InputError(

@@ -258,6 +258,7 @@ std::vector<Timing> time_ops_and_collectives(const ShardedModel& model, const Tr
     const auto time_units = [&](const std::vector<Unit>& units, const Slicing& slicing) {
       std::set<int64_t> sizes;
       for (int unit = 0; unit < std::ssize(units); ++unit) {
+        if (slicing.parts(unit) > 1 && !kind.is_between_replicas()) continue;  // it is never whole on a rank
         if (sizes.insert(units[unit].size).second) timer.collective(kind, slicing, unit, units[unit]);
       }
     };

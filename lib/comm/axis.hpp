@@ -22,4 +22,9 @@ inline Axis context_axis(int size) {
   return {"context", size, 1};
 }
 
+// Neighbours too. A member's place is also the part of the experts that Slicing gives it.
+inline Axis expert_axis(int size) {
+  return {"expert", size, 1};
+}
+
 }  // namespace weft

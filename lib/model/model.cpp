@@ -61,6 +61,7 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
   decoder_.emplace(builder, spec_.encoder ? &*spec_.encoder : nullptr, trained).add_forward_route(forward_route_);
   if (!decoder_->needs_gradient()) head_.stop_gradient();
   if (spec_.decoder.experts() > 0) expert_usage_ = std::make_unique<ExpertUsage>(spec_.decoder, device, arena);
+  if (use.expert_parts > 1) expert_dispatch_ = std::make_unique<ExpertDispatch>(builder, device);
   declared_.parameters.finish();
   AdapterScratch& adapters = declared_.adapters;
   if (adapters.width > 0) adapters.wide = builder.take_own(adapters.width);
@@ -101,7 +102,8 @@ void Model::prepare() {
 }
 
 Context Model::context() const {
-  if (!encoder_) return {.scratch = scratch_, .expert_usage = expert_usage_.get()};
+  if (!encoder_)
+    return {.scratch = scratch_, .expert_usage = expert_usage_.get(), .expert_dispatch = expert_dispatch_.get()};
   const ConstTensor output = encoder_->norm.present() ? ConstTensor(encoder_->normed) : encoder_->stack->output();
   const int64_t rows = batch_.source.tokens;
   const auto& [first, second] = encoder_->gradients;
@@ -142,7 +144,8 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
   const Tensor gradient = gradient_.first_rows(batch_.target.tokens);
   const Context shared = context();
   UnitWalk walk(device_, units_from(weights), backward_route_, &gradients);
-  if (expert_usage_) expert_usage_->finish(batch_.target, criterion.experts, criterion.gradient_scale);
+  if (expert_usage_)
+    expert_usage_->finish(batch_.target, declared_.exchanges.context, criterion.experts, criterion.gradient_scale);
 
   const auto open = [&](int unit) {
     Pass pass = pass_through(unit, weights);
@@ -167,7 +170,7 @@ void Model::encoder_backward(UnitWalk& walk, const Pass& root) const {
 }
 
 void Model::score(const Criterion& criterion, WeightSource& weights) {
-  if (expert_usage_) expert_usage_->finish(batch_.target, criterion.experts, std::nullopt);
+  if (expert_usage_) expert_usage_->finish(batch_.target, declared_.exchanges.context, criterion.experts, std::nullopt);
   const Pass root = pass_through(kRootUnit, weights);
   head_.loss(root, pass_through(head_.unit(), weights), {}, hidden(), criterion);
 }

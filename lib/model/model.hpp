@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/layers/embedding.hpp"
+#include "model/layers/expert_dispatch.hpp"
 #include "model/layers/head.hpp"
 #include "model/layers/stack.hpp"
 
@@ -86,7 +87,8 @@ class Model {
   Head head_;
   std::optional<Encoder> encoder_;
   std::optional<Stack> decoder_;
-  std::unique_ptr<ExpertUsage> expert_usage_;  // null in a dense model
+  std::unique_ptr<ExpertUsage> expert_usage_;        // null in a dense model
+  std::unique_ptr<ExpertDispatch> expert_dispatch_;  // null unless the experts are dealt
   std::vector<int> forward_route_;
   std::vector<int> backward_route_;
   size_t encoder_units_ = 0;  // with which the forward route begins

@@ -31,7 +31,9 @@ class ModelParameters {
   // As in ParameterTable, for the current unit. The parts are all trained or all frozen.
   Slot add(std::vector<Parameter> parts);
   void mark_as_overwritten(Slot slot);
-  void mark_as_experts(Slot last, int64_t count) { (last.frozen ? frozen_ : trained_).mark_as_experts(count); }
+  void mark_as_experts(Slot last, int64_t count, int parts) {
+    (last.frozen ? frozen_ : trained_).mark_as_experts(count, parts);
+  }
 
   // After the last layer.
   void finish();

@@ -35,6 +35,9 @@ struct ModelUse {
   // its speed and its bits.
   std::optional<BatchLimits> usual_limits{};
 
+  // Only in training: the members of the expert axis, among which each block's experts are dealt.
+  int expert_parts = 1;
+
   Workload workload() const {
     const BatchLimits usual = usual_limits.value_or(limits);
     return {dtype, usual.tokens, usual.sequences, usual.length};

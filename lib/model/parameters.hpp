@@ -84,8 +84,9 @@ struct Unit {
   // the output's matrix.
   int64_t experts = 0;
   int64_t expert_stride() const { return size / experts; }  // a multiple of kUnitAlignment
-  // With --expert-parallel, a unit of experts is this many parts of one shape. A rank computes with one of them, and
-  // that is all that it is given of the weights and of the gradient.
+
+  // With --expert-parallel, the experts are this many equal parts. A rank computes with one of them, and that is all
+  // that it is given of the weights and of the gradient.
   int parts = 1;
 
   // Zeroes what a backward pass will not overwrite in a fresh gradient: all of it, if the pass has no tokens.
@@ -122,7 +123,10 @@ class ParameterTable {
   void mark_as_overwritten(Slot slot);
 
   // Declares that the current unit is all experts.
-  void mark_as_experts(int64_t count) { units_[current_].experts = count; }
+  void mark_as_experts(int64_t count, int parts) {
+    units_[current_].experts = count;
+    units_[current_].parts = parts;
+  }
 
   const std::vector<Unit>& units() const { return units_; }
   const std::vector<Parameter>& parameters() const { return parameters_; }

@@ -30,6 +30,7 @@ class TokenExchange {
 // A model's exchanges, by axis. One is absent if its axis has one member, and in a model that is only counted.
 struct TokenExchanges {
   TokenExchange* context = nullptr;
+  TokenExchange* experts = nullptr;
 };
 
 }  // namespace weft

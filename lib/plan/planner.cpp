@@ -8,6 +8,7 @@
 #include "comm/reach.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "plan/expert_parallel.hpp"
 
 namespace weft {
 namespace {
@@ -101,6 +102,7 @@ SolverSetup RunShape::setup(UnitSize unit_size, int64_t batches, int ranks) cons
                      .options = options.solver,
                      .batch_tokens = batch_tokens,
                      .search = search};
+  result.use.expert_parts = options.solver.expert_parallel;
   if (search) search->extend(result.use);
   result.scores_choices = choice_length > 0;
   if (result.scores_choices) {
@@ -210,6 +212,7 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
   footprint.keeps_gathered = run.options.solver.keep_gathered == true;
   footprint.reduces_once = run.options.solver.reduce_once == true;
   check_countable(run, layout);
+  check_expert_parallel(run, layout);
   const SolverSetup setup =
       run.setup(unit_size, first_batches_per_update(run.options.data, layout.ranks()), layout.ranks());
   const Backend& backend = backends_->at(run.options.backend.cpu_offload ? 1 : 0);
@@ -227,9 +230,13 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     footprint.muon[layout.group_sizes()[group]] = buffers.optimizer().muon_cost();
     const ShardedModel& sharded = buffers.model();
     if (cluster_.gpu && group == 0) {
-      const NcclTraffic traffic{.teams = sharded.slicing.teams(),
-                                .all_to_all_in_groups = setup.options.reproducible || setup.options.optimizer.is_muon(),
-                                .coded_sums = setup.options.link.wire_format != WireFormat::fp32};
+      const int expert_parts = setup.use.expert_parts;
+      const NcclTraffic traffic{
+          .teams = sharded.slicing.teams(),
+          .all_to_all_in_groups = setup.options.reproducible || setup.options.optimizer.is_muon() ||
+                                  (expert_parts > 1 && std::ranges::max(layout.group_sizes()) > expert_parts),
+          .coded_sums = setup.options.link.wire_format != WireFormat::fp32,
+          .axes = {expert_axis(expert_parts)}};
       footprint.nccl_bytes =
           nccl_buffer_bytes(layout, cluster_.node_sizes(), traffic, cluster_.gpu->capability, cluster_.nccl);
       footprint.gpu_room = std::max<int64_t>(cluster_.gpu->usable_bytes() - footprint.nccl_bytes, 0);

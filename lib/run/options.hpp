@@ -50,6 +50,7 @@ struct SolverOptions {
   double z_loss = 0;
   bool sentence_avg = false;
   bool reproducible = false;
+  int expert_parallel = 1;
   Recompute recompute = Recompute::none;
   DType state_precision = DType::f32;
   DType reduce_precision = DType::f32;

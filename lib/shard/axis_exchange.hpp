@@ -43,14 +43,18 @@ class AxisExchange final : public TokenExchange {
 class MeshExchanges {
  public:
   // Collective.
-  MeshExchanges(const Mesh& mesh, Collectives& collectives) {
+  MeshExchanges(const Mesh& mesh, Collectives& collectives, int expert_parallel) {
     if (const Axis axis = mesh.layout().context(); axis.size > 1) context_.emplace(axis, mesh, collectives);
+    if (expert_parallel > 1) experts_.emplace(expert_axis(expert_parallel), mesh, collectives);
   }
 
-  TokenExchanges for_model() { return {.context = context_ ? &*context_ : nullptr}; }
+  TokenExchanges for_model() {
+    return {.context = context_ ? &*context_ : nullptr, .experts = experts_ ? &*experts_ : nullptr};
+  }
 
  private:
   std::optional<AxisExchange> context_;
+  std::optional<AxisExchange> experts_;
 };
 
 }  // namespace weft

@@ -197,7 +197,7 @@ void Trainer::allocate(const Resume& resume) {
   Arena counter;
   SolverBuffers counted(setup, mesh_.layout(), mesh_.rank(), backend_, counter);
   backend_.collectives->connect_replicas(counted.model().slicing.teams());  // before free memory is measured
-  exchanges_.emplace(mesh_, *backend_.collectives);
+  exchanges_.emplace(mesh_, *backend_.collectives, setup.use.expert_parts);
   log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
   if (const std::string inside = traffic_text(run, plan_); !inside.empty()) {
     log::info("inside a group, {}", inside);

@@ -8,6 +8,8 @@
 
 namespace weft {
 
+class ExpertDispatch;
+
 // Buffers that all layers share in training. Nothing in them outlives one pass through a sublayer.
 struct Scratch {
   Tensor narrow;  // the sublayer's own
@@ -39,6 +41,7 @@ struct Context {
   KeyValueCache* self_cache = nullptr;
   KeyValueCache* cross_cache = nullptr;
   ExpertUsage* expert_usage = nullptr;
+  ExpertDispatch* expert_dispatch = nullptr;  // with --expert-parallel
   bool recomputes = false;  // this is the backward pass, and it runs the sublayer's forward pass again
 };
 

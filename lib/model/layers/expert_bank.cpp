@@ -30,7 +30,7 @@ ExpertBank::ExpertBank(Builder& builder, const BlockSpec& block, const std::stri
     const Slot output = add({matrix(expert, "fc2", Role::expert_output)});
     if (expert == 0) std::tie(input_, output_) = std::pair(input, output);
   }
-  table.mark_as_experts(input_, block.experts.count);
+  table.mark_as_experts(input_, block.experts.count, builder.use.expert_parts);
   stride_ = round_up(output_.offset + width * inner, kUnitAlignment);
 
   const int64_t active = block.experts.active * 3 * width * inner;

@@ -27,7 +27,8 @@ void ExpertUsage::read(int64_t layer, bool has_tokens) {
   std::partial_sum(usage.begin(), usage.begin() + experts_, offsets_.begin() + layer * (experts_ + 1) + 1);
 }
 
-void ExpertUsage::finish(const DeviceBatch& batch, ExpertSums* sums, std::optional<float> gradient_scale) {
+void ExpertUsage::finish(const DeviceBatch& batch, TokenExchange* context, ExpertSums* sums,
+                         std::optional<float> gradient_scale) {
   // C, then the micro-batch's tokens, and those of them that count in the loss. These three describe the whole
   // micro-batch, so ranks that share one must sum them. All else is this rank's part.
   std::vector<int64_t> whole(experts_);
@@ -42,6 +43,7 @@ void ExpertUsage::finish(const DeviceBatch& batch, ExpertSums* sums, std::option
     }
   }
   whole.insert(whole.end(), {batch.tokens, batch.targets.cols});
+  if (context != nullptr) context->sum(whole);
   if (batch.tokens == 0) return;
 
   const auto rows = static_cast<double>(layers_ * whole[experts_]);

@@ -7,6 +7,7 @@
 #include "model/device_batch.hpp"
 #include "model/expert_sums.hpp"
 #include "model/spec.hpp"
+#include "model/token_exchange.hpp"
 
 namespace weft {
 
@@ -31,7 +32,8 @@ class ExpertUsage {
   }
 
   // After the forward pass. Adds to `sums`, unless that is null. With a gradient scale, prepares d_probabilities().
-  void finish(const DeviceBatch& batch, ExpertSums* sums, std::optional<float> gradient_scale);
+  // Collective along the context axis, unless that is null.
+  void finish(const DeviceBatch& batch, TokenExchange* context, ExpertSums* sums, std::optional<float> gradient_scale);
 
   // fp32[1, E]: the gradient of the loss at each token's probabilities, in any layer.
   ConstTensor d_probabilities() const { return d_probabilities_; }

@@ -11,7 +11,12 @@ Experts::Experts(Builder& builder, const BlockSpec& block, const Place& place)
       layer_(std::ranges::count_if(std::span(builder.stack.blocks).first(place.layer), &ExpertsSpec::present,
                                    &BlockSpec::experts)) {
   const int64_t active = spec_.active;
-  if (builder.tokens * active > std::numeric_limits<int32_t>::max()) {
+  const bool is_dealt = builder.use.expert_parts > 1;
+  if (is_dealt) served_ = ExpertDispatch::capacity(spec_, builder.tokens, builder.use.expert_parts);
+  const auto for_experts = [&](int64_t cols) {
+    return is_dealt ? ceil_div(served_ * cols, builder.tokens) : active * cols;
+  };
+  if (std::max(builder.tokens * active, served_) > std::numeric_limits<int32_t>::max()) {
     throw InputError(
         "{} tokens with {} experts each pass the limit of 2^31 - 1 rows. Lower --batch-size or --max-tokens.",
         builder.tokens, active);
@@ -27,16 +32,16 @@ Experts::Experts(Builder& builder, const BlockSpec& block, const Place& place)
               .stats = builder.take_stats(2),
               .sorted_tokens = builder.take(DType::i32, active),
               .sorted_weights = builder.take_stats(active)};
-  projected_ = builder.take(active * 2 * bank_.width());
+  projected_ = builder.take(for_experts(2 * bank_.width()));
   if (builder.use.mode != Mode::train) {
     rows_ = builder.take(active * width_);
     inner_ = builder.take(active * bank_.width());
     return;
   }
   d_weights_ = builder.take_stats(active);
-  if (bank_.is_trained()) kept_input_ = builder.take(width_);
-  raise_to(builder.declared.wide, active * width_);
-  raise_to(builder.declared.inner, active * bank_.width());
+  if (bank_.is_trained() || is_dealt) kept_input_ = builder.take(width_);
+  raise_to(builder.declared.wide, (is_dealt ? 2 : 1) * active * width_);
+  raise_to(builder.declared.inner, for_experts(bank_.width()));
 }
 
 Experts::Sorted Experts::sorted(const Pass& pass, const Context& context) const {
@@ -57,25 +62,37 @@ void Experts::sort_rows(const Pass& pass, Tensor rows, ConstTensor by_token) con
   pass.ops.embed(rows, {by_token, routing(pass).sorted_tokens}, {}, {});
 }
 
+ExpertDispatch::Layer Experts::for_dispatch(const Pass& pass, const Context& context) const {
+  return {layer_, bank_, sorted(pass, context).rows, projected_.matrix(0, served_, 2 * bank_.width()),
+          context.scratch.inner.matrix(0, served_, bank_.width())};
+}
+
 // Recomputing gives the same bits and so the same routing, which the host knows already.
 void Experts::forward_input(const Pass& pass, ConstTensor x, const Context& context) const {
   input_.forward(pass, pass.rows(logits_), x);
   pass.ops.route(routing(pass), context.expert_usage->on_device(), pass.rows(logits_));
   sort_rows(pass, sorted(pass, context).rows, x);
-  if (!context.recomputes) context.expert_usage->read(layer_, pass.batch.tokens > 0);
+  if (context.recomputes) return;
+  context.expert_usage->read(layer_, pass.batch.tokens > 0);
+  if (served_ > 0) context.expert_dispatch->plan(layer_, context.expert_usage->offsets(layer_));
 }
 
 void Experts::forward_output(const Pass& pass, Tensor y, const Epilogue& epilogue, const Context& context) const {
   const auto [rows, projected, inner, d_weights] = sorted(pass, context);
-  const ExpertBank::Work work = bank_.work(pass, context.expert_usage->offsets(layer_));
-  bank_.forward_input(work, projected, rows);
-  bank_.forward_output(work, rows, inner, projected);
+  if (served_ > 0) {
+    context.expert_dispatch->forward(pass, for_dispatch(pass, context));
+  } else {
+    const ExpertBank::Work work = bank_.work(pass, context.expert_usage->offsets(layer_));
+    bank_.forward_input(work, projected, rows);
+    bank_.forward_output(work, rows, inner, projected);
+  }
   const Routing routes = routing(pass);
   pass.ops.combine(y, {rows, routes.places, routes.weights}, epilogue.dropout, epilogue.residual);
 }
 
 // Recomputing ends with forward_input(), so the experts' first matmul is redone here, where their weights are at hand.
 void Experts::backward_output(const Pass& pass, ConstTensor dy, const Context& context) const {
+  if (served_ > 0) return dispatch_backward(pass, dy, context);
   const auto [rows, projected, inner, d_weights] = sorted(pass, context);
   const ExpertBank::Work work = bank_.work(pass, context.expert_usage->offsets(layer_));
   if (context.recomputes) bank_.forward_input(work, projected, rows);
@@ -83,6 +100,16 @@ void Experts::backward_output(const Pass& pass, ConstTensor dy, const Context& c
   bank_.backward_output(work, projected, d_weights, inner, rows, routing(pass).sorted_weights);
   if (bank_.is_trained()) sort_rows(pass, rows, pass.rows(kept_input_));
   bank_.backward_input(work, rows, projected, rows);
+}
+
+// The sorted x and dy are both needed until the last round, so dy lies after x in the scratch.
+void Experts::dispatch_backward(const Pass& pass, ConstTensor dy, const Context& context) const {
+  const Sorted own = sorted(pass, context);
+  const Tensor sorted_dy = own.rows.row_range(own.rows.rows, own.rows.rows);
+  if (!context.recomputes) sort_rows(pass, own.rows, pass.rows(kept_input_));
+  sort_rows(pass, sorted_dy, dy);
+  context.expert_dispatch->backward(pass, for_dispatch(pass, context),
+                                    {sorted_dy, routing(pass).sorted_weights, own.d_weights, !context.recomputes});
 }
 
 void Experts::backward_input(const Pass& pass, Tensor dx, ConstTensor x, const Epilogue& epilogue,

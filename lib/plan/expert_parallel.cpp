@@ -1,0 +1,38 @@
+#include "plan/expert_parallel.hpp"
+
+#include <numeric>
+
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+// Its divisors are the values that the flag can have.
+int largest_value(const RunShape& run, const Layout& layout) {
+  const std::vector<int>& sizes = layout.group_sizes();
+  return std::accumulate(sizes.begin(), sizes.end(), static_cast<int>(run.model.decoder.experts()), std::gcd<int, int>);
+}
+
+}  // namespace
+
+void check_expert_parallel(const RunShape& run, const Layout& layout) {
+  const int asked = run.options.solver.expert_parallel;
+  if (asked == 1) return;
+  const int64_t experts = run.model.decoder.experts();
+  if (experts == 0)
+    throw InputError("--expert-parallel needs a mixture of experts, and this {} has none. Leave it out.",
+                     run.model.arch);
+  const int largest = largest_value(run, layout);
+  if (largest % asked == 0) return;
+  int below = asked;
+  while (largest % below != 0) --below;
+  int above = asked;
+  while (above < largest && largest % above != 0) ++above;
+  const bool divides_experts = experts % asked == 0;
+  throw InputError(
+      "--expert-parallel {} must divide both the {} and the ranks of each shard group, in the layout {}. Give {}{}{}.",
+      asked, count_of(experts, "expert"), layout.name(), below, above <= largest ? fmt::format(" or {}", above) : "",
+      divides_experts ? fmt::format(", or a --shard-size that is a multiple of {}", asked) : "");
+}
+
+}  // namespace weft

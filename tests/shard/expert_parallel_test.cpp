@@ -1,0 +1,156 @@
+// --expert-parallel changes where experts are computed, and not the run. Also on the emulator.
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "support/program.hpp"
+
+namespace weft::test {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// An expert is 23 blocks of 128, so the slices of a group of six ranks lie across its parts, and end in padding. Seven
+// micro-batches leave a rank without one on every layout here.
+constexpr const char* kMixture =
+    "--arch mixtral --experts 4 --decoder-layers 2 --decoder-kv-heads 1 --activation-dropout 0 --dropout 0.1 "
+    "--balance-loss 0.1 --lr 0.003 --batch-size 1 --batches-per-update 7 --no-epoch-checkpoints --validate-interval 99 ";
+
+class ExpertParallel : public ProgramTest {
+ protected:
+  void SetUp() override { prepare_data(100); }
+
+  static std::string command(const std::string& name, const std::string& flags) {
+    return training(name, kMixture + flags);
+  }
+
+  void train(const std::string& name, const std::string& flags, const std::string& layout = "1", int parts = 1) const {
+    succeed(command(name, fmt::format("{} --expert-parallel {}", flags, parts)), layout);
+  }
+
+  void expect_alike(const std::string& name, const std::string& reference, double tolerance = 1e-4) const {
+    for (const auto& [kind, key] :
+         {std::pair{"update", "loss"}, {"update", "gnorm"}, {"update", "balance_loss"}, {"valid", "loss"}}) {
+      const std::vector<double> expected = column(metrics(reference, kind), key);
+      const std::vector<double> actual = column(metrics(name, kind), key);
+      ASSERT_FALSE(expected.empty());
+      ASSERT_GE(actual.size(), expected.size());  // a run that was resumed has validated at each end
+      for (size_t back = 1; back <= expected.size(); ++back) {
+        const double value = *(expected.end() - static_cast<int64_t>(back));
+        EXPECT_NEAR(*(actual.end() - static_cast<int64_t>(back)), value, tolerance * value) << name << " " << key;
+      }
+    }
+  }
+
+  // Makes `tied.safetensors`, whose routers are zero. Ties go to the lower index, so all tokens take the first experts.
+  void export_tied_routers(const std::string& flags) const {
+    train("start", flags + " --max-update 1 --disable-validation --device cpu");
+    succeed("export --path start/checkpoint_last.h5 --output tied.safetensors");
+    std::string file = read_file(dir_ / "tied.safetensors");
+    uint64_t size = 0;
+    std::memcpy(&size, file.data(), sizeof size);
+    const nlohmann::json header = nlohmann::json::parse(file.substr(sizeof size, size));
+    for (const auto& [name, tensor] : header.items()) {
+      if (!name.ends_with("router.weight")) continue;
+      const auto [begin, end] = tensor["data_offsets"].get<std::pair<size_t, size_t>>();
+      file.replace(sizeof size + size + begin, end - begin, end - begin, '\0');
+    }
+    write_file(dir_ / "tied.safetensors", file);
+  }
+};
+
+TEST_F(ExpertParallel, TwentyUpdatesAgreeWithOneRank) {
+  train("one", "--max-update 20");
+  for (const auto& [layout, parts] : {std::pair{"1x4", 1}, {"1x4", 2}, {"1x4", 4}, {"2+6", 2}}) {
+    const std::string name = fmt::format("{}_{}", layout, parts);
+    train(name, "--max-update 20", layout, parts);
+    expect_alike(name, "one");
+  }
+}
+
+TEST_F(ExpertParallel, ARunSavedWithOneSizeResumesWithAnother) {
+  train("unbroken", "--max-update 8");
+  train("moved", "--max-update 2", "1x4", 4);
+  train("moved", "--max-update 4", "1x6", 2);
+  train("moved", "--max-update 6");
+  train("moved", "--max-update 8", "2x2", 2);
+  expect_alike("moved", "unbroken");
+}
+
+TEST_F(ExpertParallel, SavingMemoryOrTrafficChangesNothing) {
+  train("one", "--max-update 3");
+  int number = 0;
+  for (const char* flags : {"--recompute blocks --reshard-after-forward --reduce-every micro-batch",
+                            "--recompute cheap --no-reshard-after-forward --reduce-every update --unit-size matrix",
+                            "--cpu-offload --recompute blocks --unit-size sublayer --reshard-after-forward"}) {
+    const std::string name = std::to_string(++number);
+    train(name, fmt::format("--max-update 3 --batches-per-update 7 {}", flags), "2+4", 2);
+    expect_alike(name, "one");
+  }
+}
+
+TEST_F(ExpertParallel, SixteenBitsFollowARunWithoutIt) {
+  const std::string flags = "--max-update 3 --bf16 --state-precision bf16 --reduce-precision bf16";
+  train("without", flags, "2+4");
+  train("with", flags, "2+4", 2);
+  expect_alike("with", "without", 0.02);
+}
+
+TEST_F(ExpertParallel, ServesFrozenExpertsAndExpertsAlone) {
+  int number = 0;
+  for (const char* flags : {"--freeze experts", "--freeze self_attn,router,*norm"}) {
+    const std::string name = std::to_string(++number);
+    train("one" + name, fmt::format("--max-update 3 {}", flags));
+    train(name, fmt::format("--max-update 3 {}", flags), "2+4", 2);
+    expect_alike(name, "one" + name);
+  }
+}
+
+// One rank gets the rows of all four, which takes four rounds. The others' experts get none.
+TEST_F(ExpertParallel, AllTokensMayGoToOneExpert) {
+  export_tied_routers("--active-experts 1");
+  int number = 0;
+  for (const char* more : {"router", "router --recompute blocks", "router,experts"}) {
+    const std::string name = std::to_string(++number);
+    const std::string flags =
+        fmt::format("--active-experts 1 --finetune-from-model tied.safetensors --max-update 3 --freeze {}", more);
+    train("one" + name, flags);
+    train(name, flags, "1x4", 4);
+    EXPECT_THAT(column(metrics(name, "update"), "load_max"), Each(4));
+    expect_alike(name, "one" + name);
+  }
+}
+
+class ExpertParallelOnCpus : public ExpertParallel {};
+
+// Muon rounds its matrices to bf16, which magnifies the order of a sum.
+TEST_F(ExpertParallelOnCpus, ServesMuon) {
+  train("one", "--max-update 3 --optimizer muon");
+  train("many", "--max-update 3 --optimizer muon", "1x4", 2);
+  expect_alike("many", "one", 1e-3);
+}
+
+TEST_F(ExpertParallelOnCpus, WhatCannotWorkIsRefusedWithTheCure) {
+  const auto refusal = [&](const std::string& arguments, const std::string& layout) {
+    const Outcome outcome = run(arguments, layout);
+    EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
+    return outcome.messages();
+  };
+  EXPECT_THAT(refusal(command("run", "--expert-parallel 3"), "1x4"),
+              ElementsAre(AllOf(HasSubstr("the 4 experts"), HasSubstr("Give 2 or 4."))));
+  EXPECT_THAT(refusal(command("run", "--expert-parallel 4"), "2+4"),
+              ElementsAre(AllOf(HasSubstr("2+4"), HasSubstr("Give 2, or a --shard-size that is a multiple of 4."))));
+  EXPECT_THAT(refusal(command("run", "--expert-parallel 2 --reproducible"), "1x2"),
+              ElementsAre(HasSubstr("--reproducible cannot be given with --expert-parallel")));
+  EXPECT_THAT(refusal(training("run", "--expert-parallel 2"), "1x2"), ElementsAre(HasSubstr("has none")));
+  for (const char* other : {"eval data", "generate", "export"}) {
+    EXPECT_THAT(refusal(fmt::format("{} --path none.h5 --expert-parallel 2", other), "1"),
+                ElementsAre(HasSubstr("--expert-parallel")));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
