@@ -106,6 +106,7 @@ std::set<std::string> target_names(const ModelSpec& spec) {
   for (const auto& [name, stored] : modules) {
     if (!spec.tuning.adapts(name)) ambiguous.insert(last_word(stored));
   }
+  for (const LinearModule& module : expert_modules(spec)) ambiguous.insert(last_word(module.stored));
   std::set<std::string> names;
   for (const auto& [name, stored] : modules) {
     if (spec.tuning.adapts(name)) names.insert(ambiguous.contains(last_word(stored)) ? stored : last_word(stored));
@@ -142,6 +143,10 @@ void PeftConfig::apply_to(ModelSpec& spec) const {
   spec.tuning = {.rank = rank,
                  .alpha = factor * config.real("lora_alpha", 8, 1e-6, 1e6),
                  .dropout = config.rate("lora_dropout", 0)};
+  for (const LinearModule& module : expert_modules(spec)) {
+    if (is_target(config, module.stored))
+      config.refuse("target_modules", fmt::format("Weft has no adapter for {}{}", module.stored, kMerge));
+  }
   std::set<std::string> chosen;
   for (const LinearModule& module : linear_modules(spec)) {
     if (is_target(config, module.stored)) chosen.insert(module.name);

@@ -46,24 +46,41 @@ bool has_words(const std::string& name, std::string glob) {
   return fnmatch(("*." + glob + ".*").c_str(), ("." + name + ".").c_str(), 0) == 0;
 }
 
-// The `chosen` among `all`, as Tuning lists them.
-std::vector<std::string> shortened(const std::vector<std::string>& all, const std::set<std::string>& chosen) {
+// The `chosen` among `all`, with a general name wherever all that it stands for are chosen.
+std::set<std::string> generalised(const std::vector<std::string>& all, const std::set<std::string>& chosen,
+                                  std::string (*general)(const std::string&)) {
   std::set<std::string> not_everywhere;
   for (const std::string& name : all) {
-    if (!chosen.contains(name)) not_everywhere.insert(in_any_block(name));
+    if (!chosen.contains(name)) not_everywhere.insert(general(name));
   }
   std::set<std::string> names;
-  for (const std::string& name : chosen)
-    names.insert(not_everywhere.contains(in_any_block(name)) ? name : in_any_block(name));
+  for (const std::string& name : chosen) names.insert(not_everywhere.contains(general(name)) ? name : general(name));
+  return names;
+}
+
+// As Tuning lists them.
+std::vector<std::string> shortened(const std::vector<std::string>& all, const std::set<std::string>& chosen) {
+  std::vector<std::string> both_forms = all;
+  std::ranges::transform(all, std::back_inserter(both_forms), in_any_expert);
+  const std::set<std::string> names = generalised(both_forms, generalised(all, chosen, in_any_expert), in_any_block);
   return {names.begin(), names.end()};
 }
 
-// For messages: those outside the blocks, and those of each stack's first.
+std::vector<LinearModule> modules_with(const ModelSpec& spec, std::initializer_list<Role> roles) {
+  std::vector<LinearModule> modules;
+  for (const Parameter& parameter : base_parameters(spec)) {
+    if (!parameter.is_bias() && std::ranges::count(roles, parameter.role) > 0)
+      modules.push_back({module_of(parameter.name), module_of(stored_name(spec, parameter))});
+  }
+  return modules;
+}
+
+// For messages: those outside the blocks, and those of each stack's first, with its first expert.
 std::string examples(const std::vector<std::string>& names) {
   std::set<std::string> seen;
   std::vector<std::string> shown;
   for (const std::string& name : names) {
-    if (seen.insert(in_any_block(name)).second) shown.push_back(name);
+    if (seen.insert(in_any_block(in_any_expert(name))).second) shown.push_back(name);
   }
   return join(shown, ", ");
 }
@@ -130,6 +147,19 @@ std::set<std::string> matching_modules(const std::vector<LinearModule>& modules,
   return names;
 }
 
+void refuse_experts(const ModelSpec& spec, const std::vector<std::string>& targets) {
+  if (targets.empty()) return;
+  for (const auto& [name, stored] : expert_modules(spec)) {
+    for (const std::string& target : targets) {
+      if (!names_module(target, stored) && !names_module(target, name)) continue;
+      throw InputError(
+          "--lora-targets {} names {}, but experts and routers take no adapter. Narrow it, or train them without "
+          "--lora-rank and --freeze the rest.",
+          target, stored);
+    }
+  }
+}
+
 // With an adapter, what --freeze matches gets none.
 void adapt(ModelSpec& spec, const TuningOptions& options) {
   const Tuning start = spec.tuning;
@@ -137,6 +167,7 @@ void adapt(ModelSpec& spec, const TuningOptions& options) {
   tuning.rank = options.lora_rank.value_or(start.rank);
   tuning.alpha = options.lora_alpha.value_or(start.alpha);
   tuning.dropout = static_cast<float>(options.lora_dropout.value_or(start.dropout));
+  refuse_experts(spec, options.lora_targets);
   const std::set<std::string> named = matching_modules(linear_modules(spec), options.lora_targets);
   const std::set<std::string> frozen = matching_parameters(spec, base_parameters(spec), options.freeze);
   set_targets(spec, [&](const LinearModule& module) {
@@ -157,13 +188,11 @@ void adapt(ModelSpec& spec, const TuningOptions& options) {
 }  // namespace
 
 std::vector<LinearModule> linear_modules(const ModelSpec& spec) {
-  constexpr std::array kRoles{Role::attention_input, Role::attention_output, Role::mlp_input, Role::mlp_output};
-  std::vector<LinearModule> modules;
-  for (const Parameter& parameter : base_parameters(spec)) {
-    if (!parameter.is_bias() && std::ranges::count(kRoles, parameter.role) > 0)
-      modules.push_back({module_of(parameter.name), module_of(stored_name(spec, parameter))});
-  }
-  return modules;
+  return modules_with(spec, {Role::attention_input, Role::attention_output, Role::mlp_input, Role::mlp_output});
+}
+
+std::vector<LinearModule> expert_modules(const ModelSpec& spec) {
+  return modules_with(spec, {Role::router, Role::expert_input, Role::expert_output});
 }
 
 bool names_module(const std::string& target, const std::string& name) {

@@ -23,6 +23,9 @@ struct LinearModule {
 };
 std::vector<LinearModule> linear_modules(const ModelSpec& spec);
 
+// The routers and the experts, which take no adapter and are not among those above.
+std::vector<LinearModule> expert_modules(const ModelSpec& spec);
+
 // As in PEFT: the target is the name's last words, or a regular expression for all of it.
 bool names_module(const std::string& target, const std::string& name);
 

@@ -1,23 +1,31 @@
 #include "model/tuning.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace weft {
 namespace {
 
 bool lists(const std::vector<std::string>& names, const std::string& name) {
-  const std::string general = in_any_block(name);
-  return std::ranges::any_of(names, [&](const std::string& each) { return each == general || each == name; });
+  const std::array forms{name, in_any_block(name), in_any_expert(name), in_any_block(in_any_expert(name))};
+  return std::ranges::find_first_of(names, forms) != names.end();
+}
+
+std::string with_any_number(const std::string& name, std::string_view list) {
+  const size_t found = name.find(list);
+  if (found == std::string::npos) return name;
+  const size_t number = found + list.size();
+  return std::string(name).replace(number, name.find('.', number) - number, "*");
 }
 
 }  // namespace
 
 std::string in_any_block(const std::string& name) {
-  constexpr std::string_view kBlocks = ".layers.";
-  const size_t blocks = name.find(kBlocks);
-  if (blocks == std::string::npos) return name;
-  const size_t number = blocks + kBlocks.size();
-  return std::string(name).replace(number, name.find('.', number) - number, "*");
+  return with_any_number(name, ".layers.");
+}
+
+std::string in_any_expert(const std::string& name) {
+  return with_any_number(name, ".experts.");
 }
 
 bool Tuning::adapts(const std::string& module) const {

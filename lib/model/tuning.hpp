@@ -8,7 +8,8 @@ namespace weft {
 
 // What is trained of a model, if not all of it: a LoRA adapter, or the parameters that --freeze leaves.
 //
-// In the two lists, a name with * for its block's number stands for that name in every block of its stack.
+// In the two lists, a name with * for its block's number stands for that name in every block of its stack,
+// and likewise for an expert's.
 struct Tuning {
   int64_t rank = 0;  // 0 if there is no adapter
   double alpha = 8;
@@ -44,5 +45,6 @@ inline std::string lora_b(const std::string& module) {
 
 // decoder.layers.*.fc1 for decoder.layers.3.fc1. A name outside the blocks stays as it is.
 std::string in_any_block(const std::string& name);
+std::string in_any_expert(const std::string& name);
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
+#include "core/numbers.hpp"
 #include "core/sinks.hpp"
 
 namespace weft {
@@ -79,7 +80,28 @@ void Metrics::update(const UpdateRecord& record) {
             {"replica_bytes", record.replica_bytes},
             {"phases", phases_since(phases_written_)}};
   if (!record.totals.tokens_by_corpus.empty()) line["tokens_by_corpus"] = record.totals.tokens_by_corpus;
+  if (record.experts == 0) return write(line_of(line));
+
+  ExpertLoad load;
+  for (ExpertLoad* sum : {&load, &expert_load_}) sum->add(record.totals.expert_load, record.experts);
+  const auto [least, most, idle] = load.summary();
+  line.update({{"balance_loss", record.totals.mean_balance_loss()},
+               {"load_min", least},
+               {"load_max", most},
+               {"idle_experts", idle}});
   write(line_of(line));
+  // More experts are listed less often, so that they add about 100 bytes to an update at most.
+  const int64_t interval = 100 * ceil_div(std::ssize(record.totals.expert_load), 1024);
+  if (record.number % interval == 0) write_expert_load(record.number);
+}
+
+void Metrics::write_expert_load(int64_t updates) {
+  if (expert_load_.empty()) return;
+  write(line_of({{"kind", "experts"},
+                 {"num_updates", updates},
+                 {"updates", expert_load_.updates()},
+                 {"tokens", expert_load_.blocks()}}));
+  expert_load_ = {};
 }
 
 void Metrics::valid(const std::string& subset, int64_t updates, const Totals& totals) {
@@ -107,6 +129,7 @@ void Metrics::choices(const ChoiceScores& scores, int64_t updates) {
 }
 
 void Metrics::end(int64_t updates, uint64_t weights_hash, int64_t peak_bytes) {
+  write_expert_load(updates);
   write(line_of({{"kind", "end"},
                  {"num_updates", updates},
                  {"weights_hash", fmt::format("{:016x}", weights_hash)},

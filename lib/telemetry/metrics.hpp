@@ -6,6 +6,7 @@
 #include "core/output.hpp"
 #include "infer/tally.hpp"
 #include "run/choice_scores.hpp"
+#include "telemetry/expert_load.hpp"
 
 namespace weft {
 
@@ -20,6 +21,7 @@ struct UpdateRecord {
   double loss_scale = 1;
   double seconds = 0;
   int64_t replica_bytes = 0;
+  int64_t experts = 0;  // in a block
 };
 
 // The metrics file: one JSON object a line, appended by rank 0. Every rank may call the functions.
@@ -36,9 +38,11 @@ class Metrics {
 
  private:
   void write(const std::string& line);
+  void write_expert_load(int64_t updates);
 
   std::optional<Output> file_;
   std::array<double, kPhaseCount> phases_written_{};  // the seconds that earlier lines account for
+  ExpertLoad expert_load_;                            // since its last line
 };
 
 }  // namespace weft

@@ -43,6 +43,8 @@ void Reporter::Meter::add(const UpdateRecord& record) {
   totals.loss += record.totals.loss;
   totals.nll_loss += record.totals.nll_loss;
   totals.z_loss += record.totals.z_loss;
+  totals.balance_loss += record.totals.balance_loss;
+  expert_load.add(record.totals.expert_load, record.experts);
   totals.tokens += record.totals.tokens;
   totals.inputs += record.totals.inputs;
   totals.sequences += record.totals.sequences;
@@ -78,6 +80,13 @@ Reporter::Fields Reporter::training_fields(const Meter& meter, const Progress& p
   const double rate = static_cast<double>(meter.totals.tokens) / meter.seconds;
   Fields fields = loss_fields(meter.totals);
   if (options_.solver.z_loss > 0) fields.emplace_back("z_loss", fmt::format("{:.3g}", meter.totals.z_loss_bits()));
+  if (!meter.expert_load.empty()) {
+    const auto [least, most, idle] = meter.expert_load.summary();
+    fields.insert(fields.end(), {{"balance_loss", number(meter.totals.mean_balance_loss(), 3)},
+                                 {"load_min", fmt::format("{:.3g}", least)},
+                                 {"load_max", fmt::format("{:.3g}", most)},
+                                 {"idle_experts", std::to_string(idle)}});
+  }
   fields.insert(fields.end(), {{"wps", number(rate, 1)},
                                {"ups", number(1 / ratio(meter.seconds, meter.updates), 2)},
                                {"wpb", number(ratio(meter.totals.tokens, meter.updates), 1)},

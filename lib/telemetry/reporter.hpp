@@ -33,6 +33,7 @@ class Reporter {
   // Sums over a stretch of updates.
   struct Meter {
     Totals totals;
+    ExpertLoad expert_load;
     int64_t updates = 0;
     int64_t clipped = 0;
     double gradient_norms = 0;

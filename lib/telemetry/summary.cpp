@@ -1,5 +1,6 @@
 #include "telemetry/summary.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/activity.hpp"
@@ -27,6 +28,17 @@ void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DTy
   const std::string adapter = fmt::format(", in a LoRA adapter of rank {} and alpha {}", tuning.rank, tuning.alpha);
   log::info("trained: {} parameters{}; frozen: {}", format_count(model.table().count()),
             tuning.has_adapter() ? adapter : "", format_count(model.frozen_table().count()));
+}
+
+void log_experts(const ModelSpec& model) {
+  const StackSpec& stack = model.decoder;
+  const auto block = std::ranges::find_if(stack.blocks, &ExpertsSpec::present, &BlockSpec::experts);
+  if (block == stack.blocks.end()) return;
+  log::info("experts: {} of {} for each token, in {} of {} blocks{}; {}", block->experts.active, block->experts.count,
+            stack.blocks_with_experts(), stack.blocks.size(),
+            model.tuning.has_adapter() ? ", frozen and with no adapter" : "",
+            stack.balance_loss > 0 ? fmt::format("--balance-loss {}", stack.balance_loss)
+                                   : "the balancing loss is logged, but not trained on without --balance-loss");
 }
 
 void log_phase_times(const World& world) {

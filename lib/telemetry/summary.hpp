@@ -8,6 +8,9 @@ namespace weft {
 
 void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DType dtype);
 
+// Of training. A dense model gets no line.
+void log_experts(const ModelSpec& model);
+
 // Collective. Each phase's least, mean and greatest time over the ranks.
 void log_phase_times(const World& world);
 

@@ -196,6 +196,7 @@ void Trainer::allocate(const Resume& resume) {
   SolverBuffers counted(setup, mesh_.layout(), mesh_.rank(), backend_, counter);
   backend_.collectives->connect_replicas(counted.model().slicing.teams());  // before free memory is measured
   log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
+  log_experts(data_.model);
   if (const std::string inside = traffic_text(run, plan_); !inside.empty()) {
     log::info("inside a group, {}", inside);
   } else if (options_.solver.reduce_precision != DType::f32 || options_.solver.reduce_once) {
@@ -259,7 +260,8 @@ bool Trainer::update() {
       .next_learning_rate = schedule_.rate(step.number, next.epoch),
       .loss_scale = progress_.loss_scale.scale,
       .seconds = watch.seconds(),
-      .replica_bytes = result.replica_bytes};
+      .replica_bytes = result.replica_bytes,
+      .experts = data_.model.decoder.experts()};
   progress_.seconds += record.seconds;
   metrics_->update(record);
   reporter_->update(record, progress_);

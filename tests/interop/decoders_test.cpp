@@ -60,6 +60,11 @@ TEST_P(Decoder, TrainsAndContinuesAsInTransformers) {
   use(GetParam());
   succeed(tuning("model", "run"), "1+2");
   EXPECT_THAT(nats_of("run"), Pointwise(DoubleNear(2e-5), cases_[GetParam()]["nats"].get<std::vector<double>>()));
+  if (const Json& expected = cases_[GetParam()]; expected.contains("balance")) {
+    EXPECT_THAT(column(metrics("run", "update"), "balance_loss"),
+                Pointwise(DoubleNear(2e-5), expected["balance"].get<std::vector<double>>()));
+    EXPECT_EQ(metrics("run", "experts").at(0).fields.at("tokens"), expected["load"].dump());
+  }
   EXPECT_THAT(files_in("run/out"), testing::Contains(kWeightsIndex));
   const std::string generate = fmt::format("generate data --path model {} {}", setting("generate"), device_flags());
   EXPECT_EQ(succeed(generate, "1", setting("prompt") + "\n").output,
@@ -69,7 +74,8 @@ TEST_P(Decoder, TrainsAndContinuesAsInTransformers) {
 INSTANTIATE_TEST_SUITE_P(, Decoder,
                          testing::Values("llama-attention_bias", "llama-mlp_bias", "mistral", "qwen2", "qwen3",
                                          "gemma2", "gemma3_text", "olmo2", "phi3-long", "phi3-short", "smollm3",
-                                         "gpt_neox", "gpt_neox-serial"),
+                                         "gpt_neox", "gpt_neox-serial", "mixtral", "mixtral-fused", "qwen3_moe",
+                                         "qwen3_moe-fused", "olmoe", "olmoe-fused"),
                          [](const auto& test) {
                            std::string name = test.param;
                            std::ranges::replace(name, '-', '_');
@@ -151,6 +157,9 @@ TEST(DecoderConfig, TheSpellingsOfTransformers4GiveTheSameModels) {
       {"gemma2", R"({"rope_parameters": null, "layer_types": null, "rope_theta": 7})"},
       {"qwen2", R"({"layer_types": null})"},
       {"smollm3", R"({"layer_types": null, "no_rope_layers": null})"},
+      {"qwen3_moe", R"({"num_local_experts": null, "num_experts": 4, "max_window_layers": 2, "qkv_bias": false})"},
+      {"qwen3_moe-fused", R"({"decoder_sparse_step": 1, "mlp_only_layers": [0, 2, 3, 4, 9]})"},
+      {"olmoe", R"({"num_experts": null, "num_local_experts": 5})"},
       {"gpt_neox", R"({"rope_parameters": null, "rotary_pct": 0.7, "rotary_emb_base": 7})"},
       {"phi3-long", R"({"rope_parameters": null, "rope_theta": 11, "partial_rotary_factor": 0.7,
                         "rope_scaling": {"type": "su", "short_factor": [1.1, 1.6], "long_factor": [2.3, 4.1]}})"}};
@@ -174,6 +183,18 @@ TEST(DecoderConfig, IsRefusedByTheKeyThatCannotBeHonoured) {
       {"phi3-long", R"({"rope_parameters": {"long_factor": [1]}})", "rope_parameters.long_factor"},
       {"phi3-long", R"({"rope_parameters": {"rope_type": "linear"}})", "rope_parameters.rope_type"},
       {"smollm3", R"({"no_rope_layers": [1]})", "no_rope_layers"},
+      {"mixtral", R"({"router_jitter_noise": 0.01})", "router_jitter_noise"},
+      {"mixtral", R"({"num_experts": 5})", "num_local_experts"},
+      {"mixtral", R"({"num_experts_per_tok": 5})", "num_experts_per_tok"},
+      {"mixtral", R"({"norm_topk_prob": false})", "norm_topk_prob"},
+      {"mixtral", R"({"router_aux_loss_coef": -1})", "router_aux_loss_coef"},
+      {"qwen3_moe", R"({"mlp_only_layers": ["0"]})", "mlp_only_layers"},
+      {"qwen3_moe", R"({"decoder_sparse_step": 0})", "decoder_sparse_step"},
+      {"qwen3_moe", R"({"shared_expert_intermediate_size": 8})", "shared_expert_intermediate_size"},
+      {"qwen3_moe-fused", R"({"max_window_layers": 2})", "max_window_layers"},
+      {"olmoe", R"({"clip_qkv": 8})", "clip_qkv"},
+      {"olmoe", R"({"head_dim": 4})", "head_dim"},
+      {"olmoe", R"({"sliding_window": 4})", "sliding_window"},
       {"gpt_neox", R"({"rope_theta": 8})", "rope_theta"},
       {"gpt_neox", R"({"rope_parameters": {"partial_rotary_factor": 0.5}})", "rope_parameters.partial_rotary_factor"}};
   for (const auto& [name, patch, key] : cases)

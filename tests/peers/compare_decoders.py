@@ -4,6 +4,7 @@
 
 Each model has odd settings, and no weight at a neutral value. Both programs take three AdamW updates on one batch.
 Weft does so on one rank and on 1+2, and transformers then loads and scores its export. Both also continue a prompt.
+A mixture of experts also minimises its balancing loss if its config says so, and the values of that are compared too.
 With --record, the models and what transformers computes are written to tests/interop/decoders, and Weft is not run.
 Needs transformers and PyTorch.
 """
@@ -52,8 +53,10 @@ PLAIN = {"rope_type": "default", "rope_theta": 7.0}
 GEMMA = GROUPED | {"query_pre_attn_scalar": 3, "sliding_window": 4, "final_logit_softcapping": 2.5}
 PHI3 = {"hidden_size": 12, "num_attention_heads": 2, "num_key_value_heads": 1, "pad_token_id": 6}
 NEOX = {"hidden_size": 12, "num_attention_heads": 2, "layer_norm_eps": 0.03}
+MIXTURE = GROUPED | {"rope_parameters": PLAIN, "output_router_logits": True, "router_aux_loss_coef": 0.7}
+OLMOE = MIXTURE | {"head_dim": 2, "num_experts": 5, "num_experts_per_tok": 3}
 
-# A case's model_type is its name up to the dash.
+# A case's model_type is its name up to the dash. With "-fused", each layer's experts are saved as two tensors.
 CASES: dict[str, dict[str, Any]] = {
     "llama-attention_bias": GROUPED | {"attention_bias": True, "rope_parameters": LINEAR, "hidden_act": "gelu"},
     "llama-mlp_bias": GROUPED | {"pad_token_id": None, "mlp_bias": True, "rope_parameters": LLAMA3 | {ORIGINAL: 20}},
@@ -86,6 +89,17 @@ CASES: dict[str, dict[str, Any]] = {
         "hidden_act": "gelu_fast",
         "rope_parameters": LINEAR | {"partial_rotary_factor": 0.4},
     },
+    "mixtral": MIXTURE | {"num_local_experts": 4, "sliding_window": 5},
+    "mixtral-fused": MIXTURE | {"num_local_experts": 3, "output_router_logits": False},
+    "qwen3_moe": MIXTURE
+    | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 5, "norm_topk_prob": True},
+    # Layers 1 and 5 have experts.
+    "qwen3_moe-fused": MIXTURE
+    | {"num_experts": 3, "num_experts_per_tok": 1, "moe_intermediate_size": 5, "head_dim": 2, "attention_bias": True}
+    | {"num_hidden_layers": 6, "decoder_sparse_step": 2, "mlp_only_layers": [3]}
+    | {"use_sliding_window": True, "sliding_window": 4, "tie_word_embeddings": True},
+    "olmoe": OLMOE | {"attention_bias": True},
+    "olmoe-fused": OLMOE | {"norm_topk_prob": True, "hidden_act": "gelu"},
 }
 
 
@@ -103,10 +117,22 @@ def load(folder: Path) -> Any:  # noqa: ANN401
     return model
 
 
+def inputs() -> torch.Tensor:
+    return torch.tensor([EOS, *ids_of(TEXT)]).view(SAMPLES, LENGTH)
+
+
 def loss_of(model: Any) -> torch.Tensor:  # noqa: ANN401
-    ids = [*ids_of(TEXT), EOS]
-    logits = model(torch.tensor([EOS, *ids[:-1]]).view(SAMPLES, LENGTH)).logits
-    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), torch.tensor(ids))
+    logits = model(inputs()).logits
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), torch.tensor([*ids_of(TEXT), EOS]))
+
+
+def routing_of(model: Any) -> tuple[torch.Tensor, torch.Tensor]:  # noqa: ANN401
+    """The balancing loss as a mean over micro-batches of one sample, and the tokens of each expert of each layer."""
+    outputs = [model(sample[None], output_router_logits=True) for sample in inputs()]
+    logits = torch.cat([torch.stack(output.router_logits) for output in outputs], dim=1)
+    chosen = logits.topk(model.config.num_experts_per_tok).indices
+    tokens = torch.nn.functional.one_hot(chosen, logits.shape[-1]).sum(dim=(1, 2))
+    return torch.stack([output.aux_loss for output in outputs]).mean(), tokens
 
 
 def greedy(model: Any) -> str:  # noqa: ANN401
@@ -128,23 +154,30 @@ def make_case(name: str, folder: Path) -> dict[str, Any]:
     )
     for key, parameter in model.named_parameters():
         is_gain = parameter.dim() == 1 and key.endswith("weight") and not name.startswith("gemma")
-        parameter.data.normal_(mean=float(is_gain), std=0.5 if parameter.dim() == 2 else 0.3)
+        parameter.data.normal_(mean=float(is_gain), std=0.5 if parameter.dim() > 1 else 0.3)
     shutil.rmtree(folder, ignore_errors=True)
-    model.to(torch.bfloat16).save_pretrained(folder)
+    model.to(torch.bfloat16).save_pretrained(folder, save_original_format=not name.endswith("-fused"))
     (folder / "generation_config.json").unlink()
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text())) + "\n")
 
     model = load(folder)
     continued = greedy(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, betas=(0.9, 0.98), eps=EPSILON, weight_decay=DECAY)
-    losses = []
-    for _ in range(UPDATES + 1):
+    losses, balance, load = [], [], []
+    for update in range(UPDATES + 1):
         optimizer.zero_grad()
         loss = loss_of(model)
         losses.append(round(loss.item(), 7))
+        if hasattr(model.config, "num_experts_per_tok") and update < UPDATES:
+            balance_loss, tokens = routing_of(model)
+            balance.append(round(balance_loss.item(), 7))
+            load.append(tokens)
+            if model.config.output_router_logits:
+                loss = loss + model.config.router_aux_loss_coef * balance_loss
         loss.backward()  # type: ignore[no-untyped-call, unused-ignore]
         optimizer.step()
-    return {"nats": losses, "continued": continued}
+    routing = {"balance": balance, "load": torch.stack(load).sum(dim=0).tolist()} if load else {}
+    return {"nats": losses, "continued": continued} | routing
 
 
 def train_flags() -> str:
@@ -179,6 +212,14 @@ def compare(run: Comparison, name: str) -> None:
         run.check(
             gap < TOLERANCE, f"{name} on {layout.replace(',', '+')}: three updates and the export, {gap:.1e} apart"
         )
+        if "balance" in expected:
+            balance = [line["balance_loss"] for line in lines if line["kind"] == "update"]
+            gap = max(abs(ours - theirs) for ours, theirs in zip(balance, expected["balance"], strict=True))
+            load = [line["tokens"] for line in lines if line["kind"] == "experts"]
+            run.check(
+                gap < TOLERANCE and load == [expected["load"]],
+                f"{name}: the balancing loss, {gap:.1e} apart, and the load",
+            )
     text = run.weft("generate", "data", "--path=model", "--cpu", *generate_flags().split(), text=PROMPT + "\n").strip()
     run.check(text == expected["continued"], f"{name}: greedy text '{text}'")
 

@@ -49,6 +49,9 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "mbart": ("pairs/mbart", {"target_modules": ["q_proj", "v_proj"]}),
     "m2m_100": ("pairs/m2m_100", ALL),
     "marian": ("pairs/marian", {"target_modules": r".*decoder.*(encoder_attn\.[kv]_proj|fc1)"}),
+    "mixtral": ("decoders/mixtral-fused", {"target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]}),
+    "qwen3_moe": ("decoders/qwen3_moe-fused", {"target_modules": ["v_proj", "mlp.down_proj"]}),
+    "olmoe": ("decoders/olmoe", {"target_modules": ["q_proj", "o_proj"]}),
 }
 RECORDED = list(CASES)[:6]
 
@@ -117,6 +120,8 @@ def make_case(name: str, folder: Path) -> list[float]:
         optimizer.zero_grad()
         loss = peer.loss()
         losses.append(round(loss.item(), 7))
+        if getattr(peer.model.config, "output_router_logits", False):
+            loss = loss + peer.model.config.router_aux_loss_coef * decoders.routing_of(peer.model)[0]
         loss.backward()  # type: ignore[no-untyped-call, unused-ignore]
         optimizer.step()
     return losses

@@ -11,7 +11,6 @@
 namespace weft::report {
 namespace {
 
-constexpr double kWidth = 400, kHeight = 230;
 constexpr double kLeft = 44, kRight = kWidth - 14, kTop = 8, kBottom = kHeight - 22;
 constexpr double kLogarithmicSpread = 8;
 constexpr size_t kMostDots = 50;
@@ -102,11 +101,11 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
   return svg + "</g>\n";
 }
 
+}  // namespace
+
 std::string text_at(double x, double y, const char* anchor, std::string_view text) {
   return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor, escaped(text));
 }
-
-}  // namespace
 
 std::string draw(const LineChart& chart) {
   const Axis x{chart.first_x, std::max(chart.last_x, chart.first_x + 1), kLeft, kRight};

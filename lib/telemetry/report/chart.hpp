@@ -7,6 +7,8 @@
 // Charts as SVG. They take their look from the page's style sheet, in which class `rN` has the colour of run N.
 namespace weft::report {
 
+inline constexpr double kWidth = 400, kHeight = 230;
+
 // The values at one or several neighbouring updates. All are finite.
 struct Point {
   double x, mean, least, most;
@@ -47,6 +49,7 @@ struct BarRow {
 std::string draw(const LineChart& chart);
 std::string draw(const std::vector<BarRow>& rows, std::string_view unit);
 
+std::string text_at(double x, double y, const char* anchor, std::string_view text);
 std::string run_class(size_t run);
 
 // 950, 12.3k, 4.5M or 3e-5, to this many digits at most.

@@ -12,6 +12,7 @@
 #include "core/numbers.hpp"
 #include "core/text.hpp"
 #include "telemetry/report/chart.hpp"
+#include "telemetry/report/load_map.hpp"
 
 namespace weft::report {
 namespace {
@@ -168,6 +169,29 @@ class Charts {
     return figures;
   }
 
+  // Empty if no run has experts.
+  std::string of_experts() const {
+    LineChart load = frame_;
+    load.from_zero = true;
+    std::string maps;
+    for (size_t run = 0; run < runs_.size(); ++run) {
+      const auto& [name, history] = runs_[run];
+      load.curves.push_back({run, Curve::Style::line, name + ", the most used",
+                             summarised<Update>(history.updates, stride_, std::mem_fn(&Update::most_load))});
+      load.curves.push_back({run, Curve::Style::dashed, name + ", the least used",
+                             summarised<Update>(history.updates, stride_, std::mem_fn(&Update::least_load))});
+      const auto& [last, updates, blocks] = history.experts;
+      if (blocks.empty()) continue;
+      maps += figure(runs_.size() == 1 ? "Each expert's load" : "Each expert's load in " + escaped(name),
+                     fmt::format("updates {} to {}", format_count(last - updates + 1), format_count(last)),
+                     draw_load_map(blocks));
+    }
+    if (std::ranges::all_of(load.curves, [](const Curve& curve) { return curve.points.empty(); })) return maps;
+    const auto loss = [](const Update& update) { return Weighted{update.balance_loss, update.tokens}; };
+    return of_updates("Balancing loss", "without its weight", false, loss) +
+           figure("Most and least used expert", "1 is an even load", draw(load)) + maps;
+  }
+
  private:
   const std::vector<Run>& runs_;
   LineChart frame_;
@@ -217,6 +241,7 @@ Figures figures_of(const std::vector<Run>& runs) {
   html += charts.of_validations("Validation BLEU", "", &Validation::bleu);
   html += charts.of_validations("Validation chrF", "", &Validation::chrf);
   html += charts.of_choices();
+  html += charts.of_experts();
   html +=
       charts.of_updates("Learning rate", "", true, [](const Update& update) { return Weighted{update.learning_rate}; });
   html += charts.of_updates("Gradient norm", "before clipping", false,

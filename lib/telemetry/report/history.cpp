@@ -53,6 +53,7 @@ void go_back_to(History& history, int64_t number) {
     }
   }
   std::erase_if(history.resumes, [&](int64_t resume) { return resume > number; });
+  if (history.experts.number > number) history.experts = {};
 }
 
 void add_start(History& history, const Json& line) {
@@ -69,8 +70,8 @@ void add_update(History& history, int64_t number, const Json& line, bool opens_l
   if (steps_back) go_back_to(history, number - 1);
   if ((opens_launch || steps_back) && !history.updates.empty()) history.resumes.push_back(number - 1);
   const auto real = [&](const char* key) { return real_of(member(line, key)); };
-  history.updates.push_back(
-      {number, real("loss"), real("lr"), real("gnorm"), real("loss_scale"), real("wpb"), real("seconds")});
+  history.updates.push_back({number, real("loss"), real("lr"), real("gnorm"), real("loss_scale"), real("wpb"),
+                             real("seconds"), real("balance_loss"), real("load_min"), real("load_max")});
   history.timed_updates += line.contains("phases") ? 1 : 0;
 }
 
@@ -88,6 +89,19 @@ void add_validation(History& history, int64_t number, const Json& line, bool of_
   } else {
     validations.insert(place, validation);
   }
+}
+
+// False unless the tokens are a table of counts.
+bool add_experts(History& history, int64_t number, const Json& line) {
+  ExpertTokens experts{number, std::clamp<int64_t>(count_of(member(line, "updates")).value_or(1), 1, number + 1)};
+  for (const Json& block : member(line, "tokens")) {
+    std::vector<int64_t>& counts = experts.blocks.emplace_back();
+    for (const Json& tokens : block) counts.push_back(count_of(tokens).value_or(-1));
+    if (counts.empty() || counts.size() != experts.blocks.front().size() || std::ranges::min(counts) < 0) return false;
+  }
+  if (experts.blocks.empty()) return false;
+  history.experts = std::move(experts);
+  return true;
 }
 
 void add_phases(History& history, const Json& phases) {
@@ -115,6 +129,8 @@ bool add_line(History& history, std::string_view text, bool& opens_launch) {
     add_update(history, *number, line, std::exchange(opens_launch, false));
   } else if ((kind == "valid" || kind == "choices") && number) {
     add_validation(history, *number, line, kind == "choices");
+  } else if (kind == "experts") {
+    return number && add_experts(history, *number, line);
   }
   add_phases(history, member(line, "phases"));
   return true;

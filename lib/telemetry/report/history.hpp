@@ -13,6 +13,14 @@ namespace weft::report {
 struct Update {
   int64_t number;
   float loss, learning_rate, gradient_norm, loss_scale, tokens, seconds;
+  float balance_loss = NAN, least_load = NAN, most_load = NAN;
+};
+
+// The tokens of each expert of each block, over the updates that end with this one.
+struct ExpertTokens {
+  int64_t number = 0;
+  int64_t updates = 0;
+  std::vector<std::vector<int64_t>> blocks;  // all of one size, which is not 0
 };
 
 struct Validation {
@@ -29,6 +37,7 @@ struct History {
   std::map<std::string, std::vector<Validation>> choices;      // by file of multiple-choice items
   std::string scored_split;                                    // the first that was validated
   std::vector<int64_t> resumes;                                // the updates after which later launches began
+  ExpertTokens experts;                                        // the latest, if any
 
   // Over all launches, abandoned work included. Phases are in the order in which the file names them.
   std::vector<std::pair<std::string, double>> phase_seconds;

@@ -46,6 +46,8 @@ text { fill: var(--soft); font-size: 10.5px; stroke: var(--card); stroke-width: 
 polyline { fill: none; stroke: currentColor; stroke-width: 1.6; stroke-linejoin: round; stroke-linecap: round }
 polygon { fill: currentColor; stroke: currentColor; stroke-linejoin: round; opacity: .19 }
 circle, rect, .mark { fill: currentColor }
+.cells { shape-rendering: crispEdges }
+.idle { stroke: var(--ink) } .under { stroke: var(--c1) } .even { stroke: var(--page) } .over { stroke: var(--c0) }
 .dashed polyline { stroke-dasharray: 5 4 }
 .faint { opacity: .8 }
 .faint polygon { opacity: .08 }
