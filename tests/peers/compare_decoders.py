@@ -108,9 +108,13 @@ def ids_of(text: str) -> list[int]:
 
 
 def load(folder: Path) -> Any:  # noqa: ANN401
-    """With eager attention, the only kind on a CPU that caps scores."""
+    """With eager attention, the only kind on a CPU that caps scores, and eager experts, which take any width."""
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     if any(report.values()):
         raise SystemExit(f"{folder}: {report}")
@@ -163,7 +167,7 @@ def make_case(name: str, folder: Path) -> dict[str, Any]:
     model = load(folder)
     continued = greedy(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=RATE, betas=(0.9, 0.98), eps=EPSILON, weight_decay=DECAY)
-    losses, balance, load = [], [], []
+    losses, balance, loads = [], [], []
     for update in range(UPDATES + 1):
         optimizer.zero_grad()
         loss = loss_of(model)
@@ -171,12 +175,12 @@ def make_case(name: str, folder: Path) -> dict[str, Any]:
         if hasattr(model.config, "num_experts_per_tok") and update < UPDATES:
             balance_loss, tokens = routing_of(model)
             balance.append(round(balance_loss.item(), 7))
-            load.append(tokens)
+            loads.append(tokens)
             if model.config.output_router_logits:
                 loss = loss + model.config.router_aux_loss_coef * balance_loss
         loss.backward()  # type: ignore[no-untyped-call, unused-ignore]
         optimizer.step()
-    routing = {"balance": balance, "load": torch.stack(load).sum(dim=0).tolist()} if load else {}
+    routing = {"balance": balance, "load": torch.stack(loads).sum(dim=0).tolist()} if loads else {}
     return {"nats": losses, "continued": continued} | routing
 
 
@@ -215,9 +219,9 @@ def compare(run: Comparison, name: str) -> None:
         if "balance" in expected:
             balance = [line["balance_loss"] for line in lines if line["kind"] == "update"]
             gap = max(abs(ours - theirs) for ours, theirs in zip(balance, expected["balance"], strict=True))
-            load = [line["tokens"] for line in lines if line["kind"] == "experts"]
+            loads = [line["tokens"] for line in lines if line["kind"] == "experts"]
             run.check(
-                gap < TOLERANCE and load == [expected["load"]],
+                gap < TOLERANCE and loads == [expected["load"]],
                 f"{name}: the balancing loss, {gap:.1e} apart, and the load",
             )
     text = run.weft("generate", "data", "--path=model", "--cpu", *generate_flags().split(), text=PROMPT + "\n").strip()

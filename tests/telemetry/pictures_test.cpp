@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "support/program.hpp"
 
@@ -126,6 +127,46 @@ TEST_F(Pictures, TensorBoardGetsFairseqsFoldersAndTagsAcrossAResume) {
   EXPECT_THAT(valid["loss"], ElementsAre(Key(4), Key(6)));
   EXPECT_NEAR(valid["loss"][6], metrics("run", "valid").back()["loss"], 0.00051);
   EXPECT_THAT(scalars_in(dir_ / "tb é/train")["loss"], ElementsAre(Key(6)));
+}
+
+TEST_F(Pictures, EveryOutputHasTheBalancingLossAndTheExpertsLoad) {
+  prepare_data();
+  const std::string log = succeed(training("run",
+                                           "--arch mixtral --decoder-kv-heads 1 --activation-dropout 0 --experts 40 "
+                                           "--batches-per-update 2 --max-update 102 --log-interval 100 "
+                                           "--tensorboard-logdir tb"),
+                                  "1x2")
+                              .output;
+  const std::vector<Metric> lines = metrics("run", "experts");
+  EXPECT_THAT(column(lines, "num_updates"), ElementsAre(100, 102));
+  EXPECT_THAT(column(lines, "updates"), ElementsAre(100, 2));
+  std::vector<Metric> updates = metrics("run", "update");
+  updates.resize(100);
+  double tokens = 0;
+  double loss = 0;
+  for (const Metric& update : updates) {
+    tokens += update["wpb"];
+    loss += update["wpb"] * update["balance_loss"];
+    EXPECT_EQ(update["load_min"] == 0, update["idle_experts"] > 0);
+    EXPECT_GT(update["load_max"], 1);
+  }
+  EXPECT_GT(updates[0]["idle_experts"], 0);
+  std::vector<double> loads;
+  for (const auto& block : nlohmann::json::parse(lines.at(0).fields.at("tokens"))) {
+    for (const double count : block) loads.push_back(count / (2 * tokens / 40));
+  }
+  ASSERT_EQ(loads.size(), 3 * 40);
+  EXPECT_NEAR(std::accumulate(loads.begin(), loads.end(), 0.0), 3 * 40, 1e-9);
+
+  const auto [least, most] = std::ranges::minmax(loads);
+  EXPECT_THAT(log, HasSubstr(fmt::format("load_min={:.3g}, load_max={:.3g}, idle_experts={},", least, most,
+                                         std::ranges::count(loads, 0))));
+  auto inner = scalars_in(dir_ / "tb/train_inner");
+  EXPECT_NEAR(inner["balance_loss"][100], loss / tokens, 0.00051);
+  EXPECT_NEAR(inner["load_max"][100], most, 0.051);
+  succeed("report run --out page.html");
+  EXPECT_THAT(read_file(dir_ / "page.html"),
+              AllOf(HasSubstr("Balancing loss"), HasSubstr("run, the least used"), HasSubstr("updates 101 to 102")));
 }
 
 TEST_F(Pictures, AFolderThatCannotBeWrittenIsFoundBeforeTheFirstUpdate) {

@@ -139,6 +139,25 @@ TEST(Page, AMillionUpdatesStaySmallAndKeepTheirSpike) {
   EXPECT_GT(left.second - y, 150);
 }
 
+std::string experts(int64_t number, const char* tokens) {
+  return fmt::format(R"({{"kind":"experts","num_updates":{},"updates":2,"tokens":{}}})", number, tokens) + "\n";
+}
+
+TEST(Page, EachExpertHasTheColourOfItsLoad) {
+  const std::string run = update(1, 9) + update(2, 8) + experts(2, "[[0,10,20,10],[1,1,1,13]]");
+  EXPECT_THAT(page_of({{"run", history_of(run)}}),
+              AllOf(HasSubstr(R"(class="idle" opacity="1" d="M0 0h1")"),
+                    HasSubstr(R"(class="even" opacity="1" d="M1 0h1M3 0h1")"),
+                    HasSubstr(R"(class="over" opacity="0.5" d="M2 0h1")"),
+                    HasSubstr(R"(class="under" opacity="1" d="M0 1h1M1 1h1M2 1h1")"), HasSubstr("updates 1 to 2")));
+  EXPECT_THAT(page_of({{"gone back", history_of(run + start(1))}}), Not(HasSubstr("expert")));
+  for (const char* odd : {"[]", "[[]]", "null", "[[1,2],[3]]", "[[-1]]", R"([["x"]])"}) {
+    const History history = history_of(run + experts(4, odd));
+    EXPECT_EQ(history.skipped_lines, 1) << odd;
+    EXPECT_EQ(history.experts.number, 2) << odd;
+  }
+}
+
 TEST(Page, NamesStayTextAndNothingIsLoaded) {
   const std::string lines = R"({"kind":"start","device":"<img src=x>"})"
                             "\n"
