@@ -93,6 +93,7 @@ class Run:
     nats: float
     seconds: float
     parameters: int
+    metrics: Path
 
 
 def best_of(runs: Iterable[Run]) -> Run:
@@ -124,7 +125,7 @@ class Study:
         for line in map(json.loads, metrics.read_text().splitlines()):
             lines[line["kind"]].append(line)
         seconds = sum(line["seconds"] for line in lines["update"])
-        return Run(deck, lines["valid"][-1]["loss"] * math.log(2), seconds, lines["start"][0]["parameters"])
+        return Run(deck, lines["valid"][-1]["loss"] * math.log(2), seconds, lines["start"][0]["parameters"], metrics)
 
     def train(self, text: str, metrics: Path) -> None:
         deck, partial = metrics.with_suffix(".deck"), metrics.with_suffix(".partial")
@@ -238,16 +239,21 @@ def report(study: Study, stage: str) -> None:
         print_runs("run", rows, "parameters", lambda run: f"{run.parameters:,}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def add_study_arguments(parser: argparse.ArgumentParser, deck: str) -> None:
     add = parser.add_argument
     add("folder", type=Path)
-    add("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all")
     add("--weft", type=lambda text: Path(text).resolve(), default=ROOT / "build/bin/weft")
     add("--corpus", type=Path, default=ROOT.parent / "shared/data/wikitext-2", help="has wiki.train.tokens")
-    add("--deck", type=Path, default=ROOT / "input/modern-small.deck")
-    add("--tokens", type=int, default=2_048_000, help="that the baseline trains on; default: 2048000")
+    add("--deck", type=Path, default=ROOT / "input" / deck)
     add("--cores", type=int, default=2, help="runs at a time; default: 2")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add_study_arguments(parser, "modern-small.deck")
+    add = parser.add_argument
+    add("--stages", nargs="+", choices=STAGES, default=STAGES, help="default: all")
+    add("--tokens", type=int, default=2_048_000, help="that the baseline trains on; default: 2048000")
     options = parser.parse_args()
     study = Study(options)
     side_by_side(lambda stage: getattr(study, stage)(), options.stages)
