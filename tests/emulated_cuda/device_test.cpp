@@ -103,7 +103,7 @@ TEST_F(CudaDevice, TheCheckOfARunStaysWellInsideItsAllowanceAtAwkwardSizes) {
                                         {"cross", 1, 1, size, false, true, 0, true}},
                          .norms = {{false, size}, {true, size * size}, {true, size, true, 3}},
                          .experts = {{size, 1, size, true}, {size, (size + 1) / 2, size}},
-.glu_width = size,
+                         .glu_width = size,
                          .gate = size > 2 ? Activation::silu : Activation::gelu_tanh,
                          .logits_soft_cap = size % 2 == 0 ? 30.0F : 0,
                          .drops = true,

@@ -1,6 +1,5 @@
 // Routing, grouped matmuls and the weighted sum of experts.
-#include <gmock/gmock.h>
-
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -127,9 +126,9 @@ TEST_P(ExpertOps, LogitsThatAreNotFiniteSpoilTheWeightsButNotTheSort) {
   for (int64_t j = 0; j < logits.cols; ++j) std::tie(logits(2, j), logits(3, j)) = std::pair(NAN, -INFINITY);
   for (const bool renormalises : {false, true}) {
     const Routed actual(put(logits, dtype()), 2, renormalises);
-    EXPECT_THAT(actual.places.read_as<int32_t>(), testing::UnorderedElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
-    EXPECT_THAT(actual.tokens.read_as<int32_t>(), testing::UnorderedElementsAre(0, 0, 1, 1, 2, 2, 3, 3));
-    EXPECT_THAT(actual.weights.read().values, testing::Each(testing::IsNan()));
+    EXPECT_TRUE(std::ranges::is_permutation(actual.places.read_as<int32_t>(), std::vector{0, 1, 2, 3, 4, 5, 6, 7}));
+    EXPECT_TRUE(std::ranges::is_permutation(actual.tokens.read_as<int32_t>(), std::vector{0, 0, 1, 1, 2, 2, 3, 3}));
+    EXPECT_TRUE(std::ranges::all_of(actual.weights.read().values, [](double weight) { return std::isnan(weight); }));
     const std::vector<int64_t> usage = actual.usage.read_as<int64_t>();
     EXPECT_EQ(std::accumulate(usage.begin(), usage.end(), int64_t{0}), 8);
   }
@@ -151,7 +150,8 @@ TEST_P(ExpertOps, TheLogitsGradientMatchesFiniteDifferences) {
 
       const DeviceMatrix actual = put(logits, dtype(), Placement::strided);
       const Routed routed(actual, active, renormalises);
-      const DeviceMatrix at_weights = put(routes.sorted(d_weights), DType::f32), at_all = put(d_probabilities, DType::f32);
+      const DeviceMatrix at_weights = put(routes.sorted(d_weights), DType::f32),
+                         at_all = put(d_probabilities, DType::f32);
       device().route_backward(actual, routed.routing, at_weights, at_all);
       EXPECT_TRUE(near(actual.read(), expected, dtype(), kSlack, 1));
     }
@@ -161,8 +161,9 @@ TEST_P(ExpertOps, TheLogitsGradientMatchesFiniteDifferences) {
 // A row of NaN lies between the matrices.
 TEST_P(ExpertOps, GroupedMatmulsAndTheirGradients) {
   using Offsets = std::vector<int64_t>;
-  for (const auto& [offsets, in, out] :
-       {std::tuple{Offsets{0, 1}, 1, 1}, {Offsets{0, 0, 3, 70, 70, 71, 200, 200}, 45, 83}, {Offsets{0, 0, 300}, 96, 64}}) {
+  for (const auto& [offsets, in, out] : {std::tuple{Offsets{0, 1}, 1, 1},
+                                         {Offsets{0, 0, 3, 70, 70, 71, 200, 200}, 45, 83},
+                                         {Offsets{0, 0, 300}, 96, 64}}) {
     for (const Placement placement : kPlacements) {
       const int64_t groups = std::ssize(offsets) - 1, rows = offsets.back(), stride = int64_t{out + 1} * in;
       SCOPED_TRACE(fmt::format("{} groups of {}x{}", groups, out, in));

@@ -55,7 +55,8 @@ struct Reference {
 };
 
 void expect_like_the_reference(bool renormalises, bool has_favourites) {
-  const BlockSpec block{.biases = false, .mlp = {.width = kInner, .gated = true}, .experts = {kExperts, kActive, renormalises}};
+  const BlockSpec block{
+      .biases = false, .mlp = {.width = kInner, .gated = true}, .experts = {kExperts, kActive, renormalises}};
   const StackSpec stack{.width = kWidth, .blocks = {block, block}, .balance_loss = kCoefficient};
   const std::unique_ptr<Device> device = open_cpu_device(2);
   Arena arena(*device);
@@ -109,7 +110,8 @@ void expect_like_the_reference(bool renormalises, bool has_favourites) {
   }
 
   const Reference expected(values, renormalises);
-  EXPECT_THAT(Vector(y.as<float>(), y.as<float>() + y.size()), testing::Pointwise(testing::DoubleNear(1e-5), expected.y));
+  EXPECT_THAT(Vector(y.as<float>(), y.as<float>() + y.size()),
+              testing::Pointwise(testing::DoubleNear(1e-5), expected.y));
   EXPECT_NEAR(sums.balance_loss.value() / kScored, expected.balance, 1e-6);
   EXPECT_EQ(sums.load, expected.load);
   if (has_favourites) {

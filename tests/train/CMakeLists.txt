@@ -11,6 +11,8 @@ weft_add_test(mixing_test mixing_test.cpp USES weft_test_program weft_hdf5)
 weft_add_emulated_run(mixing_on_emulator mixing_test MixingOnDevice.*)
 weft_add_test(z_loss_test z_loss_test.cpp USES weft_test_program)
 weft_add_emulated_run(z_loss_on_emulator z_loss_test ZLoss.*)
+weft_add_test(expert_training_test expert_training_test.cpp USES weft_test_program weft_hdf5)
+weft_add_emulated_run(expert_training_on_emulator expert_training_test ExpertTraining.*)
 if(emulated)
   weft_add_test(emulated_gpu_test emulated_gpu_test.cpp gpu_traffic_test.cpp USES weft_test_program
     LABELS emulated TIMEOUT 900)
