@@ -103,7 +103,7 @@ void expect_like_the_reference(bool renormalises, bool has_favourites) {
     layers[layer]->forward_output(pass(2 * layer + 2), y, {.residual = layer > 0 ? y : Tensor{}}, context);
   }
   ExpertSums sums;
-  usage.finish(batch, &sums, 1);
+  usage.finish(batch, nullptr, &sums, 1);
   for (int64_t layer = 0; layer < kLayers; ++layer) {
     layers[layer]->backward_output(pass(2 * layer + 2), dy, context);
     layers[layer]->backward_input(pass(2 * layer + 1), dx, x, {.residual = layer > 0 ? dx : Tensor{}}, context);

@@ -17,7 +17,8 @@ using testing::HasSubstr;
 // micro-batches leave a rank without one on every layout here.
 constexpr const char* kMixture =
     "--arch mixtral --experts 4 --decoder-layers 2 --decoder-kv-heads 1 --activation-dropout 0 --dropout 0.1 "
-    "--balance-loss 0.1 --lr 0.003 --batch-size 1 --batches-per-update 7 --no-epoch-checkpoints --validate-interval 99 ";
+    "--balance-loss 0.1 --lr 0.003 --batch-size 1 --batches-per-update 7 --no-epoch-checkpoints --validate-interval "
+    "99 ";
 
 class ExpertParallel : public ProgramTest {
  protected:
@@ -45,20 +46,21 @@ class ExpertParallel : public ProgramTest {
     }
   }
 
-  // Makes `tied.safetensors`, whose routers are zero. Ties go to the lower index, so all tokens take the first experts.
+  // Makes the model `tied`, whose routers are zero. Ties go to the lower index, so all tokens take the first experts.
   void export_tied_routers(const std::string& flags) const {
     train("start", flags + " --max-update 1 --disable-validation --device cpu");
-    succeed("export --path start/checkpoint_last.h5 --output tied.safetensors");
-    std::string file = read_file(dir_ / "tied.safetensors");
+    succeed("export --path start/checkpoint_last.h5 --out tied");
+    const Path weights = dir_ / "tied" / "model.safetensors";
+    std::string file = read_file(weights);
     uint64_t size = 0;
     std::memcpy(&size, file.data(), sizeof size);
     const nlohmann::json header = nlohmann::json::parse(file.substr(sizeof size, size));
     for (const auto& [name, tensor] : header.items()) {
-      if (!name.ends_with("router.weight")) continue;
+      if (!name.ends_with("gate.weight")) continue;
       const auto [begin, end] = tensor["data_offsets"].get<std::pair<size_t, size_t>>();
       file.replace(sizeof size + size + begin, end - begin, end - begin, '\0');
     }
-    write_file(dir_ / "tied.safetensors", file);
+    write_file(weights, file);
   }
 };
 
@@ -116,7 +118,7 @@ TEST_F(ExpertParallel, AllTokensMayGoToOneExpert) {
   for (const char* more : {"router", "router --recompute blocks", "router,experts"}) {
     const std::string name = std::to_string(++number);
     const std::string flags =
-        fmt::format("--active-experts 1 --finetune-from-model tied.safetensors --max-update 3 --freeze {}", more);
+        fmt::format("--active-experts 1 --finetune-from-model tied --max-update 3 --freeze {}", more);
     train("one" + name, flags);
     train(name, flags, "1x4", 4);
     EXPECT_THAT(column(metrics(name, "update"), "load_max"), Each(4));
