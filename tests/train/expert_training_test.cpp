@@ -81,5 +81,14 @@ TEST_F(ExpertTraining, ACheckpointOfVersionFiveResumesToTheRecordedLosses) {
               testing::Pointwise(testing::DoubleNear(1e-3), {5.856363, 6.153678, 5.312871, 5.447895}));
 }
 
+// It is `weft export --format fairseq` of that checkpoint.
+TEST_F(ExpertTraining, AnExportOfVersionFiveScoresAsRecorded) {
+  const Path checkpoints = source_dir() / "tests/checkpoint";
+  succeed(fmt::format("eval {} --gen-subset valid --path {} --metrics-file scores {}",
+                      (checkpoints / "format_1/data").string(), (checkpoints / "format_5/experts.safetensors").string(),
+                      device_flags()));
+  EXPECT_NEAR(read_metrics(dir_ / "scores", "valid").at(0)["loss"], 5.593529, 1e-4);
+}
+
 }  // namespace
 }  // namespace weft::test
