@@ -29,6 +29,7 @@ void check_flags_apply(const ModelSpec& spec, const SpecFlags& flags) {
       {"experts", "a count above 0, and a mixture of experts, such as --arch mixtral"},
       {"active-experts", "a mixture of experts, such as --arch mixtral"},
       {"balance-loss", "a mixture of experts, such as --arch mixtral"},
+      {"balance-over", "a mixture of experts, such as --arch mixtral"},
       {"rope-local-theta", "a Gemma 3 with a window"},
       {"rope-theta", "a Gemma 3 that has a layer without a window"},
       {"rope-scaling", "rotary positions, and in Gemma 3 a layer without a window"},

@@ -23,7 +23,9 @@ void read_experts(StackSpec& stack, const ConfigKeys& keys, const ExpertsSpec& u
   for (BlockSpec& block : stack.blocks) block.experts = experts;
 
   const double weight = keys.real("router_aux_loss_coef", usual_balance_loss, 0, 1e3);
-  stack.balance_loss = keys.flag("output_router_logits", false) ? weight : 0;
+  const bool balances = keys.flag("output_router_logits", false);
+  stack.balance_loss = balances ? weight : 0;
+  stack.balance_over = balances ? BalanceOver::model : BalanceOver::block;
   keys.only("shared_expert_intermediate_size", 0);
   if (keys.real("router_jitter_noise", 0, 0, 1) > 0)
     keys.refuse("router_jitter_noise", "Weft routes without noise. Make it 0, which changes only training");

@@ -9,7 +9,7 @@ namespace weft {
 ModelSpec mixture_arch(const std::string& name, const LlamaSizes& sizes, BlockSpec block, double balance_loss);
 
 // Gives every block the experts. `usual` has what transformers takes for absent keys. The balancing loss counts only
-// with output_router_logits, as in transformers.
+// with output_router_logits, and is then that of transformers.
 void read_experts(StackSpec& stack, const ConfigKeys& keys, const ExpertsSpec& usual, double usual_balance_loss);
 
 // With the keys of write_llama_like(). `count_key` is the spelling that transformers 4 has for this family.

@@ -222,6 +222,11 @@ void list_stack(const List& model, StackSpec& stack, const Side& side) {
                                .help = "The weight of the loss that spreads tokens over the experts.",
                                .fixed = false,
                                .for_training = true});
+    field(stack.balance_over, Names<BalanceOver>{{{"block", BalanceOver::block}, {"model", BalanceOver::model}}},
+          {.key = "--balance-over",
+           .help = "Even out each block's experts, or as transformers does only their sum over the model.",
+           .fixed = false,
+           .for_training = true});
   }
 
   field(stack.norm.kind, Names<NormKind>{{{"layer", NormKind::layer}, {"rms", NormKind::rms}}}, {"norm"});

@@ -86,6 +86,10 @@ struct ExpertsSpec {
   friend bool operator==(const ExpertsSpec&, const ExpertsSpec&) = default;
 };
 
+// Whose load the balancing loss evens out: each block's, or as in transformers only the sum over all blocks, in which
+// one block's idle expert is made up for by that of the same number in another.
+enum class BalanceOver { block, model };
+
 // Which ends of a branch have a norm.
 enum class BranchNorms { input, output, both };
 
@@ -128,6 +132,7 @@ struct StackSpec {
   bool final_norm = true;
   float dropout = 0;        // after each sublayer
   double balance_loss = 0;  // the coefficient of the experts' balancing loss
+  BalanceOver balance_over = BalanceOver::block;
 
   // The blocks that have experts all have the same number of them. Both are 0 in a dense model.
   int64_t experts() const;

@@ -37,7 +37,8 @@ void log_experts(const ModelSpec& model) {
   log::info("experts: {} of {} for each token, in {} of {} blocks{}; {}", block->experts.active, block->experts.count,
             stack.blocks_with_experts(), stack.blocks.size(),
             model.tuning.has_adapter() ? ", frozen and with no adapter" : "",
-            stack.balance_loss > 0 ? fmt::format("--balance-loss {}", stack.balance_loss)
+            stack.balance_loss > 0 ? fmt::format("--balance-loss {} over {}", stack.balance_loss,
+                                                 stack.balance_over == BalanceOver::block ? "each block" : "the model")
                                    : "the balancing loss is logged, but not trained on without --balance-loss");
 }
 

@@ -3,7 +3,8 @@
 
 The dense model is a Qwen3 whose MLP is as wide as a token's experts together. All else is the deck's: the same tokens
 of WikiText-2, none of them twice, and the same schedule. Each run has one core. The decks and metrics stay in FOLDER.
-The exit code is 1 if the mixture has the higher validation loss, or an expert had no token in the last updates.
+The exit code is 1 if the mixture has the higher validation loss, or an expert had under a tenth of an even share in the
+last updates.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from recipe import Deck, Run, Study, add_study_arguments, print_table, side_by_s
 def dense_twin(deck: Deck) -> Deck:
     width = int(deck["active-experts"]) * int(deck["decoder-ffn-embed-dim"])
     sizes = {"arch": "qwen3", "decoder-ffn-embed-dim": str(width)}
-    return without(deck, "experts", "active-experts", "balance-loss") | sizes
+    return without(deck, "experts", "active-experts", "balance-loss", "balance-over") | sizes
 
 
 def last_load(run: Run) -> Any:  # noqa: ANN401
@@ -48,7 +49,7 @@ def main() -> int:
         f"\nIn the last {load['updates']} updates the least used expert had {min(shares):.1%} of its block's work, and "
         f"the most used {max(shares):.1%}. An even share is {1 / int(deck['experts']):.1%}."
     )
-    met = mixture.nats < dense.nats and min(shares) > 0
+    met = mixture.nats < dense.nats and min(shares) > 0.1 / int(deck["experts"])
     print(f"The target, a lower loss with every expert in use, is {'met' if met else 'missed'}.")
     return int(not met)
 

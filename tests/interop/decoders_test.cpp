@@ -58,7 +58,7 @@ class Decoder : public Decoders, public testing::WithParamInterface<std::string>
 
 TEST_P(Decoder, TrainsAndContinuesAsInTransformers) {
   use(GetParam());
-  succeed(tuning("model", "run"), "1+2");
+  succeed(tuning("model", "run") + cases_[GetParam()].value("flags", ""), "1+2");
   EXPECT_THAT(nats_of("run"), Pointwise(DoubleNear(2e-5), cases_[GetParam()]["nats"].get<std::vector<double>>()));
   if (const Json& expected = cases_[GetParam()]; expected.contains("balance")) {
     EXPECT_THAT(column(metrics("run", "update"), "balance_loss"),

@@ -55,7 +55,7 @@ TEST_F(Mixtures, TheBalancingLossIsTheConfigsUnlessAFlagGivesIt) {
   use("mixtral-fused", "on", R"({"output_router_logits": true})");
   EXPECT_THAT(succeed(training("off-run", "--finetune-from-model off")).output, HasSubstr("not trained on"));
   EXPECT_THAT(succeed(training("on-run", "--finetune-from-model on")).output, HasSubstr("--balance-loss 0.7"));
-  succeed(training("turned-on", "--finetune-from-model off --balance-loss 0.7"));
+  succeed(training("turned-on", "--finetune-from-model off --balance-loss 0.7 --balance-over model"));
   succeed(training("turned-off", "--finetune-from-model on --balance-loss 0"));
   EXPECT_NE(final_hash("on-run"), final_hash("off-run"));
   EXPECT_EQ(final_hash("turned-on"), final_hash("on-run"));

@@ -57,7 +57,8 @@ struct Reference {
 void expect_like_the_reference(bool renormalises, bool has_favourites) {
   const BlockSpec block{
       .biases = false, .mlp = {.width = kInner, .gated = true}, .experts = {kExperts, kActive, renormalises}};
-  const StackSpec stack{.width = kWidth, .blocks = {block, block}, .balance_loss = kCoefficient};
+  const StackSpec stack{
+      .width = kWidth, .blocks = {block, block}, .balance_loss = kCoefficient, .balance_over = BalanceOver::model};
   const std::unique_ptr<Device> device = open_cpu_device(2);
   Arena arena(*device);
   Declarations declared;

@@ -21,6 +21,7 @@ from typing import Any
 import torch
 import transformers
 from comparison import ROOT, Comparison, argument_parser
+from transformers.models.mixtral.modeling_mixtral import load_balancing_loss_func
 
 RECORDED = ROOT / "tests/interop/decoders"
 TOLERANCE = 2e-4  # in nats
@@ -99,8 +100,10 @@ CASES: dict[str, dict[str, Any]] = {
     | {"num_hidden_layers": 6, "decoder_sparse_step": 2, "mlp_only_layers": [3]}
     | {"use_sliding_window": True, "sliding_window": 4, "tie_word_embeddings": True},
     "olmoe": OLMOE | {"attention_bias": True},
-    "olmoe-fused": OLMOE | {"norm_topk_prob": True, "hidden_act": "gelu"},
+    "olmoe-fused": OLMOE | {"norm_topk_prob": True, "hidden_act": "gelu", "output_router_logits": False},
 }
+# --balance-loss, for a config that does not ask for transformers' own. Weft then takes that for each layer apart.
+BALANCED_BY_FLAG = {"olmoe-fused": 0.9}
 
 
 def ids_of(text: str) -> list[int]:
@@ -133,10 +136,15 @@ def loss_of(model: Any) -> torch.Tensor:  # noqa: ANN401
 def routing_of(model: Any) -> tuple[torch.Tensor, torch.Tensor]:  # noqa: ANN401
     """The balancing loss as a mean over micro-batches of one sample, and the tokens of each expert of each layer."""
     outputs = [model(sample[None], output_router_logits=True) for sample in inputs()]
+    active = model.config.num_experts_per_tok
     logits = torch.cat([torch.stack(output.router_logits) for output in outputs], dim=1)
-    chosen = logits.topk(model.config.num_experts_per_tok).indices
+    chosen = logits.topk(active).indices
     tokens = torch.nn.functional.one_hot(chosen, logits.shape[-1]).sum(dim=(1, 2))
-    return torch.stack([output.aux_loss for output in outputs]).mean(), tokens
+    losses = [output.aux_loss for output in outputs]
+    if not model.config.output_router_logits:
+        layers = [layer for output in outputs for layer in output.router_logits]
+        losses = [load_balancing_loss_func((layer,), logits.shape[-1], active) for layer in layers]
+    return torch.stack(losses).mean(), tokens
 
 
 def greedy(model: Any) -> str:  # noqa: ANN401
@@ -176,12 +184,13 @@ def make_case(name: str, folder: Path) -> dict[str, Any]:
             balance_loss, tokens = routing_of(model)
             balance.append(round(balance_loss.item(), 7))
             loads.append(tokens)
-            if model.config.output_router_logits:
-                loss = loss + model.config.router_aux_loss_coef * balance_loss
+            weight = model.config.router_aux_loss_coef if model.config.output_router_logits else 0
+            loss = loss + BALANCED_BY_FLAG.get(name, weight) * balance_loss
         loss.backward()  # type: ignore[no-untyped-call, unused-ignore]
         optimizer.step()
     routing = {"balance": balance, "load": torch.stack(loads).sum(dim=0).tolist()} if loads else {}
-    return {"nats": losses, "continued": continued} | routing
+    flags = {"flags": f"--balance-loss {BALANCED_BY_FLAG[name]}"} if name in BALANCED_BY_FLAG else {}
+    return {"nats": losses, "continued": continued} | routing | flags
 
 
 def train_flags() -> str:
@@ -207,6 +216,7 @@ def compare(run: Comparison, name: str) -> None:
     prepare(run)
     for layout, launcher in {"1": [], "1,2": ["mpirun", "-np", "3"]}.items():
         flags = [*train_flags().split(), "--cpu", "--save-dir", layout, "--shard-size", layout]
+        flags += expected.get("flags", "").split()
         run.run(*launcher, run.program, "train", "data", "--finetune-from-model=model", *flags)
         lines = [json.loads(line) for line in (run.folder / layout / "metrics.jsonl").read_text().splitlines()]
         losses = [line["loss"] * math.log(2) for line in lines if line["kind"] == "update"]

@@ -74,7 +74,7 @@ TEST_F(ExpertTraining, ACheckpointOfVersionFiveResumesToTheRecordedLosses) {
   fs::copy(source_dir() / "tests/checkpoint/format_5", dir_ / "run");
   EXPECT_EQ(hdf5::Archive::open(dir_ / "run/checkpoint_last.h5").get_int("/", "format_version"), 5);
   succeed(fmt::format("train data --input {} --arch mixtral --experts 3 --decoder-kv-heads 1 --decoder-ffn-embed-dim 4 "
-                      "--save-dir run --max-update 12 {}",
+                      "--balance-over model --save-dir run --max-update 12 {}",
                       (source_dir() / "tests/checkpoint/format_1/run.deck").string(), device_flags()),
           "1x2");
   EXPECT_THAT(series("run", "loss"),

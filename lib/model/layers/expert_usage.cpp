@@ -9,11 +9,12 @@ ExpertUsage::ExpertUsage(const StackSpec& stack, Device& device, Arena& arena)
     : device_(device),
       experts_(stack.experts()),
       layers_(stack.blocks_with_experts()),
+      pools_(stack.balance_over == BalanceOver::block ? layers_ : 1),
       coefficient_(stack.balance_loss),
       on_device_(arena.take(Use::scratch, DType::i64, 2, experts_)),
       on_host_(arena.take(Use::scratch, DType::i64, layers_, 2 * experts_, Memory::pinned)),
-      d_probabilities_(arena.take(Use::scratch, DType::f32, 1, experts_)),
-      d_probabilities_on_host_(arena.take(Use::scratch, DType::f32, 1, experts_, Memory::pinned)),
+      d_probabilities_(arena.take(Use::scratch, DType::f32, pools_, experts_)),
+      d_probabilities_on_host_(arena.take(Use::scratch, DType::f32, pools_, experts_, Memory::pinned)),
       offsets_(layers_ * (experts_ + 1)) {}
 
 void ExpertUsage::read(int64_t layer, bool has_tokens) {
@@ -30,29 +31,31 @@ void ExpertUsage::read(int64_t layer, bool has_tokens) {
 void ExpertUsage::finish(const DeviceBatch& batch, ExpertSums* sums, std::optional<float> gradient_scale) {
   // C, then the micro-batch's tokens, and those of them that count in the loss. These three describe the whole
   // micro-batch, so ranks that share one must sum them. All else is this rank's part.
-  std::vector<int64_t> whole(experts_);
-  std::vector<double> probabilities(experts_);
+  const int64_t pooled = pools_ * experts_;
+  std::vector<int64_t> whole(pooled);
+  std::vector<double> probabilities(pooled);
   if (sums != nullptr) sums->load.resize(layers_ * experts_);
   for (int64_t layer = 0; layer < layers_; ++layer) {
     const std::span<const int64_t> usage = usage_of(layer);
     for (int64_t expert = 0; expert < experts_; ++expert) {
-      whole[expert] += usage[expert];
-      probabilities[expert] += static_cast<double>(usage[experts_ + expert]) / kProbabilityScale;
+      const int64_t place = layer % pools_ * experts_ + expert;
+      whole[place] += usage[expert];
+      probabilities[place] += static_cast<double>(usage[experts_ + expert]) / kProbabilityScale;
       if (sums != nullptr) sums->load[layer * experts_ + expert] += usage[expert];
     }
   }
   whole.insert(whole.end(), {batch.tokens, batch.targets.cols});
   if (batch.tokens == 0) return;
 
-  const auto rows = static_cast<double>(layers_ * whole[experts_]);
-  const double per_count = static_cast<double>(experts_ * whole[experts_ + 1]) / (rows * rows);
+  const int64_t rows = layers_ / pools_ * whole[pooled];
+  const double per_count = static_cast<double>(experts_ * whole[pooled + 1]) /
+                           (static_cast<double>(pools_ * rows) * static_cast<double>(rows));
   double loss = 0;
-  for (int64_t expert = 0; expert < experts_; ++expert) {
-    const double slope = per_count * static_cast<double>(whole[expert]);
-    loss += slope * probabilities[expert];
+  for (int64_t place = 0; place < pooled; ++place) {
+    const double slope = per_count * static_cast<double>(whole[place]);
+    loss += slope * probabilities[place];
     // The last upload from here is over, since read() has waited after it.
-    d_probabilities_on_host_.as<float>()[expert] =
-        static_cast<float>(gradient_scale.value_or(0) * coefficient_ * slope);
+    d_probabilities_on_host_.as<float>()[place] = static_cast<float>(gradient_scale.value_or(0) * coefficient_ * slope);
   }
   if (sums != nullptr) sums->balance_loss.add(static_cast<float>(loss));
   if (gradient_scale) device_.upload(d_probabilities_, d_probabilities_on_host_.data);

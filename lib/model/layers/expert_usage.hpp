@@ -13,8 +13,9 @@ namespace weft {
 // How a micro-batch uses the experts, and the balancing loss that follows. A "layer" here counts only the blocks that
 // have experts.
 //
-// The loss is transformers': all layers' routers are pooled into R = layers * tokens rows. With C[e] the rows that
-// chose expert e, and P[e] the sum of their probabilities for it, it is E * sum of C[e] P[e] / R^2.
+// The loss is a mean over pools. A pool is one layer, or all of them as in transformers, and has R = its layers *
+// tokens rows. With C[e] the rows that chose expert e, and P[e] the sum of their probabilities for it, its loss is E *
+// sum of C[e] P[e] / R^2.
 class ExpertUsage {
  public:
   ExpertUsage(const StackSpec& stack, Device& device, Arena& arena);
@@ -33,8 +34,8 @@ class ExpertUsage {
   // After the forward pass. Adds to `sums`, unless that is null. With a gradient scale, prepares d_probabilities().
   void finish(const DeviceBatch& batch, ExpertSums* sums, std::optional<float> gradient_scale);
 
-  // fp32[1, E]: the gradient of the loss at each token's probabilities, in any layer.
-  ConstTensor d_probabilities() const { return d_probabilities_; }
+  // fp32[1, E]: the gradient of the loss at each token's probabilities.
+  ConstTensor d_probabilities(int64_t layer) const { return d_probabilities_.row_range(layer % pools_, 1); }
 
  private:
   std::span<int64_t> usage_of(int64_t layer) const {
@@ -44,6 +45,7 @@ class ExpertUsage {
   Device& device_;
   int64_t experts_;
   int64_t layers_;
+  int64_t pools_;
   double coefficient_;
   Tensor on_device_;
   Tensor on_host_;  // a row for each layer

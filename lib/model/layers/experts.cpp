@@ -89,7 +89,8 @@ void Experts::backward_input(const Pass& pass, Tensor dx, ConstTensor x, const E
                              const Context& context) const {
   const Sorted gradients = sorted(pass, context);
   const Routing routes = routing(pass);
-  pass.ops.route_backward(pass.rows(logits_), routes, gradients.d_weights, context.expert_usage->d_probabilities());
+  pass.ops.route_backward(pass.rows(logits_), routes, gradients.d_weights,
+                          context.expert_usage->d_probabilities(layer_));
   input_.backward(pass, dx, pass.rows(logits_), x, epilogue);
   if (!dx.empty()) pass.ops.combine(dx, {gradients.rows, routes.places}, {}, dx);
 }
