@@ -74,11 +74,20 @@ TEST_F(ExpertTraining, ACheckpointOfVersionFiveResumesToTheRecordedLosses) {
   fs::copy(source_dir() / "tests/checkpoint/format_5", dir_ / "run");
   EXPECT_EQ(hdf5::Archive::open(dir_ / "run/checkpoint_last.h5").get_int("/", "format_version"), 5);
   succeed(fmt::format("train data --input {} --arch mixtral --experts 3 --decoder-kv-heads 1 --decoder-ffn-embed-dim 4 "
-                      "--save-dir run --max-update 12 {}",
+                      "--balance-over model --save-dir run --max-update 12 {}",
                       (source_dir() / "tests/checkpoint/format_1/run.deck").string(), device_flags()),
           "1x2");
   EXPECT_THAT(series("run", "loss"),
               testing::Pointwise(testing::DoubleNear(1e-3), {5.856363, 6.153678, 5.312871, 5.447895}));
+}
+
+// It is `weft export --format fairseq` of that checkpoint.
+TEST_F(ExpertTraining, AnExportOfVersionFiveScoresAsRecorded) {
+  const Path checkpoints = source_dir() / "tests/checkpoint";
+  succeed(fmt::format("eval {} --gen-subset valid --path {} --metrics-file scores {}",
+                      (checkpoints / "format_1/data").string(), (checkpoints / "format_5/experts.safetensors").string(),
+                      device_flags()));
+  EXPECT_NEAR(read_metrics(dir_ / "scores", "valid").at(0)["loss"], 5.593529, 1e-4);
 }
 
 }  // namespace
