@@ -11,6 +11,7 @@ namespace weft {
 Family fairseq_family(), gpt2_family(), llama_family();
 Family qwen2_family(), qwen3_family(), gemma2_family(), gemma3_family(), olmo2_family(), phi3_family(),
     smollm3_family(), gpt_neox_family();
+Family mixtral_family(), qwen3_moe_family(), olmoe_family();
 Family bart_family(), mbart_family(), m2m_100_family(), marian_family();
 
 namespace {
@@ -28,6 +29,7 @@ void check_flags_apply(const ModelSpec& spec, const SpecFlags& flags) {
       {"experts", "a count above 0, and a mixture of experts, such as --arch mixtral"},
       {"active-experts", "a mixture of experts, such as --arch mixtral"},
       {"balance-loss", "a mixture of experts, such as --arch mixtral"},
+      {"balance-over", "a mixture of experts, such as --arch mixtral"},
       {"rope-local-theta", "a Gemma 3 with a window"},
       {"rope-theta", "a Gemma 3 that has a layer without a window"},
       {"rope-scaling", "rotary positions, and in Gemma 3 a layer without a window"},
@@ -43,10 +45,10 @@ void check_flags_apply(const ModelSpec& spec, const SpecFlags& flags) {
 }  // namespace
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> all{fairseq_family(), gpt2_family(),    llama_family(),    qwen2_family(),
-                                       qwen3_family(),   gemma2_family(),  gemma3_family(),   olmo2_family(),
-                                       phi3_family(),    smollm3_family(), gpt_neox_family(), bart_family(),
-                                       mbart_family(),   m2m_100_family(), marian_family()};
+  static const std::vector<Family> all{
+      fairseq_family(),   gpt2_family(),  llama_family(), qwen2_family(),   qwen3_family(),    gemma2_family(),
+      gemma3_family(),    olmo2_family(), phi3_family(),  smollm3_family(), gpt_neox_family(), mixtral_family(),
+      qwen3_moe_family(), olmoe_family(), bart_family(),  mbart_family(),   m2m_100_family(),  marian_family()};
   return all;
 }
 

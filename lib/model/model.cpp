@@ -45,11 +45,11 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
     : spec_(std::move(spec)),
       device_(device),
       declared_{.parameters = ModelParameters(spec_.tuning), .workload = use.workload()},
-      stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows},
+      stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows, use.rows()},
              spec_.decoder.embedding.first_position, spec_.decoder.short_length()),
       embedding_({declared_, spec_.decoder, false, use, arena}),
       head_({declared_, spec_.decoder, false, use, arena, use.mode == Mode::decode ? 1 : 0}, spec_.head,
-            embedding_.token_table(), device.info().logits_bytes) {
+            embedding_.token_table(), device.info().logits_bytes / use.context_parallel) {
   if (spec_.encoder) {
     const Builder builder(declared_, *spec_.encoder, true, use, arena);
     encoder_.emplace(builder, spec_.shared_embeddings ? embedding_.token_table() : Slot{});
@@ -61,6 +61,7 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
   decoder_.emplace(builder, spec_.encoder ? &*spec_.encoder : nullptr, trained).add_forward_route(forward_route_);
   if (!decoder_->needs_gradient()) head_.stop_gradient();
   if (spec_.decoder.experts() > 0) expert_usage_ = std::make_unique<ExpertUsage>(spec_.decoder, device, arena);
+  if (use.expert_parts > 1) expert_dispatch_ = std::make_unique<ExpertDispatch>(builder, device);
   declared_.parameters.finish();
   AdapterScratch& adapters = declared_.adapters;
   if (adapters.width > 0) adapters.wide = builder.take_own(adapters.width);
@@ -84,12 +85,14 @@ double Model::forward_flops_per_token(int64_t length, double scored_share) const
   return flops_of(declared_.forward, length, scored_share);
 }
 
-int64_t Model::frozen_elements_visited() const {
+int64_t Model::frozen_elements_visited(bool only_in_parts) const {
   int64_t elements = 0;
   for (const std::vector<int>& route : {forward_route_, backward_route_}) {
     for (const int unit : std::set(route.begin(), route.end())) {
       const int part = declared_.parameters.units()[unit].frozen;
-      if (part >= frozen_table().resident_units()) elements += frozen_table().units()[part].size;
+      if (part < frozen_table().resident_units()) continue;
+      const Unit& frozen = frozen_table().units()[part];
+      if (!only_in_parts || frozen.parts > 1) elements += frozen.size;
     }
   }
   return elements;
@@ -101,7 +104,8 @@ void Model::prepare() {
 }
 
 Context Model::context() const {
-  if (!encoder_) return {.scratch = scratch_, .expert_usage = expert_usage_.get()};
+  if (!encoder_)
+    return {.scratch = scratch_, .expert_usage = expert_usage_.get(), .expert_dispatch = expert_dispatch_.get()};
   const ConstTensor output = encoder_->norm.present() ? ConstTensor(encoder_->normed) : encoder_->stack->output();
   const int64_t rows = batch_.source.tokens;
   const auto& [first, second] = encoder_->gradients;
@@ -131,7 +135,7 @@ void Model::forward(const MicroBatch& batch, Mode mode, WeightSource& weights, i
   const activity::InPhase phase(Phase::forward);
   units_from(weights).prefetch(kRootUnit);
   UnitWalk walk(device_, units_from(weights), forward_route_);
-  batch_ = stage_.put(batch, mode, cached);
+  batch_ = stage_.put(batch, mode, cached, context_group());
   const UnitWeights root = units_from(weights).acquire(kRootUnit);
   if (encoder_) run_encoder(walk, root);
   run_decoder(walk, root);
@@ -142,11 +146,13 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
   const Tensor gradient = gradient_.first_rows(batch_.target.tokens);
   const Context shared = context();
   UnitWalk walk(device_, units_from(weights), backward_route_, &gradients);
-  if (expert_usage_) expert_usage_->finish(batch_.target, criterion.experts, criterion.gradient_scale);
+  if (expert_usage_)
+    expert_usage_->finish(batch_.target, declared_.exchanges.context, criterion.experts, criterion.gradient_scale);
 
+  const bool reaches_all = !batch_.target.targets.empty() && batch_.target.reaches_all_weights();
   const auto open = [&](int unit) {
     Pass pass = pass_through(unit, weights);
-    pass.gradients = units_from(weights).open(unit, gradients, device_, !batch_.target.targets.empty());
+    pass.gradients = units_from(weights).open(unit, gradients, device_, reaches_all);
     return pass;
   };
   const Pass root = open(kRootUnit);
@@ -167,7 +173,7 @@ void Model::encoder_backward(UnitWalk& walk, const Pass& root) const {
 }
 
 void Model::score(const Criterion& criterion, WeightSource& weights) {
-  if (expert_usage_) expert_usage_->finish(batch_.target, criterion.experts, std::nullopt);
+  if (expert_usage_) expert_usage_->finish(batch_.target, declared_.exchanges.context, criterion.experts, std::nullopt);
   const Pass root = pass_through(kRootUnit, weights);
   head_.loss(root, pass_through(head_.unit(), weights), {}, hidden(), criterion);
 }

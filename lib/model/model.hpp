@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/layers/embedding.hpp"
+#include "model/layers/expert_dispatch.hpp"
 #include "model/layers/head.hpp"
 #include "model/layers/stack.hpp"
 
@@ -31,16 +32,27 @@ class Model {
   double flops_per_token(int64_t length, double scored_share = 1) const;
   double forward_flops_per_token(int64_t length, double scored_share = 1) const;
 
+  // The elements that a rank sends to the others of its context group, for each token that it holds.
+  int64_t exchanged_in_forward() const { return declared_.forward.exchanged; }
+  int64_t exchanged_in_backward() const { return declared_.backward.exchanged; }
+
   // The elements of the blocks' frozen units that a forward and a backward pass ask for.
-  int64_t frozen_elements_visited() const;
+  int64_t frozen_elements_visited(bool only_in_parts = false) const;
 
   // A model whose tuning is partial needs this before its first pass. The other sources give the units of table().
   void take_frozen_weights_from(WeightSource& source) { frozen_ = &source; }
+
+  // So does one that shares its work along an axis of the mesh.
+  void exchange_tokens_through(const TokenExchanges& exchanges) { declared_.exchanges = exchanges; }
+  ContextGroup context_group() const { return {declared_.exchanges.context}; }
+
+  const TokenExchanges& exchanges() const { return declared_.exchanges; }
 
   // Once, before the first pass.
   void prepare();
 
   // Runs the embeddings and the blocks. In decoding, `cached` tokens of the sequence have been through already.
+  // The members of a context group are all given the same micro-batch.
   void forward(const MicroBatch& batch, Mode mode, WeightSource& weights, int64_t cached = 0);
 
   // One of these three follows. The first two add the micro-batch's loss to the criterion's sums.
@@ -83,7 +95,8 @@ class Model {
   Head head_;
   std::optional<Encoder> encoder_;
   std::optional<Stack> decoder_;
-  std::unique_ptr<ExpertUsage> expert_usage_;  // null in a dense model
+  std::unique_ptr<ExpertUsage> expert_usage_;        // null in a dense model
+  std::unique_ptr<ExpertDispatch> expert_dispatch_;  // null unless the experts are dealt
   std::vector<int> forward_route_;
   std::vector<int> backward_route_;
   size_t encoder_units_ = 0;  // with which the forward route begins

@@ -1,6 +1,5 @@
 #include "plan/planner.hpp"
 
-#include <cmath>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -8,6 +7,8 @@
 #include "comm/reach.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "plan/context_sizes.hpp"
+#include "plan/expert_parallel.hpp"
 
 namespace weft {
 namespace {
@@ -56,66 +57,21 @@ Names<bool> reduction_names() {
 }
 
 bool reduces_repeatedly(const RunShape& run, const Layout& layout) {
-  return layout.groups() < layout.ranks() && run.batches(layout.ranks()) > layout.ranks();
+  return layout.groups() < layout.ranks() && run.batches(layout.ranks()) > layout.context_groups();
 }
 
 std::string traffic_text(const RunShape& run, const Footprint& footprint) {
   if (footprint.layout.groups() == footprint.layout.ranks()) return "";
   const bool once = footprint.reduces_once || !reduces_repeatedly(run, footprint.layout);
-  return fmt::format("weights are gathered {}, and gradients are reduced {} in {}",
+  const int parts = run.options.solver.expert_parallel;
+  const int64_t experts = run.model.decoder.experts();
+  const std::string dealt = parts > 1 ? fmt::format("; a rank computes with {} of the {} experts, and tokens travel",
+                                                    experts / parts, experts)
+                                      : "";
+  return fmt::format("weights are gathered {}, and gradients are reduced {} in {}{}",
                      footprint.keeps_gathered ? "once in an update" : "for each pass",
-                     once ? "once in an update" : "for each micro-batch", name_of(run.options.solver.reduce_precision));
-}
-
-RunShape::RunShape(TrainOptions run_options, ModelSpec spec, const BatchLimits& all_limits, int64_t most_tokens)
-    : options(std::move(run_options)), model(std::move(spec)), limits(all_limits), batch_tokens(most_tokens) {}
-
-RunShape::RunShape(const TrainOptions& run_options, const TrainingData& data)
-    : RunShape(run_options, data.model, data.limits(), data.train().plan->limits().tokens) {
-  epoch_batches = data.train().plan->size();
-  search = data.search;
-  choice_length = data.choice_length;
-  work = data.train().plan->work();
-  packs_conversations = data.train().plan->capacity() > 0;
-  if (packs_conversations) options.data.batches.max_tokens = data.train().plan->capacity();
-}
-
-int64_t RunShape::batches(int ranks) const {
-  const int64_t asked = first_batches_per_update(options.data, ranks);
-  return epoch_batches > 0 ? std::min(asked, epoch_batches) : asked;
-}
-
-void RunShape::cut_batches(int64_t per_update, double times) {
-  epoch_batches = std::llround(static_cast<double>(epoch_batches) * times);
-  if (options.data.tokens_per_update) return;
-  options.data.batches_per_update = std::llround(static_cast<double>(per_update) * times);
-}
-
-SolverSetup RunShape::setup(UnitSize unit_size, int64_t batches, int ranks) const {
-  SolverSetup result{.model = model,
-                     .use = {.dtype = options.backend.dtype,
-                             .limits = limits,
-                             .batches_in_flight = ceil_div(batches, ranks),
-                             .recompute = options.solver.recompute,
-                             .unit_size = unit_size},
-                     .options = options.solver,
-                     .batch_tokens = batch_tokens,
-                     .search = search};
-  if (search) search->extend(result.use);
-  result.scores_choices = choice_length > 0;
-  if (result.scores_choices) {
-    result.use.usual_limits = result.use.limits;
-    result.use.limits = with_room_for_choices(result.use.limits, choice_length);
-  }
-  return result;
-}
-
-int64_t first_batches_per_update(const DataOptions& data, int ranks) {
-  if (data.batches_per_update) return *data.batches_per_update;
-  if (!data.tokens_per_update) return ranks * data.update_freq;
-  const BatchOptions& batches = data.batches;
-  const int64_t of_samples = batches.batch_size * batches.tokens_per_sample;
-  return ceil_div(*data.tokens_per_update, batches.max_tokens > 0 ? batches.max_tokens : of_samples);
+                     once ? "once in an update" : "for each micro-batch", name_of(run.options.solver.reduce_precision),
+                     dealt);
 }
 
 Planner::Planner(Cluster cluster)
@@ -132,7 +88,7 @@ Planner Planner::on_nodes(int64_t count) const {
   return planner;
 }
 
-std::vector<std::string> Planner::shard_sizes() const {
+std::vector<std::string> Planner::shard_sizes(const RunShape& run) const {
   const std::vector<int> sizes = cluster_.node_sizes();
   const int common = std::reduce(sizes.begin(), sizes.end(), 0, std::gcd<int, int>);
   std::vector<std::string> names;
@@ -141,11 +97,18 @@ std::vector<std::string> Planner::shard_sizes() const {
   }
   if (std::ranges::count(sizes, common) != std::ssize(sizes)) {
     names.insert(names.end(), {"node", "world"});
-    return names;
+  } else {
+    for (int nodes = 2; nodes <= std::ssize(sizes); ++nodes) {
+      if (std::ssize(sizes) % nodes == 0) names.push_back(std::to_string(nodes * common));
+    }
   }
-  for (int nodes = 2; nodes <= std::ssize(sizes); ++nodes) {
-    if (std::ssize(sizes) % nodes == 0) names.push_back(std::to_string(nodes * common));
-  }
+  std::erase_if(names, [&](const std::string& name) {
+    const auto is_cut = [&](int size) {
+      return size % std::lcm(run.options.context_parallel, run.options.solver.expert_parallel) != 0;
+    };
+    return std::ranges::any_of(Layout::parse(name, sizes).group_sizes(), is_cut);
+  });
+  if (names.empty()) names.emplace_back("world");
   return names;
 }
 
@@ -198,18 +161,21 @@ Footprint Planner::smallest_that_fits(const RunShape& run) const {
     return !footprint.fits() || may_overfill_hosts(run, footprint.layout);
   };
   // Memory falls with the shard size, except that groups of one rank need no buffers for whole units.
-  const std::vector<std::string> sizes = shard_sizes();
+  const std::vector<std::string> sizes = shard_sizes(run);
   if (sizes.size() == 1 || !falls_short(sizes.front())) return plan(run, sizes.front());
   return plan(run, *std::partition_point(sizes.begin() + 1, sizes.end() - 1, falls_short));
 }
 
 // All ranks in groups of one size take the same.
 Footprint Planner::count(const RunShape& run, const std::string& shard_size, UnitSize unit_size) const {
-  Footprint footprint{shard_size, Layout::parse(shard_size, cluster_.node_sizes()), unit_size};
+  Footprint footprint{shard_size, Layout::parse(shard_size, cluster_.node_sizes(), run.options.context_parallel),
+                      unit_size};
   const Layout& layout = footprint.layout;
   footprint.keeps_gathered = run.options.solver.keep_gathered == true;
   footprint.reduces_once = run.options.solver.reduce_once == true;
   check_countable(run, layout);
+  check_context_size(run.model, layout);
+  check_expert_parallel(run, layout);
   const SolverSetup setup =
       run.setup(unit_size, first_batches_per_update(run.options.data, layout.ranks()), layout.ranks());
   const Backend& backend = backends_->at(run.options.backend.cpu_offload ? 1 : 0);
@@ -227,9 +193,13 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     footprint.muon[layout.group_sizes()[group]] = buffers.optimizer().muon_cost();
     const ShardedModel& sharded = buffers.model();
     if (cluster_.gpu && group == 0) {
-      const NcclTraffic traffic{.teams = sharded.slicing.teams(),
-                                .all_to_all_in_groups = setup.options.reproducible || setup.options.optimizer.is_muon(),
-                                .coded_sums = setup.options.link.wire_format != WireFormat::fp32};
+      const int expert_parts = setup.use.expert_parts;
+      const NcclTraffic traffic{
+          .teams = sharded.slicing.teams(),
+          .all_to_all_in_groups = setup.options.reproducible || setup.options.optimizer.is_muon() ||
+                                  (expert_parts > 1 && std::ranges::max(layout.group_sizes()) > expert_parts),
+          .coded_sums = setup.options.link.wire_format != WireFormat::fp32,
+          .axes = {layout.context(), expert_axis(expert_parts)}};
       footprint.nccl_bytes =
           nccl_buffer_bytes(layout, cluster_.node_sizes(), traffic, cluster_.gpu->capability, cluster_.nccl);
       footprint.gpu_room = std::max<int64_t>(cluster_.gpu->usable_bytes() - footprint.nccl_bytes, 0);
@@ -241,7 +211,13 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     for (int unit = 0; unit < sharded.slicing.resident_units(); ++unit)
       footprint.resident_elements += sharded.slicing.common_size(unit);
     footprint.block_elements = sharded.slicing.common_size() - footprint.resident_elements;
+    footprint.block_elements_in_parts = 0;
+    for (const Unit& unit : sharded.model.table().units())
+      footprint.block_elements_in_parts += unit.parts > 1 ? unit.size : 0;
+    footprint.frozen_elements_in_parts = sharded.model.frozen_elements_visited(true);
     footprint.replica_bytes = buffers.replica_bytes();
+    footprint.exchanged_in_forward = sharded.model.exchanged_in_forward();
+    footprint.exchanged_in_backward = sharded.model.exchanged_in_backward();
     footprint.workload = sharded.model.workload();
     const int64_t length = run.work.length_within(run.limits);
     footprint.flops_per_token = sharded.model.flops_per_token(length, run.work.scored_share);

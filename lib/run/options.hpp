@@ -50,6 +50,7 @@ struct SolverOptions {
   double z_loss = 0;
   bool sentence_avg = false;
   bool reproducible = false;
+  int expert_parallel = 1;
   Recompute recompute = Recompute::none;
   DType state_precision = DType::f32;
   DType reduce_precision = DType::f32;
@@ -123,6 +124,7 @@ struct TrainOptions {
   Path base_model;                              // where its base is now, if it has one
   uint64_t seed = 1;
   std::string shard_size = "node";
+  int context_parallel = 1;
   std::optional<UnitSize> unit_size;  // by default the largest that fits
   BackendOptions backend;
   SolverOptions solver;

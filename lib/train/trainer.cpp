@@ -9,6 +9,7 @@
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
 #include "run/mixed_corpora.hpp"
+#include "shard/axis_exchange.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
@@ -66,6 +67,7 @@ class Trainer {
   StragglerWatch stragglers_;
   NetworkWatch network_{options_, mesh_};
   Backend backend_;
+  std::optional<MeshExchanges> exchanges_;
   Arena arena_;
   std::optional<Solver> solver_;
   std::optional<Saver> saver_;  // whose thread uses those above
@@ -117,10 +119,10 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       data_(options, world),
       planner_(survey(world, options.backend)),
       plan_(choose_layout(planner_, {options, data_}, world)),
-      mesh_(world, plan_.shard_size),
+      mesh_(world, plan_.shard_size, options.context_parallel),
       feed_(*data_.train().plan),
       stop_(world, options.stop_time_hours * 3600),
-      stragglers_(world) {
+      stragglers_(world, options.solver.expert_parallel > 1) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
   Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
@@ -195,7 +197,10 @@ void Trainer::allocate(const Resume& resume) {
   Arena counter;
   SolverBuffers counted(setup, mesh_.layout(), mesh_.rank(), backend_, counter);
   backend_.collectives->connect_replicas(counted.model().slicing.teams());  // before free memory is measured
+  exchanges_.emplace(mesh_, *backend_.collectives, setup.use.expert_parts);
+  counted.model().model.exchange_tokens_through(exchanges_->for_model());
   log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
+  log_experts(data_.model);
   if (const std::string inside = traffic_text(run, plan_); !inside.empty()) {
     log::info("inside a group, {}", inside);
   } else if (options_.solver.reduce_precision != DType::f32 || options_.solver.reduce_once) {
@@ -210,6 +215,7 @@ void Trainer::allocate(const Resume& resume) {
   check_before_training(counted.model(), run.options, mesh_, backend_);  // in the memory that the arena will take
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
+  solver_->model().model.exchange_tokens_through(exchanges_->for_model());
   solver_->link().connect_hosts();
   solver_->optimizer().agree_on_matmuls(mesh_);
   world_.together([&] { solver_->model().model.prepare(); });
@@ -259,7 +265,8 @@ bool Trainer::update() {
       .next_learning_rate = schedule_.rate(step.number, next.epoch),
       .loss_scale = progress_.loss_scale.scale,
       .seconds = watch.seconds(),
-      .replica_bytes = result.replica_bytes};
+      .replica_bytes = result.replica_bytes,
+      .experts = data_.model.decoder.experts()};
   progress_.seconds += record.seconds;
   metrics_->update(record);
   reporter_->update(record, progress_);

@@ -8,12 +8,18 @@
 
 namespace weft {
 
+class ExpertDispatch;
+
 // Buffers that all layers share in training. Nothing in them outlives one pass through a sublayer.
 struct Scratch {
   Tensor narrow;  // the sublayer's own
   Tensor inner;
   Tensor wide;
   Tensor held;  // but this carries a gradient from one of two parallel branches to the other
+
+  // Only for a HeadExchange. The sums are fp32.
+  Tensor by_heads{};
+  Tensor head_sums{};
 };
 
 // Of the declared widths. Each is cut from `idle`, a flat buffer that is not in use meanwhile, if that still has room.
@@ -25,7 +31,8 @@ inline Scratch take_scratch(Builder& builder, Tensor idle) {
     return idle.matrix(std::exchange(used, used + size), builder.tokens, width);
   };
   const Declarations& widths = builder.declared;
-  return {take(widths.narrow), take(widths.inner), take(widths.wide), take(widths.held)};
+  return {take(widths.narrow), take(widths.inner),    take(widths.wide),
+          take(widths.held),   take(widths.by_heads), builder.take_stats(widths.head_sums)};
 }
 
 // What a branch may need besides its input.
@@ -39,6 +46,7 @@ struct Context {
   KeyValueCache* self_cache = nullptr;
   KeyValueCache* cross_cache = nullptr;
   ExpertUsage* expert_usage = nullptr;
+  ExpertDispatch* expert_dispatch = nullptr;  // with --expert-parallel
   bool recomputes = false;  // this is the backward pass, and it runs the sublayer's forward pass again
 };
 
