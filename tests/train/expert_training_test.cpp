@@ -57,7 +57,7 @@ TEST_F(ExpertTraining, MuonTakesTheExpertsAndLeavesTheRouterToAdam) {
 
 // In the first update the weights are the same, so only the gradient's norm may tell the runs apart.
 TEST_F(ExpertTraining, TheBalancingLossIsNoPartOfTheLossAndTakesTheLossScale) {
-  const std::string first = "--max-update 1 --disable-validation --no-save ";
+  const std::string first = "--max-update 1 --disable-validation ";
   train("without", first + "--balance-loss 0");
   train("with", first + "--balance-loss 100");
   train("fp16", first + "--balance-loss 100 --fp16 --fp16-init-scale 4", "1x2");
