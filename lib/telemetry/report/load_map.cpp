@@ -12,7 +12,7 @@
 namespace weft::report {
 namespace {
 
-constexpr double kLeft = 54, kRight = kWidth - 14, kTop = 8, kBottom = kHeight - 46;
+constexpr double kLeft = 58, kRight = kWidth - 14, kTop = 8, kBottom = kHeight - 46;
 
 // Shades lie a factor of root 2 apart, from a quarter of the mean to four times it. The first is for no tokens at all.
 constexpr int kSteps = 4;
@@ -71,8 +71,8 @@ std::string draw_load_map(const std::vector<std::vector<int64_t>>& blocks) {
   const double middle = std::max(height / 2, 4.0);
   std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">)", kWidth, kHeight);
   svg += placed(kLeft, kTop, (kRight - kLeft) / static_cast<double>(experts), height, paths);
-  svg += text_at(kLeft - 6, kTop + middle + 3.5, "end", "block 0");
-  if (blocks.size() > 1) svg += text_at(kLeft - 6, kBottom - middle + 3.5, "end", std::to_string(blocks.size() - 1));
+  svg += text_at(kLeft - 6, kTop + middle + 3.5, "end", "1st block");
+  if (blocks.size() > 1) svg += text_at(kLeft - 6, kBottom - middle + 3.5, "end", "last");
   svg += text_at(kLeft, kBottom + 13, "start", "expert 0");
   svg += text_at(kRight, kBottom + 13, "end", std::to_string(experts - 1));
   return svg + legend() + "</svg>";
