@@ -28,7 +28,7 @@ AttentionCuts::AttentionCuts(const Workload& workload, const GpuKind& gpu)
     most_heads_ = workload.heads;
   }
   if (full.heads == 0) return;
-  const int64_t whole = ceil_div(std::max(workload.tokens, workload.length), workload.length);
+  const int64_t whole = ceil_div(std::max(workload.attention_rows(), workload.length), workload.length);
   const int64_t in_even_parts = ceil_div(whole, ceil_div(whole, full.sequences));
   most_bytes_ = sized(true, in_even_parts, full.length, full.heads).bytes();
 }
@@ -52,7 +52,7 @@ AttentionPiece AttentionCuts::piece(bool backward, int64_t longest) const {
   const auto power_of_two = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(longest)));
   const int64_t length = round_up(std::min(power_of_two, workload_.length), kTile);
   // Sequences that need this length fill at least half of it.
-  const int64_t wanted = ceil_div(2 * workload_.tokens, std::min(length, workload_.length));
+  const int64_t wanted = ceil_div(2 * workload_.attention_rows(), std::min(length, workload_.length));
   const int64_t most = std::max<int64_t>(std::min(wanted, workload_.sequences), 1);
   if (!backward) return sized(false, most, length, workload_.heads);
 
@@ -84,6 +84,7 @@ std::vector<AttentionCuts> AttentionCuts::trials() const {
   small.sequences = 4;
   small.length = std::min(workload_.length, kTrialLength);
   small.tokens = 2 * small.length;
+  small.context_parts = 1;
   small.kv_heads = std::min<int64_t>(workload_.kv_heads, 2);
   small.heads = small.kv_heads * group();
   small.width = small.heads * small.head_dim;

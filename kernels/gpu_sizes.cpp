@@ -11,7 +11,8 @@ constexpr int64_t kGiB = 1 << 30;
 
 // A matmul may pass through fp32, and the backward pass of attention keeps four floats for each query and head.
 int64_t own_scratch_bytes(const Workload& workload) {
-  return size_of(DType::f32) * workload.tokens * std::max({3 * workload.width, workload.ffn_width, 4 * workload.heads});
+  return size_of(DType::f32) * workload.tokens *
+         std::max({3 * workload.width, workload.ffn_width, 4 * workload.heads * workload.context_parts});
 }
 
 // Nothing runs on it, so any device's ops will do.

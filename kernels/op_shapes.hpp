@@ -59,7 +59,7 @@ struct OpShapes {
   };
 
   DType dtype = DType::f32;
-  int64_t tokens = 0;  // in a micro-batch
+  int64_t tokens = 0;  // that a rank holds of a micro-batch
   int64_t length = 0;  // of a sequence
   bool equal_lengths = true;
   int64_t width = 0;
@@ -80,6 +80,7 @@ struct OpShapes {
   DType state = DType::f32;  // of Adam and of the gradient's sum
   bool fixed_point = false;
   bool has_muon = false;
+  int64_t context_parts = 1;  // as in Workload
 
   const char* glu_name() const { return gate == Activation::silu ? "SwiGLU" : "GeGLU"; }
 };

@@ -14,6 +14,7 @@
 #include "health/interfaces.hpp"
 #include "kernels/gpu.hpp"
 #include "kernels/self_check.hpp"
+#include "shard/axis_exchange.hpp"
 
 namespace weft {
 namespace {
@@ -259,6 +260,8 @@ Findings time_run(const Allocation& job) {
   const ShardedModel& model = counted.model();
   try {
     job.backend.collectives->connect_replicas(model.slicing.teams());
+    MeshExchanges exchanges(job.mesh, *job.backend.collectives);
+    counted.model().model.exchange_tokens_through(exchanges.for_model());
     plan_memory(counter, job.plan.nccl_bytes, *job.backend.device, job.world,
                 [] { return "`weft plan` says what would fit."; });
     check_before_training(model, run.options, job.mesh, job.backend);
@@ -340,7 +343,7 @@ class CheckCommand final : public Command {
       job.world.together([&] { run = described_.shape(); });
       plan = choose_layout(Planner(survey(job.world, options)), *run, job.world);
     }
-    const Mesh mesh(job.world, plan.shard_size);
+    const Mesh mesh(job.world, plan.shard_size, plan.layout.context().size);
     const Backend backend = open_backend(mesh, options);
     const auto print = [&](const std::string& text) {
       if (!job.world.is_root()) return;

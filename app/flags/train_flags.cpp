@@ -66,6 +66,9 @@ void declare_numerics(Flags& flags, TrainOptions& options) {
 void declare_ranks(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   flags.section("Ranks and memory", Scope::job);
   declare_placement(flags, options.backend, options.shard_size);
+  flags.add("context-parallel", options.context_parallel,
+            "Ranks of a shard group that share each micro-batch's tokens, for long samples. An update keeps its size.",
+            {1, 1e6});
   flags.add("update-freq", options.data.update_freq, "Micro-batches per rank and update, when the run first starts.",
             {1, 1e9});
   memory.declare(flags, options);

@@ -69,6 +69,17 @@ Ticket CollectiveTrial::start(Collectives& collectives, int member) {
   return collectives.reduce_scatter(slice, whole_);
 }
 
+void CollectiveTrial::run_through(TokenExchange& exchange) {
+  const int64_t count = whole_.size() / ranks_;
+  std::vector<Tensor> received;
+  std::vector<Tensor> sent;
+  for (int place = 0; place < ranks_; ++place) {
+    received.push_back(result_.matrix(place * count, 1, count));
+    sent.push_back(whole_.matrix(place * count, 1, count));
+  }
+  exchange.wait(exchange.start(received, sent));
+}
+
 std::vector<double> CollectiveTrial::result() {
   std::vector<double> values = samples_.read(result_);
   if (kind_.format == WireFormat::fp32) return values;

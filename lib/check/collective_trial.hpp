@@ -17,6 +17,9 @@ class CollectiveTrial {
   // Collective. `member` is this rank's place in its group, or between replicas the index of its team.
   Ticket start(Collectives& collectives, int member);
 
+  // Collective. An all-to-all along an axis of the mesh, and the wait for it.
+  void run_through(TokenExchange& exchange);
+
   // After the wait. The values, and then what a coded sum leaves as error feedback.
   std::vector<double> result();
 

@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "model/layers/head_exchange.hpp"
+
 namespace weft {
 namespace {
 
@@ -14,10 +16,11 @@ void add_once(std::vector<Shape>& shapes, const Shape& shape) {
 void add_self_attention(OpShapes& ops, const StackSpec& stack, const AttentionSpec& spec, bool is_encoder) {
   const int64_t window = spec.window < ops.length ? spec.window : 0;
   const char* name = is_encoder ? "encoder attention" : (window > 0 ? "windowed attention" : "attention");
+  const HeadShare share(spec, ops.context_parts);
   add_once(ops.attentions,
            {.name = name,
-            .heads = spec.heads,
-            .kv_heads = spec.kv_heads,
+            .heads = share.heads,
+            .kv_heads = share.kv_heads,
             .head_dim = spec.head_dim,
             .causal = !is_encoder,
             .rotated = stack.embedding.positions == Positions::rotary ? spec.rotary_width() : 0,
@@ -59,8 +62,9 @@ void add_stack(OpShapes& ops, const StackSpec& stack, bool is_encoder, const Sta
     if (source != nullptr) {
       add_matmul("cross-attention queries", width, heads.query_width(), block.biases, {}, to_stream);
       add_matmul("cross-attention source", source->width, 2 * heads.key_width(), block.biases, {}, added);
+      const HeadShare share(heads, ops.context_parts);
       add_once(ops.attentions,
-               {"cross-attention", heads.heads, heads.kv_heads, heads.head_dim, false, true, 0, heads.dropout > 0});
+               {"cross-attention", share.heads, share.kv_heads, heads.head_dim, false, true, 0, heads.dropout > 0});
     }
     const MlpSpec& mlp = block.mlp;
     const OpShapes::Fused activation{mlp.gated ? Activation::none : mlp.activation, mlp.dropout > 0};
@@ -80,7 +84,7 @@ OpShapes op_shapes(const ShardedModel& model, const TrainOptions& options, const
   const Workload& workload = model.model.workload();
   OpShapes ops{.dtype = workload.dtype,
                .tokens = workload.tokens,
-               .length = std::min(workload.length, workload.tokens),
+               .length = std::min(workload.length, workload.attention_rows()),
                .equal_lengths = !spec.encoder && options.data.batches.break_mode == BreakMode::none,
                .width = spec.decoder.width,
                .vocab_size = workload.vocab_size,
@@ -91,7 +95,8 @@ OpShapes op_shapes(const ShardedModel& model, const TrainOptions& options, const
                .has_adam = !options.backend.cpu_offload,
                .state = options.solver.state_precision,
                .fixed_point = options.solver.reproducible,
-               .has_muon = options.solver.optimizer.is_muon()};
+               .has_muon = options.solver.optimizer.is_muon(),
+               .context_parts = workload.context_parts};
   if (spec.encoder) add_stack(ops, *spec.encoder, true, nullptr);
   add_stack(ops, spec.decoder, false, spec.encoder ? &*spec.encoder : nullptr);
   if (spec.head.width != ops.width) ops.matmuls.push_back({"head projection", ops.tokens, ops.width, spec.head.width});

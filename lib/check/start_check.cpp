@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "kernels/gpu.hpp"
 #include "kernels/self_check.hpp"
+#include "shard/axis_exchange.hpp"
 
 namespace weft {
 namespace {
@@ -111,6 +112,19 @@ class CollectiveCheck {
     }
   }
 
+  void along(const Axis& axis, TokenExchange& on_gpu, DType dtype, int64_t size) {
+    AxisExchange on_host(axis, mesh_, *mpi_);
+    const auto run = [&](DType as, Device& device, TokenExchange& exchange) {
+      CollectiveTrial trial({Call::all_to_all, as}, device, trial_size(size, kLargestUnit, axis.size), axis.size);
+      trial.fill(mesh_.rank(), dtype);
+      trial.run_through(exchange);
+      return trial.result();
+    };
+    const std::vector<double> actual = run(dtype, *backend_.device, on_gpu);
+    if (actual != run(DType::f32, cpu_, on_host))
+      fault_ = fmt::format("the exchange of tokens along the {} axis gave other values than MPI gives", axis.name);
+  }
+
  private:
   void compare(const CollectiveKind& kind, int64_t size, int ranks, int member) {
     const auto run = [&](const CollectiveKind& as, Device& device, Collectives& collectives) {
@@ -172,18 +186,27 @@ void check_before_training(const ShardedModel& model, const TrainOptions& option
   activity::set_detail("the check of collectives");
   const std::vector<CollectiveKind> kinds = collective_kinds(options, mesh.layout());
   CollectiveCheck collectives(model.slicing, mesh, backend, *cpu);
-  for (const CollectiveKind& kind : kinds) {
-    kind.is_between_replicas() ? collectives.between_replicas(kind) : collectives.inside_group(kind);
+  const auto stop_at_fault = [&] {
     const std::string fault = first_fault(world, gpu, collectives.fault());
-    if (fault.empty()) continue;
+    if (fault.empty()) return;
     throw SharedError(fault +
                           ". Nothing was trained. NCCL_DEBUG=INFO shows the links; to find the one at fault, try "
                           "NCCL_P2P_DISABLE=1, NCCL_NVLS_ENABLE=0 or NCCL_IB_DISABLE=1.",
                       false);
+  };
+  for (const CollectiveKind& kind : kinds) {
+    kind.is_between_replicas() ? collectives.between_replicas(kind) : collectives.inside_group(kind);
+    stop_at_fault();
+  }
+  TokenExchange* exchange = model.model.context_group().exchange;
+  if (exchange != nullptr) {
+    const Workload& workload = model.model.workload();
+    collectives.along(mesh.layout().context(), *exchange, workload.dtype, 4 * workload.tokens * workload.width);
+    stop_at_fault();
   }
   activity::set_detail("");
   log::info("checked {} against the CPU's and {} against MPI's, in {:.1f} s", count_of(cases, "op"),
-            count_of(std::ssize(kinds), "collective"), watch.seconds());
+            count_of(std::ssize(kinds) + (exchange != nullptr ? 1 : 0), "collective"), watch.seconds());
 }
 
 }  // namespace weft

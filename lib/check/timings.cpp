@@ -51,7 +51,7 @@ class Timer {
   // matmuls in the backward pass.
   void attention(const OpShapes::Attention& layer) {
     Samples s(device_);
-    std::vector<int64_t> lengths(run_.tokens / run_.length, run_.length);
+    std::vector<int64_t> lengths(run_.tokens * run_.context_parts / run_.length, run_.length);
     int64_t scores = 0;
     for (int64_t i = 0; i < std::ssize(lengths); ++i) {
       if (!run_.equal_lengths) lengths[i] -= run_.length * (i % 8) / 16;
@@ -196,6 +196,16 @@ class Timer {
     timings.back().seconds = slowest(timings.back().seconds);
   }
 
+  // Of a layer's queries, or of what attention makes of them.
+  void token_exchange(TokenExchange& exchange) {
+    const OpShapes::Attention& layer = run_.attentions.front();
+    const int64_t width = exchange.size() * layer.heads * layer.head_dim;
+    CollectiveTrial trial({CollectiveKind::Call::all_to_all, run_.dtype}, device_, run_.tokens * width,
+                          exchange.size());
+    time(fmt::format("exchange of tokens in {}", name_of(run_.dtype)), fmt::format("{} x {}", run_.tokens, width), 0,
+         run_.tokens * width * size_of(run_.dtype), [&] { trial.run_through(exchange); });
+  }
+
  private:
   Tensor random(Samples& samples, int64_t rows, int64_t cols) const { return samples.random(run_.dtype, rows, cols); }
 
@@ -265,6 +275,7 @@ std::vector<Timing> time_ops_and_collectives(const ShardedModel& model, const Tr
     if (model.frozen && kind.call == CollectiveKind::Call::all_gather)
       time_units(model.model.frozen_table().units(), model.frozen->slicing);
   }
+  if (TokenExchange* exchange = model.model.context_group().exchange) timer.token_exchange(*exchange);
   return timer.timings;
 }
 

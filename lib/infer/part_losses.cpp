@@ -34,11 +34,13 @@ LossParts PartLosses::begin(const MicroBatch& batch) {
   return {sums, ends_};
 }
 
-std::vector<double> PartLosses::read() const {
+std::vector<double> PartLosses::read(ContextGroup group) const {
   std::vector<double> losses(ends_.size());
   if (losses.empty()) return losses;
   device_.download(on_host_.data, sums_.flat({0, std::ssize(losses) * sums_.cols}));
   device_.synchronize();
+  group.sum({on_host_.as<int64_t>(), losses.size() * on_host_.cols});
+  if (group.place() > 0) return {};
   for (int64_t part = 0; part < std::ssize(losses); ++part) {
     ExactSum plain;
     std::copy_n(on_host_.row_range(part, 1).as<int64_t>() + ExactSum::kLimbs, ExactSum::kLimbs, plain.limbs.begin());

@@ -18,8 +18,9 @@ class PartLosses {
   // For the criterion of this micro-batch. Valid until the next call.
   LossParts begin(const MicroBatch& batch);
 
-  // In nats. Waits for the device.
-  std::vector<double> read() const;
+  // In nats. Waits for the device. Collective for a group that shares the micro-batch, of which only the first member
+  // gets them.
+  std::vector<double> read(ContextGroup group = {}) const;
 
  private:
   Part part_;

@@ -35,9 +35,10 @@ void Tally::clear() {
   counts_ = {};
 }
 
-void Tally::count(const MicroBatch& batch) {
+void Tally::count(const MicroBatch& batch, ContextGroup group) {
+  counts_.inputs += group.own_part(batch.tokens()).size();
+  if (group.place() > 0) return;
   counts_.tokens += batch.scored_tokens();
-  counts_.inputs += batch.tokens();
   counts_.sequences += batch.sequences();
   counts_.batches += batch.tokens() > 0 ? 1 : 0;
   std::vector<int64_t>& by_corpus = counts_.tokens_by_corpus;

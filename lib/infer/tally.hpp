@@ -8,6 +8,7 @@
 #include "comm/world.hpp"
 #include "kernels/arena.hpp"
 #include "kernels/exact_sum.hpp"
+#include "model/context_group.hpp"
 
 namespace weft {
 
@@ -57,7 +58,9 @@ class Tally {
   Tally(Device& device, Arena& arena, bool by_sentence = false);
 
   void clear();
-  void count(const MicroBatch& batch);
+
+  // Each member of the group counts its part of the inputs, and the first all the rest.
+  void count(const MicroBatch& batch, ContextGroup group = {});
   int64_t local_tokens() const { return counts_.inputs; }
 
   // What the ops add to.

@@ -43,7 +43,8 @@ SearchPlan::SearchPlan(const BeamOptions& beam_options, const ModelSpec& spec, i
 void SearchPlan::extend(ModelUse& use) const {
   BatchLimits& limits = use.limits;
   limits.sequences = std::max(limits.sequences, sentences * options.beam);
-  limits.tokens = std::max({limits.tokens, source_tokens, sentences * options.beam});
+  use.search_rows = std::max(source_tokens, sentences * options.beam);
+  limits.tokens = std::max(limits.tokens, use.search_rows);
   limits.length = std::max({limits.length, source_length, target_length});
   use.beam_rows = cache_rows;
 }

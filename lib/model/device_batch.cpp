@@ -8,10 +8,11 @@ namespace {
 
 constexpr int64_t kFieldAlignment = 64;
 
-// A side has two fields by sequence, and six by token or with weights in the loss eight. A step of a beam search has
-// fewer than two sides' worth, but for its cache's rows.
+// A side has two fields by sequence, the dropout keys of all tokens, and five fields by this rank's tokens or with
+// weights in the loss seven. A step of a beam search has fewer than two sides' worth, but for its cache's rows.
 int64_t packed_size(const BatchStage::Capacity& capacity) {
-  const int64_t side = (capacity.limits.has_loss_weights ? 8 : 6) * round_up(capacity.limits.tokens, kFieldAlignment) +
+  const int64_t side = (capacity.limits.has_loss_weights ? 7 : 5) * round_up(capacity.rows, kFieldAlignment) +
+                       round_up(capacity.limits.tokens, kFieldAlignment) +
                        2 * round_up(capacity.limits.sequences + 1, kFieldAlignment);
   return (capacity.has_source ? 2 : 1) * side + round_up(capacity.beam_rows, kFieldAlignment);
 }
@@ -54,6 +55,7 @@ BatchStage::BatchStage(Device& device, Arena& arena, const Capacity& capacity, i
                        int64_t short_length)
     : device_(device),
       limits_(capacity.limits),
+      rows_(capacity.rows),
       first_position_(first_position),
       short_length_(short_length),
       pinned_(arena.take(Use::activations, DType::i32, device.info().is_host ? 1 : capacity.depth,
@@ -71,9 +73,10 @@ BatchStage::Packer BatchStage::begin() {
 // A radix sort, since a GPU waits for it at the start of an update: std::sort takes 2 ms for 16,384 tokens.
 void BatchStage::sort_by_value(std::span<int32_t> order, std::span<const int32_t> values) {
   constexpr int kBits = 10;
+  if (values.empty()) return;
   const int64_t largest = std::ranges::max(values);
   std::iota(order.begin(), order.end(), 0);
-  unsorted_.reserve(limits_.tokens);
+  unsorted_.reserve(rows_);
   for (int shift = 0; largest >> shift != 0; shift += kBits) {
     const auto digit_of = [&](int32_t place) { return values[place] >> shift & ((1 << kBits) - 1); };
     unsorted_.assign(order.begin(), order.end());
@@ -86,25 +89,31 @@ void BatchStage::sort_by_value(std::span<int32_t> order, std::span<const int32_t
 
 DeviceBatch BatchStage::pack_side(Packer& packer, Mode mode, std::span<const int32_t> inputs,
                                   std::span<const int32_t> offsets, std::span<const uint32_t> dropout_keys,
-                                  int64_t cached) {
+                                  int64_t cached, ContextGroup group) {
   const int64_t tokens = std::ssize(inputs);
   const int64_t sequences = std::ssize(offsets) - 1;
-  DeviceBatch side{.mode = mode, .tokens = tokens};
+  const Range own = group.own_part(tokens);
+  DeviceBatch side{.mode = mode, .tokens = own.size(), .is_part = group.size() > 1};
   if (tokens == 0) return side;
-  if (tokens > limits_.tokens || sequences > limits_.sequences) {
+  if (ceil_div(tokens, group.size()) > rows_ || sequences > limits_.sequences) {
     throw Error("a micro-batch of {} tokens in {} sequences exceeds the planned buffers", tokens, sequences);
   }
-  std::ranges::copy(inputs, packer.field(side.inputs, tokens).begin());
-  const std::span positions = packer.field(side.positions, tokens);
+  inputs = inputs.subspan(own.begin, own.size());
+  std::ranges::copy(inputs, packer.field(side.inputs, own.size()).begin());
+  const std::span positions = packer.field(side.positions, own.size());
   for (int64_t s = 0; s < sequences; ++s) {
+    const Range held = own.intersect({offsets[s], offsets[s + 1]});
+    if (held.empty()) continue;
     const bool is_long = cached + offsets[s + 1] - offsets[s] > short_length_;
-    std::iota(positions.begin() + offsets[s], positions.begin() + offsets[s + 1],
-              static_cast<int32_t>(first_position_ + cached + (is_long ? short_length_ : 0)));
+    const int64_t first = first_position_ + cached + (is_long ? short_length_ : 0) + held.begin - offsets[s];
+    const std::span run = positions.subspan(held.begin - own.begin, held.size());
+    std::iota(run.begin(), run.end(), static_cast<int32_t>(first));
   }
   if (mode == Mode::train) {
-    std::ranges::copy(dropout_keys, packer.field(side.dropout_keys, tokens).begin());
-    sort_by_value(packer.field(side.input_order, tokens), inputs);
-    sort_by_value(packer.field(side.position_order, tokens), positions);
+    std::ranges::copy(dropout_keys, packer.field(side.all_dropout_keys, tokens).begin());
+    side.dropout_keys = side.all_dropout_keys.flat(own);
+    sort_by_value(packer.field(side.input_order, own.size()), inputs);
+    sort_by_value(packer.field(side.position_order, own.size()), positions);
   }
   side.self.queries = side.self.keys = packer.sequences(offsets);
   if (cached > 0) side.self.keys = packer.sequences(1, [&](int64_t s) { return s * (cached + tokens); });
@@ -112,26 +121,34 @@ DeviceBatch BatchStage::pack_side(Packer& packer, Mode mode, std::span<const int
   return side;
 }
 
-void BatchStage::pack_targets(Packer& packer, DeviceBatch& side, const MicroBatch& batch) {
-  const auto scored = static_cast<int32_t>(batch.scored_tokens());
+void BatchStage::pack_targets(Packer& packer, DeviceBatch& side, const MicroBatch& batch, Range own) {
+  const auto scored_in = [&](Range range) {
+    const auto weights = batch.loss_weights.begin();
+    return range.size() - (batch.loss_weights.empty() ? 0 : std::count(weights + range.begin, weights + range.end, 0));
+  };
+  side.targets_before = scored_in({0, own.begin});
+  const auto scored = static_cast<int32_t>(scored_in(own));
   const std::span targets = packer.field(side.targets, scored);
-  if (scored == batch.tokens()) return void(std::ranges::copy(batch.targets, targets.begin()));
+  if (batch.targets.empty()) return;  // in decoding
+  if (scored == own.size()) return void(std::copy_n(batch.targets.begin() + own.begin, scored, targets.begin()));
   const std::span rows = packer.field(side.scored_rows, scored);
-  const std::span places = packer.field(side.scored_places, batch.tokens());
-  for (int32_t row = 0, place = 0; row < batch.tokens(); ++row) {
-    places[row] = batch.loss_weights[row] > 0 ? place : scored;
+  const std::span places = packer.field(side.scored_places, own.size());
+  for (int32_t row = 0, place = 0; row < own.size(); ++row) {
+    places[row] = batch.loss_weights[own.begin + row] > 0 ? place : scored;
     if (places[row] == scored) continue;
-    targets[place] = batch.targets[row];
+    targets[place] = batch.targets[own.begin + row];
     rows[place++] = row;
   }
 }
 
-StagedBatch BatchStage::put(const MicroBatch& batch, Mode mode, int64_t cached) {
-  if (batch.inputs.empty() && batch.source.empty()) return {{.mode = mode}, {.mode = mode}};
+StagedBatch BatchStage::put(const MicroBatch& batch, Mode mode, int64_t cached, ContextGroup group) {
+  const DeviceBatch none{.mode = mode, .is_part = group.size() > 1};
+  if (batch.inputs.empty() && batch.source.empty()) return {none, none};
   Packer packer = begin();
-  StagedBatch staged{pack_side(packer, mode, batch.source, batch.source_offsets, batch.source_dropout_keys, 0),
-                     pack_side(packer, mode, batch.inputs, batch.offsets, batch.dropout_keys, cached)};
-  pack_targets(packer, staged.target, batch);
+  StagedBatch staged{pack_side(packer, mode, batch.source, batch.source_offsets, batch.source_dropout_keys, 0, group),
+                     pack_side(packer, mode, batch.inputs, batch.offsets, batch.dropout_keys, cached, group)};
+  pack_targets(packer, staged.target, batch, group.own_part(batch.tokens()));
+  staged.target.lacks_source = !batch.source.empty() && staged.source.tokens == 0;
   staged.target.cross = {staged.target.self.queries, staged.source.self.keys};
   if (batch.inputs.empty()) source_offsets_ = batch.source_offsets;
   packer.upload(device_);

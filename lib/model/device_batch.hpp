@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "batch/micro_batch.hpp"
 #include "kernels/arena.hpp"
+#include "model/context_group.hpp"
 
 namespace weft {
 
@@ -53,6 +53,15 @@ struct DeviceBatch {
   Attention self;
   Attention cross;
 
+  // With context parallelism the tokens are this rank's part, but the sequences are those of the whole micro-batch.
+  bool is_part = false;
+  ConstTensor all_dropout_keys{};
+  int64_t targets_before = 0;  // in the parts before this
+  bool lacks_source = false;   // its part of the source is empty
+
+  // Whether a backward pass writes every gradient that it is expected to.
+  bool reaches_all_weights() const { return tokens > 0 && !lacks_source; }
+
   Dropout dropout(float rate, uint32_t site) const { return {mode == Mode::train ? rate : 0, site, dropout_keys}; }
 };
 
@@ -68,13 +77,14 @@ class BatchStage {
     BatchLimits limits;
     int64_t depth = 1;  // how many micro-batches the host may run ahead of the device without waiting for it
     bool has_source = false;
-    int64_t beam_rows = 0;  // the most tokens that the hypotheses of a beam search have together
+    int64_t beam_rows = 0;         // the most tokens that the hypotheses of a beam search have together
+    int64_t rows = limits.tokens;  // the most that this rank holds of a micro-batch
   };
   // The positions of a sequence that is longer than `short_length` are raised by that, as LongRoPE's table wants them.
   BatchStage(Device& device, Arena& arena, const Capacity& capacity, int32_t first_position, int64_t short_length = 0);
 
-  // In decoding, `cached` tokens of the one sequence have been through already.
-  StagedBatch put(const MicroBatch& batch, Mode mode, int64_t cached = 0);
+  // In decoding, `cached` tokens of the one sequence have been through already. A member of a group gets its part.
+  StagedBatch put(const MicroBatch& batch, Mode mode, int64_t cached = 0, ContextGroup group = {});
 
   // Continues from the sources of the last put(), or from the step before.
   DeviceBatch put(const BeamStep& step);
@@ -87,13 +97,14 @@ class BatchStage {
 
   Packer begin();
   DeviceBatch pack_side(Packer& packer, Mode mode, std::span<const int32_t> inputs, std::span<const int32_t> offsets,
-                        std::span<const uint32_t> dropout_keys, int64_t cached);
-  static void pack_targets(Packer& packer, DeviceBatch& side, const MicroBatch& batch);
+                        std::span<const uint32_t> dropout_keys, int64_t cached, ContextGroup group);
+  static void pack_targets(Packer& packer, DeviceBatch& side, const MicroBatch& batch, Range own);
   void pack_sources(Packer& packer, DeviceBatch& batch, const BeamStep& step);
   void sort_by_value(std::span<int32_t> order, std::span<const int32_t> values);
 
   Device& device_;
   BatchLimits limits_;
+  int64_t rows_;
   int32_t first_position_;
   int64_t short_length_;
   Tensor pinned_;  // a row for each micro-batch in flight

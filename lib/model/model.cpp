@@ -45,11 +45,11 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
     : spec_(std::move(spec)),
       device_(device),
       declared_{.parameters = ModelParameters(spec_.tuning), .workload = use.workload()},
-      stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows},
+      stage_(device, arena, {use.limits, use.batches_in_flight, spec_.encoder.has_value(), use.beam_rows, use.rows()},
              spec_.decoder.embedding.first_position, spec_.decoder.short_length()),
       embedding_({declared_, spec_.decoder, false, use, arena}),
       head_({declared_, spec_.decoder, false, use, arena, use.mode == Mode::decode ? 1 : 0}, spec_.head,
-            embedding_.token_table(), device.info().logits_bytes) {
+            embedding_.token_table(), device.info().logits_bytes / use.context_parallel) {
   if (spec_.encoder) {
     const Builder builder(declared_, *spec_.encoder, true, use, arena);
     encoder_.emplace(builder, spec_.shared_embeddings ? embedding_.token_table() : Slot{});
@@ -130,7 +130,7 @@ void Model::forward(const MicroBatch& batch, Mode mode, WeightSource& weights, i
   const activity::InPhase phase(Phase::forward);
   units_from(weights).prefetch(kRootUnit);
   UnitWalk walk(device_, units_from(weights), forward_route_);
-  batch_ = stage_.put(batch, mode, cached);
+  batch_ = stage_.put(batch, mode, cached, context_group());
   const UnitWeights root = units_from(weights).acquire(kRootUnit);
   if (encoder_) run_encoder(walk, root);
   run_decoder(walk, root);
@@ -142,9 +142,10 @@ void Model::backward(const Criterion& criterion, WeightSource& weights, Gradient
   const Context shared = context();
   UnitWalk walk(device_, units_from(weights), backward_route_, &gradients);
 
+  const bool reaches_all = !batch_.target.targets.empty() && batch_.target.reaches_all_weights();
   const auto open = [&](int unit) {
     Pass pass = pass_through(unit, weights);
-    pass.gradients = units_from(weights).open(unit, gradients, device_, !batch_.target.targets.empty());
+    pass.gradients = units_from(weights).open(unit, gradients, device_, reaches_all);
     return pass;
   };
   const Pass root = open(kRootUnit);

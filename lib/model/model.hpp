@@ -30,6 +30,10 @@ class Model {
   double flops_per_token(int64_t length, double scored_share = 1) const;
   double forward_flops_per_token(int64_t length, double scored_share = 1) const;
 
+  // The elements that a rank sends to the others of its context group, for each token that it holds.
+  int64_t exchanged_in_forward() const { return declared_.forward.exchanged; }
+  int64_t exchanged_in_backward() const { return declared_.backward.exchanged; }
+
   // The elements of the blocks' frozen units that a forward and a backward pass ask for.
   int64_t frozen_elements_visited() const;
 
@@ -38,11 +42,13 @@ class Model {
 
   // So does one that shares its work along an axis of the mesh.
   void exchange_tokens_through(const TokenExchanges& exchanges) { declared_.exchanges = exchanges; }
+  ContextGroup context_group() const { return {declared_.exchanges.context}; }
 
   // Once, before the first pass.
   void prepare();
 
   // Runs the embeddings and the blocks. In decoding, `cached` tokens of the sequence have been through already.
+  // The members of a context group are all given the same micro-batch.
   void forward(const MicroBatch& batch, Mode mode, WeightSource& weights, int64_t cached = 0);
 
   // One of these three follows. The first two add the micro-batch's loss to the criterion's sums.

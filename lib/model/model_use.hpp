@@ -35,9 +35,23 @@ struct ModelUse {
   // its speed and its bits.
   std::optional<BatchLimits> usual_limits{};
 
+  // So many ranks share each micro-batch of a model that trains. A beam search is not shared, and needs these rows.
+  int64_t context_parallel = 1;
+  int64_t search_rows = 0;
+
+  // The tokens that one rank holds of a micro-batch.
+  int64_t rows() const { return rows_within(limits); }
+  int64_t rows_within(const BatchLimits& bounds) const {
+    return std::max(ceil_div(bounds.tokens, context_parallel), search_rows);
+  }
+
   Workload workload() const {
     const BatchLimits usual = usual_limits.value_or(limits);
-    return {dtype, usual.tokens, usual.sequences, usual.length};
+    return {.dtype = dtype,
+            .tokens = rows_within(usual),
+            .sequences = usual.sequences,
+            .length = usual.length,
+            .context_parts = context_parallel};
   }
 };
 

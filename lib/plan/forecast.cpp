@@ -53,6 +53,21 @@ double gathered_bytes(const RunShape& run, const Footprint& footprint, int64_t r
           times * static_cast<double>(footprint.block_elements));
 }
 
+// What the context groups send in a round in which each has a micro-batch.
+Traffic exchanged_in_round(const RunShape& run, const Footprint& footprint, const std::vector<int>& node_of_rank) {
+  const int64_t forward_passes = run.options.solver.recompute == Recompute::blocks ? 2 : 1;
+  const int64_t elements = forward_passes * footprint.exchanged_in_forward + footprint.exchanged_in_backward;
+  const double bytes =
+      static_cast<double>(elements * size_of(run.options.backend.dtype)) * static_cast<double>(run.batch_tokens);
+  Traffic traffic;
+  std::vector<int> members(footprint.layout.context().size);
+  for (int first = 0; elements > 0 && first < footprint.layout.ranks(); first = members.back() + 1) {
+    std::iota(members.begin(), members.end(), first);
+    traffic.add(bytes, members, node_of_rank, false);
+  }
+  return traffic;
+}
+
 }  // namespace
 
 Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster& cluster, const Rates& rates) {
@@ -99,7 +114,8 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
   result.inside_nodes = shards.inside + replicas.inside;
   result.between_nodes = shards.between + replicas.between;
 
-  const int64_t tokens = std::max(run.batch_tokens, cluster.gpu ? kTokensToFillGpu : 0);
+  const int64_t tokens =
+      std::max(ceil_div(run.batch_tokens, layout.context().size), cluster.gpu ? kTokensToFillGpu : 0);
   const double forward = footprint.forward_flops_per_token * static_cast<double>(tokens) / rates.flops;
   const double backward_passes = footprint.flops_per_token / footprint.forward_flops_per_token - 1;
   const double backward = forward * (backward_passes + recomputed_share(solver.recompute));
@@ -112,7 +128,13 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
   result.optimizer_seconds = adam_bytes(run.options) * elements * layout.groups() / memory_rate;
   const double hidden = solver.link.local_updates > 0 ? 0 : backward;
   const double exposed = std::max(0.0, late.seconds(cluster, rates) - backward);
-  const double overlapped = std::max({result.compute_seconds + exposed, result.shard_seconds, result.offload_seconds}) +
+  const Traffic exchanged = exchanged_in_round(run, footprint, node_of_rank);
+  const double full_rounds = static_cast<double>(result.batches) / layout.context_groups();
+  result.exchange_seconds = exchanged.seconds(cluster, rates) * static_cast<double>(update.rounds(layout, 0));
+  result.inside_nodes += exchanged.inside * full_rounds;
+  result.between_nodes += exchanged.between * full_rounds;
+  const double overlapped = std::max({result.compute_seconds + result.exchange_seconds + exposed, result.shard_seconds,
+                                      result.offload_seconds}) +
                             std::max(0.0, result.replica_seconds - hidden);
   const double on_links = Traffic{result.inside_nodes, result.between_nodes}.seconds(cluster, rates);
   result.seconds = std::max(overlapped, on_links) + result.optimizer_seconds + result.muon_seconds;

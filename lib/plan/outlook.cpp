@@ -97,25 +97,30 @@ Outlook::Outlook(const TrainOptions& options, int64_t batches_per_update, int64_
   if (numbered < kNoEnd) checkpoints = numbered + unnumbered_files(options, numbered > 0);
 }
 
-std::string idle_ranks_text(int64_t batches, int64_t epoch_batches, const std::vector<int>& mesh_ranks) {
-  const auto ranks = static_cast<int>(mesh_ranks.size());
-  if (batches % ranks == 0) return "";
+std::string idle_ranks_text(int64_t batches, int64_t epoch_batches, const std::vector<int>& mesh_ranks,
+                            const Layout& layout) {
+  const int at_once = layout.context_groups();
+  if (batches % at_once == 0) return "";
   std::vector<int> idle;
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (mesh_ranks[rank] >= batches % ranks) idle.push_back(rank);
+  for (int rank = 0; rank < layout.ranks(); ++rank) {
+    if (layout.context_group_of(mesh_ranks[rank]) >= batches % at_once) idle.push_back(rank);
   }
+  const char* takers = at_once == layout.ranks() ? "ranks" : "context groups";
   const std::string who = fmt::format("{} {}", idle.size() == 1 ? "rank" : "ranks", runs_of(idle));
-  const std::string cause = fmt::format("an update has {} for {} ranks", count_of(batches, "micro-batch"), ranks);
-  const char* cure = batches == epoch_batches ? "Use smaller micro-batches, or fewer ranks."
-                                              : "Give a --batches-per-update that the ranks divide.";
-  const std::string when = batches < ranks ? "" : fmt::format(" for one of {} rounds", ceil_div(batches, ranks));
+  const std::string cause =
+      fmt::format("an update has {} for {} {}", count_of(batches, "micro-batch"), at_once, takers);
+  const std::string cure = batches == epoch_batches
+                               ? "Use smaller micro-batches, or fewer ranks."
+                               : fmt::format("Give a --batches-per-update that the {} divide.", takers);
+  const std::string when = batches < at_once ? "" : fmt::format(" for one of {} rounds", ceil_div(batches, at_once));
   return fmt::format("{}, which leaves {} idle{}. {}", cause, who, when, cure);
 }
 
 void warn_of_idle_ranks(const Progress& progress, const Mesh& mesh) {
   const int64_t batches = std::min(progress.batches_per_update, progress.epoch_batches);
-  const std::string text = idle_ranks_text(batches, progress.epoch_batches, mesh.world().all().all_gather(mesh.rank()));
-  if (batches < mesh.layout().ranks()) {
+  const std::string text =
+      idle_ranks_text(batches, progress.epoch_batches, mesh.world().all().all_gather(mesh.rank()), mesh.layout());
+  if (batches < mesh.layout().context_groups()) {
     log::warn("{}", text);
   } else if (!text.empty()) {
     log::info("{}", text);

@@ -22,7 +22,8 @@ struct Outlook {
 
 // Which ranks get no micro-batch in an update of `batches`, or fewer than the rest, and the cure. Empty if none does.
 // `mesh_ranks` has, for each rank of the world, its rank in the mesh.
-std::string idle_ranks_text(int64_t batches, int64_t epoch_batches, const std::vector<int>& mesh_ranks);
+std::string idle_ranks_text(int64_t batches, int64_t epoch_batches, const std::vector<int>& mesh_ranks,
+                            const Layout& layout);
 
 // Says if micro-batches are smaller than the flags suggest. Throws InputError if samples have one length, and an update
 // would still fall a tenth short of --tokens-per-update.

@@ -8,6 +8,7 @@
 #include "comm/reach.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "plan/context_sizes.hpp"
 
 namespace weft {
 namespace {
@@ -53,7 +54,7 @@ Names<bool> reduction_names() {
 }
 
 bool reduces_repeatedly(const RunShape& run, const Layout& layout) {
-  return layout.groups() < layout.ranks() && run.batches(layout.ranks()) > layout.ranks();
+  return layout.groups() < layout.ranks() && run.batches(layout.ranks()) > layout.context_groups();
 }
 
 std::string traffic_text(const RunShape& run, const Footprint& footprint) {
@@ -89,16 +90,20 @@ void RunShape::cut_batches(int64_t per_update, double times) {
 }
 
 SolverSetup RunShape::setup(UnitSize unit_size, int64_t batches, int ranks) const {
+  const int parts = options.context_parallel;
   SolverSetup result{.model = model,
                      .use = {.dtype = options.backend.dtype,
                              .limits = limits,
-                             .batches_in_flight = ceil_div(batches, ranks),
+                             .batches_in_flight = ceil_div(batches * parts, ranks),
                              .recompute = options.solver.recompute,
                              .unit_size = unit_size},
                      .options = options.solver,
                      .batch_tokens = batch_tokens,
                      .search = search};
-  if (search) search->extend(result.use);
+  result.use.context_parallel = parts;
+  if (search && parts > 1)  // each rank searches alone, in the room of its part
+    result.search.emplace(search->options, model, search->source_length, 0, ceil_div(limits.tokens, parts));
+  if (search) result.search->extend(result.use);
   result.scores_choices = choice_length > 0;
   if (result.scores_choices) {
     result.use.usual_limits = result.use.limits;
@@ -129,7 +134,7 @@ Planner Planner::on_nodes(int64_t count) const {
   return planner;
 }
 
-std::vector<std::string> Planner::shard_sizes() const {
+std::vector<std::string> Planner::shard_sizes(const RunShape& run) const {
   const std::vector<int> sizes = cluster_.node_sizes();
   const int common = std::reduce(sizes.begin(), sizes.end(), 0, std::gcd<int, int>);
   std::vector<std::string> names;
@@ -138,11 +143,16 @@ std::vector<std::string> Planner::shard_sizes() const {
   }
   if (std::ranges::count(sizes, common) != std::ssize(sizes)) {
     names.insert(names.end(), {"node", "world"});
-    return names;
+  } else {
+    for (int nodes = 2; nodes <= std::ssize(sizes); ++nodes) {
+      if (std::ssize(sizes) % nodes == 0) names.push_back(std::to_string(nodes * common));
+    }
   }
-  for (int nodes = 2; nodes <= std::ssize(sizes); ++nodes) {
-    if (std::ssize(sizes) % nodes == 0) names.push_back(std::to_string(nodes * common));
-  }
+  std::erase_if(names, [&](const std::string& name) {
+    const auto is_cut = [&](int size) { return size % run.options.context_parallel != 0; };
+    return std::ranges::any_of(Layout::parse(name, sizes).group_sizes(), is_cut);
+  });
+  if (names.empty()) names.emplace_back("world");
   return names;
 }
 
@@ -195,18 +205,20 @@ Footprint Planner::smallest_that_fits(const RunShape& run) const {
     return !footprint.fits() || may_overfill_hosts(run, footprint.layout);
   };
   // Memory falls with the shard size, except that groups of one rank need no buffers for whole units.
-  const std::vector<std::string> sizes = shard_sizes();
+  const std::vector<std::string> sizes = shard_sizes(run);
   if (sizes.size() == 1 || !falls_short(sizes.front())) return plan(run, sizes.front());
   return plan(run, *std::partition_point(sizes.begin() + 1, sizes.end() - 1, falls_short));
 }
 
 // All ranks in groups of one size take the same.
 Footprint Planner::count(const RunShape& run, const std::string& shard_size, UnitSize unit_size) const {
-  Footprint footprint{shard_size, Layout::parse(shard_size, cluster_.node_sizes()), unit_size};
+  Footprint footprint{shard_size, Layout::parse(shard_size, cluster_.node_sizes(), run.options.context_parallel),
+                      unit_size};
   const Layout& layout = footprint.layout;
   footprint.keeps_gathered = run.options.solver.keep_gathered == true;
   footprint.reduces_once = run.options.solver.reduce_once == true;
   check_countable(run, layout);
+  check_context_size(run.model, layout);
   const SolverSetup setup =
       run.setup(unit_size, first_batches_per_update(run.options.data, layout.ranks()), layout.ranks());
   const Backend& backend = backends_->at(run.options.backend.cpu_offload ? 1 : 0);
@@ -226,7 +238,8 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     if (cluster_.gpu && group == 0) {
       const NcclTraffic traffic{.teams = sharded.slicing.teams(),
                                 .all_to_all_in_groups = setup.options.reproducible || setup.options.optimizer.is_muon(),
-                                .coded_sums = setup.options.link.wire_format != WireFormat::fp32};
+                                .coded_sums = setup.options.link.wire_format != WireFormat::fp32,
+                                .axes = {layout.context()}};
       footprint.nccl_bytes =
           nccl_buffer_bytes(layout, cluster_.node_sizes(), traffic, cluster_.gpu->capability, cluster_.nccl);
       footprint.gpu_room = std::max<int64_t>(cluster_.gpu->usable_bytes() - footprint.nccl_bytes, 0);
@@ -239,6 +252,8 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
       footprint.resident_elements += sharded.slicing.common_size(unit);
     footprint.block_elements = sharded.slicing.common_size() - footprint.resident_elements;
     footprint.replica_bytes = buffers.replica_bytes();
+    footprint.exchanged_in_forward = sharded.model.exchanged_in_forward();
+    footprint.exchanged_in_backward = sharded.model.exchanged_in_backward();
     footprint.workload = sharded.model.workload();
     const int64_t length = run.work.length_within(run.limits);
     footprint.flops_per_token = sharded.model.flops_per_token(length, run.work.scored_share);

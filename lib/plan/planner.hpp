@@ -68,6 +68,8 @@ struct Footprint {
   int64_t replica_bytes = 0;
   double flops_per_token = 0;
   double forward_flops_per_token = 0;
+  int64_t exchanged_in_forward = 0;  // as Model has them
+  int64_t exchanged_in_backward = 0;
   Workload workload;
   std::map<int, MuonCost> muon;  // by the size of a group
 
@@ -95,8 +97,9 @@ class Planner {
   // With another --shard-size.
   Footprint plan(const RunShape& run, const std::string& shard_size) const;
 
-  // The values of --shard-size whose groups lie within nodes or are made of whole nodes, from the smallest up.
-  std::vector<std::string> shard_sizes() const;
+  // The values of --shard-size whose groups lie within nodes or are made of whole nodes, from the smallest up. They
+  // are those that the run's context groups divide, or if there is none, `world`.
+  std::vector<std::string> shard_sizes(const RunShape& run) const;
 
   // Where the hosts' memory is not known, offload is not taken to make room for several copies of the model on a node.
   bool may_overfill_hosts(const RunShape& run, const Layout& layout) const;

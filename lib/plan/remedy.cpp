@@ -5,9 +5,13 @@
 
 #include "batch/batching.hpp"
 #include "core/text.hpp"
+#include "plan/context_sizes.hpp"
 
 namespace weft {
 namespace {
+
+// For shorter parts of a sample, smaller micro-batches or recomputation are the better cure.
+constexpr int64_t kShortestPart = 2048;
 
 // What an update's size grows with. Under --batch-size alone that is samples, since most are shorter than the longest.
 int64_t micro_batch_size(const RunShape& run) {
@@ -30,6 +34,7 @@ void name_changes(Remedy& remedy, const RunShape& asked) {
   }
   number("--tokens-per-sample", before.data.batches.tokens_per_sample, after.data.batches.tokens_per_sample);
   remedy.flags.push_back("--shard-size " + remedy.footprint.shard_size);
+  number("--context-parallel", before.context_parallel, after.context_parallel);
   if (after.unit_size != before.unit_size) {
     remedy.flags.push_back(fmt::format("--unit-size {}", unit_size_names().of(remedy.footprint.unit_size)));
   }
@@ -57,6 +62,15 @@ RunShape left_to_plan(RunShape run) {
   return run;
 }
 
+// The run's own --context-parallel, if these ranks allow it, and the larger ones that are worth trying.
+std::vector<int> context_sizes_to_try(const RunShape& run, int ranks) {
+  std::vector<int> sizes = context_sizes(run.model, ranks);
+  const int own = run.options.context_parallel;
+  std::erase_if(sizes,
+                [&](int size) { return size < own || (size > own && run.limits.length / size < kShortestPart); });
+  return sizes;
+}
+
 // The run with each setting of the switches that trade memory for time.
 std::vector<RunShape> with_all_switches(const RunShape& run, const Cluster& cluster) {
   std::vector<RunShape> keeping{run};
@@ -73,7 +87,11 @@ std::vector<RunShape> with_all_switches(const RunShape& run, const Cluster& clus
       if (cluster.gpu) runs.emplace_back(each).options.backend.cpu_offload ^= true;
     }
   }
-  return runs;
+  std::vector<RunShape> shared;
+  for (const int size : context_sizes_to_try(run, cluster.ranks())) {
+    for (const RunShape& each : runs) shared.emplace_back(each).options.context_parallel = size;
+  }
+  return shared;
 }
 
 // A run in fp32 gains more from 16 bits, which are offered apart.
@@ -112,7 +130,7 @@ void add_micro_batches(std::vector<Remedy>& ways, const Planner& planner, const 
   for (int64_t samples = ceil_div(run.limits.tokens, run.limits.length); samples > 0;
        samples = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(samples - 1)))) {
     const RunShape smaller = with_samples(run, samples, ranks);
-    if (add_units(ways, planner, smaller) && smaller.batches(ranks) % ranks == 0) return;
+    if (add_units(ways, planner, smaller) && smaller.batches(ranks) * run.options.context_parallel % ranks == 0) return;
   }
 }
 
@@ -154,7 +172,7 @@ std::vector<Remedy> ways_to_fit(const Planner& planner, const Speeds& speeds, co
   std::vector<Remedy> ways;
   const auto add = [&](RunShape& switched) {
     const size_t known = ways.size();
-    for (const std::string& shard_size : planner.shard_sizes()) {
+    for (const std::string& shard_size : planner.shard_sizes(switched)) {
       const Footprint least = at_its_least(planner, switched, shard_size);
       if (!least.fits() || planner.may_overfill_hosts(switched, least.layout)) continue;
       switched.options.shard_size = shard_size;
@@ -181,6 +199,9 @@ std::vector<Remedy> ways_to_fit(const Planner& planner, const Speeds& speeds, co
 bool can_fit(const Planner& planner, const RunShape& run) {
   RunShape least = left_to_plan(with_state_in_bf16(run).value_or(run));
   least.options.solver.recompute = Recompute::blocks;
+  const std::vector<int> sizes = context_sizes_to_try(run, planner.cluster().ranks());
+  if (sizes.empty()) return false;
+  least.options.context_parallel = sizes.back();
   const auto fits = [&](bool offload) {
     least.options.backend.cpu_offload = offload;
     return at_its_least(planner, least, "world").fits();
@@ -195,7 +216,7 @@ std::optional<Remedy> fastest_of(const std::vector<Remedy>& ways, const Cluster&
   return *std::ranges::min_element(ways, {}, [&](const Remedy& way) {
     const double replicas_per_node = way.footprint.layout.groups() / static_cast<double>(cluster.nodes.size());
     return std::tuple(seconds(way) > kAsFast * least, std::ranges::count(way.flags, "--cpu-offload"),
-                      -way.run.batch_tokens, way.flags.size() + way.without.size(),
+                      way.run.options.context_parallel, -way.run.batch_tokens, way.flags.size() + way.without.size(),
                       std::abs(std::log(replicas_per_node)), seconds(way));
   });
 }

@@ -78,17 +78,19 @@ std::string heading(const PlanReport& report) {
       cluster.gpu ? "a GPU of " + format_bytes(cluster.gpu->memory_bytes) : count_of(cluster.threads, "CPU thread");
   const std::string trained =
       run.model.tuning.is_partial() ? fmt::format(" ({} trained)", format_count(footprint.trained_parameters)) : "";
+  const int parts = run.options.context_parallel;
+  const std::string shared = parts > 1 ? fmt::format(", each shared by {} ranks", parts) : "";
   return fmt::format(
       "model       {}, {} parameters{}, vocabulary {}, in {}\n"
       "cluster     {} on {}, each rank with {}\n"
       "layout      {} (replicas x shards), a {} in each unit\n"
-      "update      {} of up to {} tokens\n"
+      "update      {} of up to {} tokens{}\n"
       "checkpoint  {}\n",
       run.model.arch, format_count(footprint.parameters), trained, format_count(run.model.decoder.vocabulary.size),
       name_of(run.options.backend.dtype), count_of(cluster.ranks(), "rank"),
       count_of(std::ssize(cluster.nodes), "node"), device, footprint.layout.name(),
       unit_size_names().of(footprint.unit_size), count_of(report.asked.forecast.batches, "micro-batch"),
-      format_count(run.batch_tokens), format_bytes(checkpoint_bytes(run, footprint)));
+      format_count(run.batch_tokens), shared, format_bytes(checkpoint_bytes(run, footprint)));
 }
 
 std::string memory_table(const PlanReport& report) {
@@ -144,9 +146,10 @@ std::string time_table(const PlanReport& report) {
   text += line("compute", update.compute_seconds,
                fmt::format("{:.0f}% of a rank's peak of {:.3g} TFLOP/s", 100 * rates.share_of_peak,
                            rates.flops * 1e-12 / rates.share_of_peak) +
-                   (on_gpus && report.run.batch_tokens < kTokensToFillGpu
+                   (on_gpus && report.run.batch_tokens < kTokensToFillGpu * report.run.options.context_parallel
                         ? fmt::format(", as if on {} tokens", format_count(kTokensToFillGpu))
                         : ""));
+  text += line("exchange of tokens", update.exchange_seconds, links + "; nothing hides it");
   text += line("inside shard groups", update.shard_seconds, links + "; behind the compute");
   text += line("offload's copies", update.offload_seconds,
                fmt::format("{:g} GB/s for each GPU; behind the compute", rates.pcie * 1e-9));
@@ -163,10 +166,10 @@ std::string time_table(const PlanReport& report) {
   return text + line("total", update.seconds, speed_text(report.run, update));
 }
 
-std::string idle_line(const RunShape& run, const Forecast& update, int ranks) {
-  std::vector<int> mesh_ranks(ranks);
+std::string idle_line(const RunShape& run, const Forecast& update, const Layout& layout) {
+  std::vector<int> mesh_ranks(layout.ranks());
   std::iota(mesh_ranks.begin(), mesh_ranks.end(), 0);
-  const std::string text = idle_ranks_text(update.batches, run.epoch_batches, mesh_ranks);
+  const std::string text = idle_ranks_text(update.batches, run.epoch_batches, mesh_ranks, layout);
   return text.empty() ? "" : fmt::format("  {:<10}{}\n", "idle", text);
 }
 
@@ -207,9 +210,9 @@ std::string disk_text(const RunShape& run, const Totals& totals, const Forecast&
 std::string totals_text(const RunShape& run, const Footprint& footprint, const Forecast& update,
                         const Cluster& cluster) {
   const Totals totals(run, footprint, update);
-  return idle_line(run, update, cluster.ranks()) + fmt::format("  {:<10}{}\n  {:<10}{}\n", "run",
-                                                               length_text(run, totals, update, cluster), "disk",
-                                                               disk_text(run, totals, update));
+  return idle_line(run, update, footprint.layout) + fmt::format("  {:<10}{}\n  {:<10}{}\n", "run",
+                                                                length_text(run, totals, update, cluster), "disk",
+                                                                disk_text(run, totals, update));
 }
 
 std::string comparison(const PlanReport& report) {
@@ -283,7 +286,7 @@ std::string on_smaller_gpus(const PlanReport& report) {
 
 PlanReport::Totals::Totals(const RunShape& run, const Footprint& footprint, const Forecast& update)
     : outlook(run.options, update.batches, run.epoch_batches),
-      idle_ranks(std::max<int64_t>(0, footprint.layout.ranks() - update.batches)),
+      idle_ranks(std::max<int64_t>(0, footprint.layout.ranks() - update.batches * footprint.layout.context().size)),
       checkpoint_bytes(weft::checkpoint_bytes(run, footprint)) {
   if (outlook.updates) seconds = static_cast<double>(*outlook.updates) * update.seconds;
   if (outlook.checkpoints) disk_bytes = whole_bytes(*outlook.checkpoints * static_cast<double>(checkpoint_bytes));
@@ -297,7 +300,7 @@ PlanReport::PlanReport(const RunShape& shape, const Planner& planner, const Spee
       rates(speeds.rates(cluster, run.options.backend.dtype)),
       asked(row_of(*this, planner.plan(run))),
       advice(planner, speeds, run) {
-  for (const std::string& shard_size : planner.shard_sizes())
+  for (const std::string& shard_size : planner.shard_sizes(run))
     compared.push_back(row_of(*this, planner.plan(run, shard_size)));
 }
 

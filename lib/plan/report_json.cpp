@@ -27,6 +27,7 @@ Json to_json(const RunShape& run, const Footprint& footprint, const Forecast& up
           {"leaves_room", footprint.leaves_room},
           {"shard_size", footprint.shard_size},
           {"layout", footprint.layout.name()},
+          {"context_parallel", footprint.layout.context().size},
           {"unit_size", unit_size_names().of(footprint.unit_size)},
           {"keeps_gathered", footprint.keeps_gathered},
           {"reduces_once", footprint.reduces_once},
@@ -45,6 +46,7 @@ Json to_json(const RunShape& run, const Footprint& footprint, const Forecast& up
           {"idle_ranks", totals.idle_ranks},
           {"seconds", update.seconds},
           {"muon_seconds", update.muon_seconds},
+          {"exchange_seconds", update.exchange_seconds},
           {"total_seconds", totals.seconds ? Json(*totals.seconds) : Json()},
           {"checkpoint_bytes", totals.checkpoint_bytes},
           {"disk_bytes", totals.disk_bytes ? Json(*totals.disk_bytes) : Json()}};

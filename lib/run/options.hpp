@@ -123,6 +123,7 @@ struct TrainOptions {
   Path base_model;                              // where its base is now, if it has one
   uint64_t seed = 1;
   std::string shard_size = "node";
+  int context_parallel = 1;
   std::optional<UnitSize> unit_size;  // by default the largest that fits
   BackendOptions backend;
   SolverOptions solver;

@@ -8,7 +8,8 @@
 
 namespace weft {
 
-// The micro-batches of one update. They are dealt to the ranks in turn, and each deal is a round.
+// The micro-batches of one update. They are dealt to the context groups in turn, and each deal is a round. Without
+// context parallelism, each rank is such a group.
 struct Update {
   int64_t epoch = 1;
   Range batches;
@@ -26,13 +27,14 @@ struct Update {
     progress.batch = batches.end;
   }
 
-  // A group runs as many rounds as its first and busiest rank, and at least one. The last group runs the fewest.
+  // A shard group runs as many rounds as its first and busiest rank, and at least one. The last runs the fewest.
   int64_t rounds(const Layout& layout, int group) const {
-    return std::max<int64_t>(1, ceil_div(batches.size() - layout.ranks_of(group).begin, layout.ranks()));
+    const int first = layout.context_group_of(static_cast<int>(layout.ranks_of(group).begin));
+    return std::max<int64_t>(1, ceil_div(batches.size() - first, layout.context_groups()));
   }
 
   std::optional<BatchPlace> place(const Layout& layout, int rank, int64_t round) const {
-    const int64_t index = batches.begin + round * layout.ranks() + rank;
+    const int64_t index = batches.begin + round * layout.context_groups() + layout.context_group_of(rank);
     return index < batches.end ? std::optional(BatchPlace{epoch, index}) : std::nullopt;
   }
 };

@@ -32,7 +32,7 @@ struct ShardedModel {
         weights(slicing, use.dtype, options, backend, arena),
         host(slicing, backend.state_device(), arena) {
     Workload longest = model.workload();
-    longest.tokens = use.limits.tokens;
+    longest.tokens = use.rows();
     longest.length = use.limits.length;
     const Device& device = *backend.device;
     arena.count(Use::scratch, std::max(device.scratch_bytes(model.workload()), device.scratch_bytes(longest)));

@@ -14,6 +14,10 @@ void log_setup(const Mesh& mesh, const Backend& backend, const Model& model, DTy
   log::info("mesh: {} on {}, layout {} ({} of {}{})", count_of(layout.ranks(), "rank"),
             count_of(mesh.world().node_count(), "node"), layout.name(), count_of(layout.groups(), "replica"),
             fewest == most ? "" : fmt::format("{} to ", fewest), count_of(most, "shard"));
+  if (const int parts = layout.context().size; parts > 1) {
+    log::info("context parallelism: {} ranks share each micro-batch, and each attends with {}", parts,
+              count_of(model.workload().heads, "head"));
+  }
   log::info("device: {} ({}), {}", backend.device->info().kind, backend.device->info().description, name_of(dtype));
   const ModelSpec& spec = model.spec();
   const StackSpec& decoder = spec.decoder;

@@ -293,6 +293,13 @@ CheckpointHeader Resume::start(Solver& solver, int threads) {
     log::warn("changed: {} threads per rank, not {}, so the bits may differ from an unbroken run's", threads,
               before.threads);
   }
+  const std::string parts = before.options.contains("context-parallel") ? before.option("context-parallel") : "1";
+  if (parts != std::to_string(options_.context_parallel)) {
+    log::write(options_.solver.reproducible ? "WARNING" : "INFO", "weft",
+               fmt::format("with --context-parallel {} in place of {}, the run has the same samples and dropout, but "
+                           "other rounding, so the bits will differ from an unbroken run's",
+                           options_.context_parallel, parts));
+  }
   if (saver_ != nullptr && decision_.is_saved && found_->group == mesh_.group()) saver_->has_loaded(before);
   return decision_.header;
 }

@@ -83,11 +83,13 @@ RunState Solver::state() {
 }
 
 // Leaves room for a gradient of 2^14 per token in every micro-batch, and so resolves about 2^-48 per token.
+// Each part of a shared micro-batch is a term of its own.
 FixedPoint Solver::fixed_point(const UpdatePlan& step) const {
   const auto ceiling = [](int64_t count) { return static_cast<double>(std::bit_ceil(static_cast<uint64_t>(count))); };
-  const double limit = 0x1p62 / ceiling(step.batches_per_update);
-  const double scale =
-      limit / (0x1p14 * ceiling(setup_.batch_tokens)) / std::exp2(std::ceil(std::log2(step.loss_scale)));
+  const int64_t parts = setup_.use.context_parallel;
+  const double limit = 0x1p62 / ceiling(step.batches_per_update * parts);
+  const double scale = limit / (0x1p14 * ceiling(ceil_div(setup_.batch_tokens, parts))) /
+                       std::exp2(std::ceil(std::log2(step.loss_scale)));
   return {static_cast<float>(scale), static_cast<float>(limit)};
 }
 
@@ -105,8 +107,9 @@ const MicroBatch& Solver::take_batch(const UpdatePlan& step, int64_t round, Batc
     return update.place(mesh_.layout(), mesh_.rank(), in_round);
   };
   const std::optional<BatchPlace> next = place(step.update, round + 1);
-  const MicroBatch& batch = feed.take(place(step.update, round), next ? next : place(step.following, 0));
-  tally_.count(batch);
+  const ContextGroup group = sharded_.model.context_group();
+  const MicroBatch& batch = group.agreed(feed.take(place(step.update, round), next ? next : place(step.following, 0)));
+  tally_.count(batch, group);
   return batch;
 }
 

@@ -119,7 +119,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       data_(options, world),
       planner_(survey(world, options.backend)),
       plan_(choose_layout(planner_, {options, data_}, world)),
-      mesh_(world, plan_.shard_size),
+      mesh_(world, plan_.shard_size, options.context_parallel),
       feed_(*data_.train().plan),
       stop_(world, options.stop_time_hours * 3600),
       stragglers_(world) {
@@ -198,6 +198,7 @@ void Trainer::allocate(const Resume& resume) {
   SolverBuffers counted(setup, mesh_.layout(), mesh_.rank(), backend_, counter);
   backend_.collectives->connect_replicas(counted.model().slicing.teams());  // before free memory is measured
   exchanges_.emplace(mesh_, *backend_.collectives);
+  counted.model().model.exchange_tokens_through(exchanges_->for_model());
   log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
   if (const std::string inside = traffic_text(run, plan_); !inside.empty()) {
     log::info("inside a group, {}", inside);

@@ -35,7 +35,13 @@ Attention::Attention(Builder& builder, const BlockSpec& block, const Place& plac
   if (is_cross_) from_source_ = builder.take(2 * keys);
   attended_ = builder.take(queries);
   stats_ = builder.take_stats(spec_.heads);
+  if (builder.use.context_parallel > 1) exchange_.emplace(builder, spec_);
   declare_work(builder);
+}
+
+// The columns of the wide scratch that hold the gradient of projected_, or what is being exchanged.
+int64_t Attention::wide_before_norms() const {
+  return exchange_ ? exchange_->width() : spec_.query_width() + 2 * spec_.key_width();
 }
 
 void Attention::declare_work(Builder& builder) const {
@@ -44,14 +50,15 @@ void Attention::declare_work(Builder& builder) const {
   const bool redoes_norms = query_norm_.present() && normed_.empty();
   Declarations& declared = builder.declared;
   raise_to(declared.inner, queries);
-  raise_to(declared.wide, queries + 2 * keys + (redoes_norms ? queries + keys : 0));
+  raise_to(declared.wide, wide_before_norms() + (redoes_norms ? queries + keys : 0));
   const int64_t products = in_decoder_ && !is_cross_ ? queries : 2 * queries;  // a causal mask spares half
   declared.forward.by_length[spec_.window] += products;
   declared.backward.by_length[spec_.window] += 2 * products;
   Workload& workload = declared.workload;
   if (queries >= workload.width) {  // the widest layer gives the numbers of heads
-    workload.heads = spec_.heads;
-    workload.kv_heads = spec_.kv_heads;
+    const HeadShare share(spec_, builder.use.context_parallel);
+    workload.heads = share.heads;
+    workload.kv_heads = share.kv_heads;
   }
   raise_to(workload.width, queries);
   raise_to(workload.head_dim, spec_.head_dim);
@@ -83,7 +90,9 @@ void Attention::forward_input(const Pass& pass, ConstTensor x, const Context& co
   }
   KeyValueCache* cache = is_cross_ ? context.cross_cache : context.self_cache;
   const ConstTensor cached = decodes ? cache->update(pass.ops, place_.layer, edit, fresh) : ConstTensor{};
-  pass.ops.attention(pass.rows(attended_), pass.rows(stats_), inputs(pass, context, cached));
+  const AttentionInputs all = inputs(pass, context, cached);
+  if (pass.batch.is_part) return exchange_->attention(pass, pass.rows(attended_), stats_, all, context.scratch);
+  pass.ops.attention(pass.rows(attended_), pass.rows(stats_), all);
 }
 
 void Attention::forward_output(const Pass& pass, Tensor y, const Epilogue& epilogue, const Context& /*context*/) const {
@@ -103,9 +112,15 @@ void Attention::backward_input(const Pass& pass, Tensor dx, ConstTensor x, const
   const Tensor d_kv = is_cross_ ? wide.matrix(wide.rows * queries, context.source.rows, 2 * keys)
                                 : d_projected.col_range(queries, 2 * keys);
   if (query_norm_.present() && normed_.empty()) normalise_and_rotate(pass, context);
-  pass.ops.attention_backward({d_projected.col_range(0, queries), d_kv.col_range(0, keys), d_kv.col_range(keys, keys)},
-                              pass.rows(context.scratch.inner, queries), pass.rows(attended_), pass.rows(stats_),
-                              inputs(pass, context));
+  const AttentionGradients gradients{d_projected.col_range(0, queries), d_kv.col_range(0, keys),
+                                     d_kv.col_range(keys, keys)};
+  const Tensor dy = pass.rows(context.scratch.inner, queries);
+  const Tensor y = pass.rows(attended_);
+  if (pass.batch.is_part) {
+    exchange_->attention_backward(pass, gradients, dy, y, stats_, inputs(pass, context), context.scratch);
+  } else {
+    pass.ops.attention_backward(gradients, dy, y, pass.rows(stats_), inputs(pass, context));
+  }
   rotate(pass, d_projected, true);
   if (query_norm_.present()) {
     const Tensor d_q = d_projected.col_range(0, queries);
@@ -138,13 +153,12 @@ void Attention::rotate(const Pass& pass, Tensor qkv, bool inverse) const {
                   {rotations_, pass.batch.positions, inverse, spec_.head_dim});
 }
 
-// Its first columns are the queries, and in self-attention the next are the keys. What is redone lies in the scratch,
-// behind the gradient of projected_.
+// Its first columns are the queries, and in self-attention the next are the keys. What is redone lies in the scratch.
 Tensor Attention::queries_and_keys(const Pass& pass, const Context& context) const {
   if (!query_norm_.present()) return pass.rows(projected_);
   if (!normed_.empty()) return pass.rows(normed_);
   const Tensor wide = context.scratch.wide;
-  return wide.matrix(wide.rows * projected_.cols, pass.batch.tokens, spec_.query_width() + spec_.key_width());
+  return wide.matrix(wide.rows * wide_before_norms(), pass.batch.tokens, spec_.query_width() + spec_.key_width());
 }
 
 Tensor Attention::keys_and_values(const Pass& pass, const Context& context) const {

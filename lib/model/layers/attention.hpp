@@ -1,6 +1,8 @@
 #pragma once
 
-#include "model/layers/branch.hpp"
+#include <optional>
+
+#include "model/layers/head_exchange.hpp"
 #include "model/layers/norm.hpp"
 
 namespace weft {
@@ -19,6 +21,7 @@ class Attention final : public Branch {
                       const Context& context) const override;
 
  private:
+  int64_t wide_before_norms() const;
   void declare_work(Builder& builder) const;
   float scale() const;
   void normalise_and_rotate(const Pass& pass, const Context& context) const;
@@ -41,6 +44,7 @@ class Attention final : public Branch {
   Tensor from_source_;
   Tensor attended_;
   Tensor stats_;
+  std::optional<HeadExchange> exchange_;
 };
 
 }  // namespace weft

@@ -13,6 +13,10 @@ struct Scratch {
   Tensor inner;
   Tensor wide;
   Tensor held;  // but this carries a gradient from one of two parallel branches to the other
+
+  // Only for a HeadExchange. The sums are fp32.
+  Tensor by_heads{};
+  Tensor head_sums{};
 };
 
 // Of the declared widths. Each is cut from `idle`, a flat buffer that is not in use meanwhile, if that still has room.
@@ -24,7 +28,8 @@ inline Scratch take_scratch(Builder& builder, Tensor idle) {
     return idle.matrix(std::exchange(used, used + size), builder.tokens, width);
   };
   const Declarations& widths = builder.declared;
-  return {take(widths.narrow), take(widths.inner), take(widths.wide), take(widths.held)};
+  return {take(widths.narrow), take(widths.inner),    take(widths.wide),
+          take(widths.held),   take(widths.by_heads), builder.take_stats(widths.head_sums)};
 }
 
 // What a branch may need besides its input.

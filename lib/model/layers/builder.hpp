@@ -16,6 +16,7 @@ struct Work {
   int64_t with_weights = 0;
   int64_t in_head = 0;  // of those, for a token that counts in the loss
   std::map<int64_t, int64_t> by_length;
+  int64_t exchanged = 0;  // elements that go to other ranks of a context group
 };
 
 // Buffers that all adapters share, and their widths. Nothing in them outlives one call of a Linear.
@@ -38,6 +39,8 @@ struct Declarations {
   int64_t inner = 0;
   int64_t wide = 0;
   int64_t held = 0;
+  int64_t by_heads = 0;
+  int64_t head_sums = 0;
 
   AdapterScratch adapters;
   Work forward;
@@ -51,7 +54,7 @@ inline void raise_to(int64_t& most, int64_t value) {
 // What a layer of one stack is built with. Its parameters go into the current unit.
 class Builder {
  public:
-  // Buffers have `rows` rows: by default, one for each token of the largest micro-batch.
+  // Buffers have `rows` rows: by default, one for each token that a rank holds of the largest micro-batch.
   Builder(Declarations& declarations, const StackSpec& spec, bool encodes, const ModelUse& model_use, Arena& from,
           int64_t rows = 0)
       : declared(declarations),
@@ -59,7 +62,7 @@ class Builder {
         is_encoder(encodes),
         use(model_use),
         arena(from),
-        tokens(rows > 0 ? rows : use.limits.tokens) {}
+        tokens(rows > 0 ? rows : use.rows()) {}
 
   std::string name() const { return is_encoder ? "encoder" : "decoder"; }
 

@@ -65,9 +65,10 @@ ConstTensor Head::features(const Pass& pass, ConstTensor x) const {
 
 // The logits are those of these rows. A part may lie in several such chunks.
 void Head::add_to_parts(const Pass& pass, const LossParts& parts, Range rows) const {
-  int64_t part = std::ranges::upper_bound(parts.ends, rows.begin) - parts.ends.begin();
+  const int64_t before = pass.batch.targets_before;
+  int64_t part = std::ranges::upper_bound(parts.ends, before + rows.begin) - parts.ends.begin();
   for (int64_t first = rows.begin; first < rows.end && part < std::ssize(parts.ends); ++part) {
-    const int64_t count = std::min(parts.ends[part], rows.end) - first;
+    const int64_t count = std::min(parts.ends[part] - before, rows.end) - first;
     if (count == 0) continue;
     pass.ops.cross_entropy(parts.sums.row_range(part, 1).matrix(0, 2, parts.sums.cols / 2),
                            logits_.row_range(first - rows.begin, count),

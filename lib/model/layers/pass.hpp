@@ -15,10 +15,11 @@ struct UnitWeights {
 // What a layer is given to work with: its side of the micro-batch, and the unit that holds its parameters. With no
 // tokens the layers still run, but their ops do nothing.
 struct Pass {
-  Pass(Ops& device, const DeviceBatch& side, const UnitWeights& unit, const UnitGradient& gradient = {})
-      : ops(side.tokens > 0 ? device : no_ops()), batch(side), weights(unit), gradients(gradient) {}
+  Pass(Ops& all_ops, const DeviceBatch& side, const UnitWeights& unit, const UnitGradient& gradient = {})
+      : ops(side.tokens > 0 ? all_ops : no_ops()), device(all_ops), batch(side), weights(unit), gradients(gradient) {}
 
   Ops& ops;
+  Ops& device;  // for rows that come from other ranks, which a rank with no tokens may get too
   const DeviceBatch& batch;
   UnitWeights weights;
   UnitGradient gradients;    // only in the backward pass
@@ -31,7 +32,7 @@ struct Pass {
 
   // The same unit, for the rows of the micro-batch's other side.
   Pass on(const DeviceBatch& side) const {
-    Pass other(ops, side, weights, gradients);
+    Pass other(device, side, weights, gradients);
     other.defers_sums = defers_sums;
     return other;
   }

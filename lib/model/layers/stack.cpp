@@ -91,7 +91,7 @@ Stack::Stack(Builder builder, const StackSpec* encoder, TrainedInputs trained)
   if (builder.is_encoder) return;
   if (use.beam_rows > 0) {
     self_cache_ = {builder, use.beam_rows, cache_width, true};
-    cross_cache_ = {builder, use.limits.tokens, cache_width, true};
+    cross_cache_ = {builder, use.rows(), cache_width, true};
   } else if (use.mode == Mode::decode) {
     self_cache_ = {builder, use.limits.length, cache_width, false};
   }

@@ -66,7 +66,7 @@ class UnitWalk {
   // Also opens the unit's gradient, unless it is open.
   Pass backward(int unit, const DeviceBatch& batch) {
     Pass pass = forward(unit, batch);
-    if (open_ != unit) gradients_ = source_.open(open_ = unit, *sink_, device_, batch.tokens > 0);
+    if (open_ != unit) gradients_ = source_.open(open_ = unit, *sink_, device_, batch.reaches_all_weights());
     pass.gradients = gradients_;
     pass.defers_sums = true;
     return pass;
