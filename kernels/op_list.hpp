@@ -91,6 +91,10 @@ WEFT_OP(void top_tokens(TopTokens top, ConstTensor logits, float temperature, in
 // Each block is summed in one fixed order, so cutting x between blocks does not change the total.
 WEFT_OP(void sum_of_squares(Tensor sum, ConstTensor x));
 
+// i64 sum[1, 1] += the checksum of flat x, of any type, as a part of an array that begins at element `first`. All
+// devices give the same sum, and any flipped bit changes it. checksum.hpp has the definition.
+WEFT_OP(void checksum(Tensor sum, ConstTensor x, int64_t first));
+
 // An element's result does not depend on its offset, or on the number of threads. The gradient is flat fp32 or bf16.
 WEFT_OP(void adam(const AdamState& state, ConstTensor gradient, const AdamStep& step));
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 
+#include "kernels/checksum.hpp"
 #include "kernels/dropout.hpp"
 #include "kernels/stochastic_rounding.hpp"
 #include "kernels/tensor.hpp"
@@ -144,6 +145,7 @@ struct AdamStep {
   float step_size = 0;
   float epsilon = 1e-8F;
   RoundingKey rounding;  // for a state in bf16: w takes the low half of a draw, m the high, and v the next low half
+  StateChecksums checksums;
 };
 
 // All flat, and of one size. The first three are fp32, or else all bf16.
@@ -162,6 +164,7 @@ struct MuonStep {
   float decay = 1;
   float step_size = 0;
   RoundingKey rounding;  // for a state in bf16: w takes the low half of a draw, and m the high
+  StateChecksums checksums;
 };
 
 // alpha * left[M, K] * right[K, N] + beta * addend, all in bf16. A transposed operand is stored the other way round.

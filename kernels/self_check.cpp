@@ -231,11 +231,13 @@ class Trial {
     const Tensor weights = floats(1, flat_), gradient = floats(1, flat_);
     const AdamState state{weights, samples_.like(weights), samples_.like(weights),
                           dtype_ == DType::f32 ? Tensor{} : random(1, flat_)};
+    const StateChecksums checksums{samples_.zeros(DType::i64, StateChecksums::kArrays, 2), 5};
     for (const float scale : {0.5F, -0.3F}) {
-      device_.adam(state, gradient, {.gradient_scale = scale, .decay = 0.999F, .step_size = 0.01F});
+      device_.adam(state, gradient,
+                   {.gradient_scale = scale, .decay = 0.999F, .step_size = 0.01F, .checksums = checksums});
     }
-    return read(
-        {weights, state.first_moment, state.second_moment, dtype_ == DType::f32 ? weights : state.working_weights});
+    return read({checksums.sums, weights, state.first_moment, state.second_moment,
+                 dtype_ == DType::f32 ? weights : state.working_weights});
   }
 
   Results adam_in_bf16() {
@@ -291,6 +293,13 @@ class Trial {
     device_.add_fixed_point(sum, faults, floats(3, flat_), {0x1p20F, 0x1p20F});
     device_.from_fixed_point(y, sum, 0.3F);
     return read({sum, faults, y});
+  }
+
+  Results checksum() {
+    const Tensor sum = samples_.zeros(DType::i64, 1, 1);
+    device_.checksum(sum, floats(1, flat_), 0);
+    device_.checksum(sum, random(1, flat_), flat_);
+    return read({sum});
   }
 
   Results copy() {
@@ -403,6 +412,7 @@ const Case kCases[] = {
     {"cross entropy, soft cap", [](Trial& t) { return t.cross_entropy(false, kSoftCap); }, Precision::fp32},
     {"cross entropy, soft cap, gradient", [](Trial& t) { return t.cross_entropy(true, kSoftCap); }},
     {"sum of squares", [](Trial& t) { return t.sum_of_squares(); }, Precision::fp32},
+    {"checksum", [](Trial& t) { return t.checksum(); }, Precision::exact},
     {"Adam", [](Trial& t) { return t.adam(); }, Precision::exact},
     {"Adam and sums in bf16", [](Trial& t) { return t.adam_in_bf16(); }, Precision::exact},
     {"Muon", [](Trial& t) { return t.muon(); }, Precision::exact},
@@ -472,6 +482,7 @@ std::vector<Case> cases_of(const OpShapes& run) {
   if (run.searches) cases.push_back({"top tokens", [=](Trial& t) { return t.top_tokens(cap); }, Precision::fp32});
   cases.push_back({"sum of squares", &Trial::sum_of_squares, Precision::fp32});
   cases.push_back({"add", &Trial::add, Precision::exact});
+  cases.push_back({"checksum", &Trial::checksum, Precision::exact});
   if (run.fixed_point) cases.push_back({"fixed point", &Trial::fixed_point, Precision::exact});
   if (run.state == DType::bf16) {
     cases.push_back({"Adam and sums in bf16", &Trial::adam_in_bf16, Precision::exact});

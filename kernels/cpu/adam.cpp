@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/adam.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/checksum-inl.hpp"
 #include "kernels/cpu/rounding-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -15,27 +16,34 @@ template <DType kState>
 HWY_INLINE void adam_in(const AdamState& state, ConstTensor gradient, const AdamStep& settings, Range range) {
   const AdamStep step = settings;
   const RoundingKey key = step.rounding.from(range.begin);
-  const Row<std::byte> weights{state.weights.flat(range).data, kState};
-  const Row<std::byte> first{state.first_moment.flat(range).data, kState};
-  const Row<std::byte> second{state.second_moment.flat(range).data, kState};
-  const Row working = row_of(state.working_weights, 0, range.begin);
+  const int64_t position = step.checksums.first + range.begin;
+  GuardedRow weights({state.weights.flat(range).data, kState});
+  GuardedRow first({state.first_moment.flat(range).data, kState});
+  GuardedRow second({state.second_moment.flat(range).data, kState});
+  GuardedRow working(row_of(state.working_weights, 0, range.begin));
   const Row gradients = row_of(gradient, 0, range.begin);
-  for_each_vector(range.size(), [=](Span at) WEFT_INLINE {
+  for_each_vector(range.size(), [&](Span at) WEFT_INLINE {
     const Floats g = load(gradients, at) * splat(step.gradient_scale);
-    Floats m = splat(step.beta1) * load(first, at) + splat(step.one_minus_beta1) * g;
-    Floats v = splat(step.beta2) * load(second, at) + splat(step.one_minus_beta2) * g * g;
-    Floats w = load(weights, at) * splat(step.decay) - splat(step.step_size) * m / (hn::Sqrt(v) + splat(step.epsilon));
+    Floats m = splat(step.beta1) * load(first.row, at) + splat(step.one_minus_beta1) * g;
+    Floats v = splat(step.beta2) * load(second.row, at) + splat(step.one_minus_beta2) * g * g;
+    Floats w =
+        load(weights.row, at) * splat(step.decay) - splat(step.step_size) * m / (hn::Sqrt(v) + splat(step.epsilon));
     if constexpr (kState == DType::bf16) {
       const Words draw = draws(key, at);
       w = rounded(w, draw);
       m = rounded(m, hn::ShiftRight<16>(draw));
       v = rounded(v, mixed(draw));
     }
-    store(m, first, at);
-    store(v, second, at);
-    store(w, weights, at);
-    if (working) store(w, working, at);
+    const Words keys = checksum_keys(position, at);
+    first.replace(m, at, keys);
+    second.replace(v, at, keys);
+    weights.replace(w, at, keys);
+    if (working.row) working.replace(w, at, keys);
   });
+  weights.report(step.checksums.of(StateChecksums::weights));
+  first.report(step.checksums.of(StateChecksums::first_moment));
+  second.report(step.checksums.of(StateChecksums::second_moment));
+  working.report(step.checksums.of(StateChecksums::working_weights));
 }
 
 void adam_range(const AdamState& state, ConstTensor gradient, const AdamStep& step, Range range) {

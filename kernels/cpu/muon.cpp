@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/muon.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/checksum-inl.hpp"
 #include "kernels/cpu/rounding-inl.hpp"
 
 // Replicas on unlike processors must agree to the bit, so nothing here is fused or approximated.
@@ -17,28 +18,33 @@ namespace {
 void direction_range(Tensor direction, Tensor momentum, ConstTensor gradient, MuonStep step, Range range) {
   const RoundingKey key = step.rounding.from(range.begin);
   const Row<std::byte> directions{direction.flat(range).data, DType::bf16};
-  const Row moments = row_of(momentum, 0, range.begin);
+  GuardedRow moments(row_of(momentum, 0, range.begin));
   const Row gradients = row_of(gradient, 0, range.begin);
-  for_each_vector(range.size(), [=](Span at) WEFT_INLINE {
+  for_each_vector(range.size(), [&](Span at) WEFT_INLINE {
     const Floats g = load(gradients, at) * splat(step.gradient_scale);
-    Floats m = load(moments, at);
+    Floats m = load(moments.row, at);
     m = m + splat(step.rate) * (g - m);
     store(m + splat(step.rate) * (g - m), directions, at);
-    store(moments.dtype == DType::bf16 ? rounded(m, hn::ShiftRight<16>(draws(key, at))) : m, moments, at);
+    if (momentum.dtype == DType::bf16) m = rounded(m, hn::ShiftRight<16>(draws(key, at)));
+    moments.replace(m, at, checksum_keys(step.checksums.first + range.begin, at));
   });
+  moments.report(step.checksums.of(StateChecksums::first_moment));
 }
 
 void update_range(Tensor weights, Tensor working_weights, ConstTensor direction, MuonStep step, Range range) {
   const RoundingKey key = step.rounding.from(range.begin);
-  const Row master = row_of(weights, 0, range.begin);
-  const Row working = row_of(working_weights, 0, range.begin);
+  GuardedRow master(row_of(weights, 0, range.begin));
+  GuardedRow working(row_of(working_weights, 0, range.begin));
   const Row<const std::byte> directions{direction.flat(range).data, DType::bf16};
-  for_each_vector(range.size(), [=](Span at) WEFT_INLINE {
-    Floats w = load(master, at) * splat(step.decay) - splat(step.step_size) * load(directions, at);
-    if (master.dtype == DType::bf16) w = rounded(w, draws(key, at));
-    store(w, master, at);
-    if (working) store(w, working, at);
+  for_each_vector(range.size(), [&](Span at) WEFT_INLINE {
+    Floats w = load(master.row, at) * splat(step.decay) - splat(step.step_size) * load(directions, at);
+    if (weights.dtype == DType::bf16) w = rounded(w, draws(key, at));
+    const Words keys = checksum_keys(step.checksums.first + range.begin, at);
+    master.replace(w, at, keys);
+    if (working.row) working.replace(w, at, keys);
   });
+  master.report(step.checksums.of(StateChecksums::weights));
+  working.report(step.checksums.of(StateChecksums::working_weights));
 }
 
 // A run of at most kRun elements is summed in 16 lanes, however many a vector has.

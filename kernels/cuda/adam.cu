@@ -1,15 +1,15 @@
+#include "kernels/cuda/checksum.cuh"
 #include "kernels/cuda/cuda_device.hpp"
-#include "kernels/cuda/threads.cuh"
 
 namespace weft::cuda {
 namespace {
 
 template <class State, class Working, class Gradient>
 struct AdamArrays {
-  State* weights;
-  State* first_moment;
-  State* second_moment;
-  Working* working_weights;
+  GuardedArray<State> weights;
+  GuardedArray<State> first_moment;
+  GuardedArray<State> second_moment;
+  GuardedArray<Working> working_weights;
   const Gradient* gradient;
   int64_t size;
 };
@@ -18,11 +18,13 @@ struct AdamArrays {
 template <class State, class Working, class Gradient>
 __global__ void adam_step(AdamArrays<State, Working, Gradient> arrays, AdamStep step) {
   constexpr int N = kPackSize<State>;
-  for_each_pack<N>(1, arrays.size, [&](int64_t, int64_t first, int count) {
+  const bool has_working = arrays.working_weights.data != nullptr;
+  for_each_strided_pack<N>(arrays.size, [&](int64_t first, int count) {
     const Floats<N> gradient = load<N>(arrays.gradient + first, count);
-    Floats<N> w = load<N>(arrays.weights + first, count);
-    Floats<N> m = load<N>(arrays.first_moment + first, count);
-    Floats<N> v = load<N>(arrays.second_moment + first, count);
+    Floats<N> w = arrays.weights.template load<N>(first, count);
+    Floats<N> m = arrays.first_moment.template load<N>(first, count);
+    Floats<N> v = arrays.second_moment.template load<N>(first, count);
+    if (has_working) arrays.working_weights.template load<N>(first, count);  // for its checksum
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float g = __fmul_rn(gradient[i], step.gradient_scale);
@@ -37,22 +39,31 @@ __global__ void adam_step(AdamArrays<State, Working, Gradient> arrays, AdamStep 
         v[i] = rounded(v[i], mix32(draw));
       }
     }
-    store(arrays.weights + first, count, w);
-    store(arrays.first_moment + first, count, m);
-    store(arrays.second_moment + first, count, v);
-    if (arrays.working_weights != nullptr) store(arrays.working_weights + first, count, w);
+    arrays.weights.store(first, count, w);
+    arrays.first_moment.store(first, count, m);
+    arrays.second_moment.store(first, count, v);
+    if (has_working) arrays.working_weights.store(first, count, w);
   });
+  arrays.weights.report();
+  arrays.first_moment.report();
+  arrays.second_moment.report();
+  arrays.working_weights.report();
 }
 
 template <class State, class Working, class Gradient>
-void launch_adam(cudaStream_t stream, const AdamState& state, ConstTensor gradient, const AdamStep& step) {
-  const Tensor working = state.working_weights.empty() ? Tensor{} : state.working_weights;
-  const AdamArrays<State, Working, Gradient> arrays{state.weights.as<State>(),       state.first_moment.as<State>(),
-                                                    state.second_moment.as<State>(), working.as<Working>(),
-                                                    gradient.as<Gradient>(),         gradient.size()};
-  launch(adam_step<State, Working, Gradient>, pack_grid(1, arrays.size, kPackSize<State>),
+void launch_adam(cudaStream_t stream, int multiprocessors, const AdamState& state, ConstTensor gradient,
+                 const AdamStep& step) {
+  const Tensor working = state.working_weights;
+  const AdamArrays<State, Working, Gradient> arrays{
+      {state.weights, step.checksums, StateChecksums::weights},
+      {state.first_moment, step.checksums, StateChecksums::first_moment},
+      {state.second_moment, step.checksums, StateChecksums::second_moment},
+      {working, step.checksums, StateChecksums::working_weights},
+      gradient.as<Gradient>(),
+      gradient.size()};
+  launch(adam_step<State, Working, Gradient>, checksum_grid(arrays.size, kPackSize<State>, multiprocessors),
          {stream,
-          {gradient, state.weights, state.first_moment, state.second_moment},
+          {gradient, state.weights, state.first_moment, state.second_moment, working},
           {state.weights, state.first_moment, state.second_moment, working}},
          arrays, step);
 }
@@ -64,7 +75,7 @@ void CudaDevice::adam(const AdamState& state, ConstTensor gradient, const AdamSt
   with_state_type(state.weights.dtype, [&]<class State>(State) {
     with_float_type(state.working_weights.dtype, [&]<class Working>(Working) {
       with_state_type(gradient.dtype, [&]<class Gradient>(Gradient) {
-        launch_adam<State, Working, Gradient>(stream(), state, gradient, step);
+        launch_adam<State, Working, Gradient>(stream(), properties().multiProcessorCount, state, gradient, step);
       });
     });
   });

@@ -1,5 +1,5 @@
+#include "kernels/cuda/checksum.cuh"
 #include "kernels/cuda/cuda_device.hpp"
-#include "kernels/cuda/threads.cuh"
 #include "kernels/exact_sum.hpp"
 
 // The _rn forms are never fused into multiply-adds, so every element gets the bits that the CPU gives it.
@@ -14,10 +14,11 @@ __device__ __forceinline__ float towards(float from, float to, float rate) {
 }
 
 template <class State, class Gradient>
-__global__ void look_ahead(Bf16* direction, State* momentum, const Gradient* gradient, int64_t size, MuonStep step) {
-  for_each_pack<N>(1, size, [&](int64_t, int64_t first, int count) {
+__global__ void look_ahead(Bf16* direction, GuardedArray<State> momentum, const Gradient* gradient, int64_t size,
+                           MuonStep step) {
+  for_each_strided_pack<N>(size, [&](int64_t first, int count) {
     Floats<N> ahead = load<N>(gradient + first, count);
-    Floats<N> m = load<N>(momentum + first, count);
+    Floats<N> m = momentum.template load<N>(first, count);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const float g = __fmul_rn(ahead[i], step.gradient_scale);
@@ -25,24 +26,29 @@ __global__ void look_ahead(Bf16* direction, State* momentum, const Gradient* gra
       ahead[i] = towards(m[i], g, step.rate);
       if constexpr (!std::is_same_v<State, float>) m[i] = rounded(m[i], step.rounding.draw(first + i) >> 16);
     }
-    store(momentum + first, count, m);
+    momentum.store(first, count, m);
     store(direction + first, count, ahead);
   });
+  momentum.report();
 }
 
 template <class State, class Working>
-__global__ void descend(State* weights, Working* working_weights, const Bf16* direction, int64_t size, MuonStep step) {
-  for_each_pack<N>(1, size, [&](int64_t, int64_t first, int count) {
+__global__ void descend(GuardedArray<State> weights, GuardedArray<Working> working, const Bf16* direction, int64_t size,
+                        MuonStep step) {
+  for_each_strided_pack<N>(size, [&](int64_t first, int count) {
     const Floats<N> change = load<N>(direction + first, count);
-    Floats<N> w = load<N>(weights + first, count);
+    Floats<N> w = weights.template load<N>(first, count);
+    if (working.data != nullptr) working.template load<N>(first, count);  // for its checksum
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       w[i] = __fsub_rn(__fmul_rn(w[i], step.decay), __fmul_rn(step.step_size, change[i]));
       if constexpr (!std::is_same_v<State, float>) w[i] = rounded(w[i], step.rounding.draw(first + i));
     }
-    store(weights + first, count, w);
-    if (working_weights != nullptr) store(working_weights + first, count, w);
+    weights.store(first, count, w);
+    if (working.data != nullptr) working.store(first, count, w);
   });
+  weights.report();
+  working.report();
 }
 
 // Replaces the first word of an ExactSum of squares by the divisor. No limb is negative, so none needs a carry.
@@ -70,9 +76,10 @@ void CudaDevice::muon_direction(Tensor direction, Tensor momentum, ConstTensor g
   if (gradient.empty()) return;
   with_state_type(momentum.dtype, [&]<class State>(State) {
     with_state_type(gradient.dtype, [&]<class Gradient>(Gradient) {
-      launch(look_ahead<State, Gradient>, pack_grid(1, gradient.size(), N),
-             {stream(), {gradient, momentum}, {direction, momentum}}, direction.as<Bf16>(), momentum.as<State>(),
-             gradient.as<Gradient>(), gradient.size(), step);
+      launch(look_ahead<State, Gradient>, checksum_grid(gradient.size(), N, properties().multiProcessorCount),
+             {stream(), {gradient, momentum}, {direction, momentum}}, direction.as<Bf16>(),
+             GuardedArray<State>(momentum, step.checksums, StateChecksums::first_moment), gradient.as<Gradient>(),
+             gradient.size(), step);
     });
   });
 }
@@ -82,9 +89,11 @@ void CudaDevice::muon_update(Tensor weights, Tensor working_weights, ConstTensor
   const Tensor working = working_weights.empty() ? Tensor{} : working_weights;
   with_state_type(weights.dtype, [&]<class State>(State) {
     with_float_type(working.dtype, [&]<class Working>(Working) {
-      launch(descend<State, Working>, pack_grid(1, weights.size(), N),
-             {stream(), {weights, direction}, {weights, working}}, weights.as<State>(), working.as<Working>(),
-             direction.as<Bf16>(), weights.size(), step);
+      launch(descend<State, Working>, checksum_grid(weights.size(), N, properties().multiProcessorCount),
+             {stream(), {weights, working, direction}, {weights, working}},
+             GuardedArray<State>(weights, step.checksums, StateChecksums::weights),
+             GuardedArray<Working>(working, step.checksums, StateChecksums::working_weights), direction.as<Bf16>(),
+             weights.size(), step);
     });
   });
 }
