@@ -8,6 +8,7 @@
 #include "core/log.hpp"
 #include "health/abort.hpp"
 #include "health/launch_check.hpp"
+#include "health/recorder.hpp"
 #include "health/watchdog.hpp"
 
 namespace weft {
@@ -145,6 +146,9 @@ int run_job(const Invocation& invocation, const std::exception_ptr& parse_error)
   } catch (const SharedError& error) {
     if (world.is_root()) log::alert(error.what() + last_words());
     exit_code = error.bad_input() ? kExitBadInput : kExitFailure;
+  } catch (const FaultError& error) {
+    if (world.is_root()) log::alert(error.what());
+    exit_code = kExitFault;
   }
   log::status("");
   const activity::InPhase phase(Phase::finish);

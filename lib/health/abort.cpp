@@ -18,6 +18,7 @@
 #include "comm/mpi_family.hpp"
 #include "comm/world.hpp"
 #include "core/output.hpp"
+#include "health/recorder.hpp"
 
 namespace weft {
 namespace {
@@ -90,6 +91,9 @@ Place place_in_job() {
   } catch (const InputError& error) {
     message = error.what();
     exit_code = kExitBadInput;
+  } catch (const FaultError& error) {
+    message = error.what();
+    exit_code = kExitFault;
   } catch (const std::bad_alloc&) {
     message = "out of memory. Use a smaller --batch-size or --max-tokens, or a larger --shard-size.";
   } catch (const std::exception& error) {

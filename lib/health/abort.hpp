@@ -8,6 +8,7 @@ namespace weft {
 inline constexpr int kExitFailure = 1;
 inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitStopped = 75;
+inline constexpr int kExitFault = 76;  // a rank is faulty, and nothing was saved
 
 // Prints the message and ends every rank, or at least this one if MPI does not answer.
 [[noreturn]] void abort_job(const std::string& message, int exit_code);

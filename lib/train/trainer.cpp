@@ -4,6 +4,7 @@
 #include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "health/recorder.hpp"
 #include "health/stragglers.hpp"
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
@@ -95,6 +96,7 @@ Ending Trainer::run() {
     if (saver_) saver_->wait();
   } catch (const SharedError&) {
     save_after_failure();
+    record_end(progress_.updates, progress_.seconds, world_);
     throw;
   }
   return finish(stopped);
@@ -123,6 +125,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       stragglers_(world) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
+  open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
   Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
   data_.model.decoder.embedding.frozen_id = resume.decision().header.model.decoder.embedding.frozen_id;
   backend_ = open_backend(mesh_, resume.backend_options());
@@ -156,6 +159,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
+  record_launch(first_update_, progress_.seconds, world);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.
@@ -368,6 +372,7 @@ Ending Trainer::finish(bool stopped) {
   const uint64_t hash = weights_hash(solver_->model(), mesh_);
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
+  record_end(progress_.updates, progress_.seconds, world_);
   log_phase_times(world_);
   if (!stopped) log::info("the run has reached its {}", ending_flag(options_, schedule_, progress_));
   // mpirun.sh looks for "done at update".

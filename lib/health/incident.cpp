@@ -1,0 +1,176 @@
+#include "health/incident.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "core/folder.hpp"
+#include "core/json_values.hpp"
+#include "core/text.hpp"
+
+namespace weft {
+namespace {
+
+using Json = nlohmann::json;
+using OrderedJson = nlohmann::ordered_json;
+
+std::string dump(const OrderedJson& object) {
+  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+OrderedJson json_of(const std::optional<int64_t>& update) {
+  return update ? OrderedJson(*update) : OrderedJson();
+}
+
+OrderedJson json_of(const Milestone& milestone) {
+  return {{"time", milestone.time}, {"update", milestone.update}, {"trained_seconds", milestone.trained_seconds}};
+}
+
+std::optional<int64_t> update_in(const Json& object, const char* key) {
+  if (!object.contains(key) || object[key].is_null()) return std::nullopt;
+  return integer_of<int64_t>(object[key], key);
+}
+
+Milestone milestone_in(const Json& object) {
+  return {object.at("time").get<double>(), integer_of<int64_t>(object.at("update"), "update"),
+          object.at("trained_seconds").get<double>()};
+}
+
+Launch launch_in(const Json& line) {
+  return {.id = line.at("id").get<std::string>(),
+          .job = line.at("job").get<std::string>(),
+          .hosts = line.at("hosts").get<std::vector<std::string>>(),
+          .ranks = integer_of<int>(line.at("ranks"), "ranks"),
+          .allocated_hosts = integer_of<int>(line.at("allocated_hosts"), "allocated_hosts"),
+          .began = line.at("began").get<double>(),
+          .resumed = milestone_in(line.at("resumed")),
+          .ended = line.at("ended").is_null() ? std::nullopt : std::optional(milestone_in(line.at("ended"))),
+          .revision = integer_of<int>(line.at("revision"), "revision")};
+}
+
+Incident incident_in(const Json& line, Incident::Kind kind) {
+  std::vector<int> ranks;
+  for (const Json& rank : line.at("ranks")) ranks.push_back(integer_of<int>(rank, "a rank"));
+  return {.kind = kind,
+          .ranks = ranks,
+          .hosts = line.at("hosts").get<std::vector<std::string>>(),
+          .update = update_in(line, "update"),
+          .sound_update = update_in(line, "sound_update"),
+          .cause = line.at("cause").get<std::string>(),
+          .action = line.at("action").get<std::string>(),
+          .time = line.at("time").get<double>(),
+          .id = line.at("id").get<std::string>(),
+          .launch = line.at("launch").get<std::string>(),
+          .revision = integer_of<int>(line.at("revision"), "revision")};
+}
+
+// Returns the entry's line if it is news.
+template <class Entry>
+std::string keep(std::vector<Entry>& entries, const Entry& entry) {
+  const auto known = std::ranges::find(entries, entry.id, &Entry::id);
+  if (known == entries.end()) {
+    entries.push_back(entry);
+  } else if (known->revision < entry.revision) {
+    *known = entry;
+  } else {
+    return "";
+  }
+  return line_of(entry);
+}
+
+std::string add_line(Record& record, const std::string& text) {
+  try {
+    const Json line = parse_json(text, kRecordFile);
+    const std::string kind = line.at("kind").get<std::string>();
+    if (kind == "launch") return keep(record.launches, launch_in(line));
+    const std::optional<Incident::Kind> known = incident_kinds().find(kind);
+    return known ? keep(record.incidents, incident_in(line, *known)) : "";
+  } catch (const Json::exception&) {
+    return "";
+  } catch (const InputError&) {
+    return "";
+  }
+}
+
+}  // namespace
+
+const Names<Incident::Kind>& incident_kinds() {
+  using enum Incident::Kind;
+  static const Names<Incident::Kind> names{{{"dead rank", dead_rank},
+                                            {"stuck rank", stuck_rank},
+                                            {"lost host", lost_host},
+                                            {"changed state", changed_state},
+                                            {"wrong computation", wrong_computation},
+                                            {"bad data", bad_data}}};
+  return names;
+}
+
+std::string line_of(const Incident& incident) {
+  return dump({{"kind", incident_kinds().of(incident.kind)},
+               {"time", incident.time},
+               {"ranks", incident.ranks},
+               {"hosts", incident.hosts},
+               {"update", json_of(incident.update)},
+               {"sound_update", json_of(incident.sound_update)},
+               {"cause", incident.cause},
+               {"action", incident.action},
+               {"id", incident.id},
+               {"launch", incident.launch},
+               {"revision", incident.revision}});
+}
+
+std::string line_of(const Launch& launch) {
+  return dump({{"kind", "launch"},
+               {"began", launch.began},
+               {"job", launch.job},
+               {"hosts", launch.hosts},
+               {"ranks", launch.ranks},
+               {"allocated_hosts", launch.allocated_hosts},
+               {"resumed", json_of(launch.resumed)},
+               {"ended", launch.ended ? json_of(*launch.ended) : OrderedJson()},
+               {"id", launch.id},
+               {"revision", launch.revision}});
+}
+
+std::string Record::add(std::string_view lines) {
+  std::string news;
+  for (const std::string& line : split(lines, '\n')) {
+    if (!trim(line).empty()) news += add_line(*this, line);
+  }
+  std::ranges::stable_sort(launches, {}, &Launch::began);
+  std::ranges::stable_sort(incidents, {}, &Incident::time);
+  return news;
+}
+
+std::string Record::lines() const {
+  std::string text;
+  for (const Launch& launch : launches) text += line_of(launch);
+  for (const Incident& incident : incidents) text += line_of(incident);
+  return text;
+}
+
+Record read_record(const Path& save_dir) {
+  Record record;
+  if (stamp_of(save_dir / kRecordFile)) record.add(read_file(save_dir / kRecordFile));
+  return record;
+}
+
+void append_to_record(const Path& save_dir, const std::string& lines) {
+  if (lines.empty()) return;
+  const Path path = save_dir / kRecordFile;
+  retry_io([&] {
+    const int opened = ::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (opened < 0) fail_to("write", path);
+    const File file(path, opened);
+    // A line that a crash has cut short must not swallow the next.
+    char last = '\n';
+    const int64_t size = file.size();
+    if (size > 0) file.read_at(size - 1, std::as_writable_bytes(std::span(&last, 1)));
+    const std::string text = last == '\n' ? lines : '\n' + lines;
+    file.write_at(size, std::as_bytes(std::span(text)));
+    file.sync();
+  });
+}
+
+}  // namespace weft
