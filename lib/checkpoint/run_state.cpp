@@ -3,6 +3,8 @@
 #include <cstring>
 #include <map>
 
+#include "core/text.hpp"
+
 namespace weft {
 namespace {
 
@@ -21,7 +23,8 @@ StateCopy::StateCopy(int64_t bytes, Arena& arena)
   in_steps(room_.size(), [&](Range range) { std::memset(room_.flat(range).data, 0, room_.flat(range).bytes()); });
 }
 
-RunState StateCopy::take(const RunState& state, bool with_arrays) const {
+RunState StateCopy::take(const RunState& state, bool with_arrays, const StateGuard& guard) {
+  sealed_.clear();
   std::map<const void*, Tensor> copies;  // the optimizer's state may be among the replica's arrays too
   int64_t used = 0;
   const auto copy_of = [&](Tensor from, Device& device) {
@@ -37,6 +40,7 @@ RunState StateCopy::take(const RunState& state, bool with_arrays) const {
       device.download(to.flat(range).data, from.flat(range));
     });
     device.synchronize();
+    sealed_.emplace_back(to, guard.seal_of(from));
     return to;
   };
   RunState copy{.replicas = state.replicas};
@@ -45,6 +49,17 @@ RunState StateCopy::take(const RunState& state, bool with_arrays) const {
   for (ReplicaState::Array& array : copy.replicas.arrays)
     array.local = copy_of(array.local, *std::exchange(array.device, nullptr));
   return copy;
+}
+
+std::string StateCopy::find_changes() const {
+  std::vector<std::string> names;
+  for (const auto& sealed : sealed_) {
+    const Tensor copy = sealed.first;
+    uint64_t checksum = 0;
+    in_steps(copy.size(), [&](Range range) { checksum += host_checksum(copy.flat(range), range.begin); });
+    if (checksum != sealed.second.checksum) names.push_back("save's copy of the " + sealed.second.name);
+  }
+  return join(names, " and ");
 }
 
 }  // namespace weft

@@ -19,10 +19,15 @@ class StateCopy {
   StateCopy(int64_t bytes, Arena& arena);
 
   // Valid until the next call. A rank whose group writes no file leaves out the `arrays`.
-  RunState take(const RunState& state, bool with_arrays) const;
+  // The guard has just verified the state.
+  RunState take(const RunState& state, bool with_arrays, const StateGuard& guard);
+
+  // The names of the copies that differ from what the guard had verified, or nothing. Any thread may call it.
+  std::string find_changes() const;
 
  private:
   Tensor room_;
+  std::vector<std::pair<Tensor, StateGuard::Seal>> sealed_;
 };
 
 }  // namespace weft

@@ -17,6 +17,7 @@ struct Message {
   int64_t batches;
   int64_t stop_votes;
   int64_t save_votes;
+  int64_t changed_states;
   int64_t failed_feeds;
 };
 
@@ -45,7 +46,7 @@ void Tally::count(const MicroBatch& batch) {
   std::ranges::transform(batch.tokens_by_corpus, by_corpus, by_corpus.begin(), std::plus());
 }
 
-Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) const {
+Totals Tally::reduce(const World& world, const BatchFeed& feed, const Votes& votes) const {
   device_.download(on_host_.data, sums_);
   device_.synchronize();
   Message mine{{},
@@ -56,6 +57,7 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
                counts_.batches,
                votes.stop ? 1 : 0,
                votes.save ? 1 : 0,
+               votes.state_changed && votes.state_changed() ? 1 : 0,
                feed.failed() ? 1 : 0};
   std::memcpy(static_cast<void*>(&mine), on_host_.data, on_host_.bytes());
   for (ExactSum& sum : mine.sums) sum.carry();
@@ -78,6 +80,7 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, Votes votes) con
           .faults = all.faults,
           .stop_votes = all.stop_votes,
           .save_votes = all.save_votes,
+          .changed_states = all.changed_states,
           .by_sentence = by_sentence_,
           .tokens_by_corpus = std::vector(sent.begin() + std::ssize(words), sent.end())};
 }

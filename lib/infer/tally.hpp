@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <numbers>
 #include <optional>
 #include <vector>
@@ -15,6 +16,7 @@ namespace weft {
 struct Votes {
   bool stop = false;
   bool save = false;
+  std::function<bool()> state_changed{};  // asked once the device has been waited for
 };
 
 // Sums over all ranks. They are exact, so they do not depend on how the work was divided.
@@ -30,6 +32,7 @@ struct Totals {
   int64_t faults = 0;  // terms that fixed point could not hold
   int64_t stop_votes = 0;
   int64_t save_votes = 0;
+  int64_t changed_states = 0;  // ranks whose guard has found a change
 
   bool by_sentence = false;  // --sentence-avg
 
@@ -66,7 +69,7 @@ class Tally {
   Tensor faults() const { return sums_.matrix(int64_t{4} * ExactSum::kLimbs, 1, 1); }
 
   // Collective. Waits for the device. If any rank's feed has failed, all ranks throw its error.
-  Totals reduce(const World& world, const BatchFeed& feed, Votes votes = {}) const;
+  Totals reduce(const World& world, const BatchFeed& feed, const Votes& votes = {}) const;
 
   // Collective for `ranks`, after reduce(). The tokens and the squared norm of those ranks alone.
   Totals within(const Communicator& ranks) const;

@@ -30,6 +30,7 @@ class SolverBuffers {
                     setup.options.reduce_precision, setup.options.reduce_once == true},
                    backend, arena),
         optimizer_(setup.options.optimizer, sharded_, gradients_, backend, arena),
+        guard_(sharded_, optimizer_, backend, arena),
         link_buffers_(setup.options.link, sharded_.slicing, backend, arena),
         tally_(*backend.device, arena, setup.options.sentence_avg) {
     if (setup.search) translator_.emplace(*setup.search, sharded_, *backend.device, arena);
@@ -54,12 +55,14 @@ class SolverBuffers {
 
   ShardedModel& model() { return sharded_; }
   ShardedOptimizer& optimizer() { return optimizer_; }
+  StateGuard& guard() { return guard_; }
   PartLosses& choice_losses() { return choice_losses_.value(); }
 
  protected:
   ShardedModel sharded_;
   ShardedGradients gradients_;
   ShardedOptimizer optimizer_;
+  StateGuard guard_;
   LinkBuffers link_buffers_;
   Tally tally_;
   std::optional<Translator> translator_;

@@ -5,6 +5,15 @@
 #include "shard/offload.hpp"
 
 namespace weft {
+namespace {
+
+// For the guard.
+constexpr const char* kFeedback = "error feedback";
+constexpr const char* kOwnWeights = "own weights";
+constexpr const char* kMerged = "merged weights";
+constexpr const char* kMomentum = "outer momentum";
+
+}  // namespace
 
 LinkBuffers::LinkBuffers(const LinkOptions& options, const Slicing& slicing, const Backend& backend, Arena& arena)
     : sum(slicing, options.wire_format, ReplicaSum::Place::device, backend, arena) {
@@ -36,10 +45,33 @@ ReplicaSum& ReplicaLink::merge_sum() const {
   return parts_.buffers.host_sum ? *parts_.buffers.host_sum : parts_.buffers.sum;
 }
 
+void ReplicaLink::seal() {
+  for (const ReplicaSum* sum : {&parts_.buffers.sum, &merge_sum()}) {
+    const bool is_used = sum == (apart_ ? &merge_sum() : &parts_.buffers.sum);
+    parts_.guard.seals_on(sum->device()).seal(kFeedback, is_used ? sum->error_feedback() : Tensor{});
+  }
+  Seals& seals = parts_.guard.seals_on(device_);
+  seals.seal(kOwnWeights, own_weights_);
+  seals.seal(kMerged, apart_ ? parts_.buffers.merged : Tensor{});
+  seals.seal(kMomentum, apart_ ? parts_.buffers.momentum : Tensor{});
+}
+
+// The old feedback is checked once it has been used.
+void ReplicaLink::commit(ReplicaSum& sum) {
+  Seals& seals = parts_.guard.seals_on(sum.device());
+  seals.check(kFeedback);
+  sum.commit();
+  seals.seal(kFeedback, sum.error_feedback());
+}
+
 const ReplicaSum* ReplicaLink::begin_update(int64_t number) {
   if (!own_weights_.empty()) {
+    parts_.guard.check_weights();
     device_.copy(parts_.model.weights.master(), std::exchange(own_weights_, {}));
     parts_.model.weights.master_changed();
+    parts_.guard.seal_weights();
+    parts_.guard.seals_on(device_).expect_copy(StateGuard::kWeights, kOwnWeights);
+    parts_.guard.seals_on(device_).seal(kOwnWeights, {});
   }
   if (!apart_ && is_local(number)) {
     log::info("from update {} the replicas train apart, and merge every {} updates", number, options_.local_updates);
@@ -50,7 +82,7 @@ const ReplicaSum* ReplicaLink::begin_update(int64_t number) {
 
 int64_t ReplicaLink::end_update(int64_t number, int64_t group_tokens) {
   if (!apart_) {
-    parts_.buffers.sum.commit();
+    commit(parts_.buffers.sum);
     return parts_.buffers.sum.bytes(parts_.gradients.dtype_between_replicas());
   }
   tokens_ += group_tokens;
@@ -64,9 +96,12 @@ int64_t ReplicaLink::end_update(int64_t number, int64_t group_tokens) {
 void ReplicaLink::go_apart() {
   apart_ = true;
   tokens_ = 0;
+  parts_.guard.seals_on(parts_.buffers.sum.device()).check(kFeedback);
   device_.copy(parts_.buffers.merged, parts_.model.weights.master());
   device_.zero(parts_.buffers.momentum);
   merge_sum().clear_error_feedback();
+  seal();
+  parts_.guard.seals_on(device_).expect_copy(kMerged, StateGuard::kWeights);
 }
 
 // Collective.
@@ -90,8 +125,11 @@ void ReplicaLink::sum_changes(int64_t all_tokens) {
 }
 
 void ReplicaLink::merge() {
+  parts_.guard.verify(mesh_.world());
   sum_changes(all_tokens());
-  merge_sum().commit();
+  commit(merge_sum());
+  Seals& seals = parts_.guard.seals_on(device_);
+  for (const char* name : {kMerged, kMomentum}) seals.check(name);  // again, since the sum may have taken long
   const Tensor weights = parts_.model.weights.master();
   const Tensor merged = parts_.buffers.merged;
   const Tensor momentum = parts_.buffers.momentum;
@@ -102,6 +140,10 @@ void ReplicaLink::merge() {
   device_.scale_add(merged, 1, weights, -rate);
   device_.copy(weights, merged);
   parts_.model.weights.master_changed();
+  parts_.guard.seal_weights();
+  seals.seal(kMerged, merged);
+  seals.seal(kMomentum, momentum);
+  seals.expect_copy(StateGuard::kWeights, kMerged);
   tokens_ = 0;
   device_.synchronize();  // so that the wait counts in this update
 }
@@ -111,11 +153,15 @@ void ReplicaLink::show_model() {
   const Tensor weights = parts_.model.weights.master();
   own_weights_ = parts_.gradients.borrow();
   device_.copy(own_weights_, weights);
+  parts_.guard.seals_on(device_).seal(kOwnWeights, own_weights_);
+  parts_.guard.seals_on(device_).expect_copy(kOwnWeights, StateGuard::kWeights);
+  parts_.guard.verify(mesh_.world());
   const int64_t tokens = all_tokens();
   if (tokens == 0) return;
   sum_changes(tokens);
   device_.scale_add(weights, -1, parts_.buffers.merged, 1);
   parts_.model.weights.master_changed();
+  parts_.guard.seal_weights();
 }
 
 ReplicaState ReplicaLink::state() {

@@ -5,7 +5,7 @@
 #include "kernels/wire_codec.hpp"
 #include "shard/gradients.hpp"
 #include "shard/sharded_model.hpp"
-#include "shard/sharded_optimizer.hpp"
+#include "shard/state_guard.hpp"
 
 namespace weft {
 
@@ -60,6 +60,7 @@ class ReplicaLink {
     ShardedModel& model;
     ShardedGradients& gradients;
     const ShardedOptimizer& optimizer;
+    StateGuard& guard;
   };
   ReplicaLink(const LinkOptions& options, const Parts& parts, const Mesh& mesh, const Backend& backend);
 
@@ -72,6 +73,9 @@ class ReplicaLink {
   // Goes on from a saved state, which `fill` reads into the arrays that it is given. `was_apart` says whether that has
   // the replicas' own weights, and `number` is the next update's. If `fill` returns false, this is reset().
   void resume(bool was_apart, int64_t number, const std::function<bool(ReplicaState&)>& fill);
+
+  // Has the guard take all that state() lists, but for the moments, as it is now. Its own changes it seals itself.
+  void seal();
 
   // Returns the sum that the gradients of this update go through, or null if they stay in their group.
   const ReplicaSum* begin_update(int64_t number);
@@ -98,6 +102,7 @@ class ReplicaLink {
  private:
   bool is_local(int64_t number) const;
   ReplicaSum& merge_sum() const;
+  void commit(ReplicaSum& sum);
   void go_apart();
   int64_t all_tokens() const;
   void sum_changes(int64_t all_tokens);

@@ -47,6 +47,7 @@ void ShardedMuon::step(const OptimizerOptions& options, const OptimizerStep& upd
   const auto step_from = [&](const OwnPiece& piece, int64_t offset) {
     MuonStep settings = muon_step(options, update, piece.matrix->shape[0], piece.matrix->shape[1]);
     settings.rounding = rounding_key(*piece.matrix, update.number).from(piece.first + offset);
+    settings.checksums = {arrays.checksums, piece.local.begin + offset};
     return settings;
   };
   backend_.device->expect_collectives(false);  // none runs, and groups of any size must round alike

@@ -13,6 +13,7 @@ struct TrainedArrays {
   Tensor working_copy;  // or absent
   Tensor first_moment;
   Tensor second_moment;
+  Tensor checksums;  // StateChecksums::sums
 
   Tensor working(Range local) const { return working_copy.empty() ? Tensor{} : working_copy.flat(local); }
 };

@@ -84,14 +84,25 @@ void ShardedOptimizer::reset() {
   for (const Array& array : state_) device_.zero(array.values);
 }
 
-void ShardedOptimizer::step(const OptimizerStep& update) {
-  const TrainedArrays arrays{model_.weights.master(), model_.weights.working_copy(), state_[0].values,
-                             state_[1].values};
+std::vector<Range> ShardedOptimizer::stepped(StateChecksums::Array array) const {
+  std::vector<Range> ranges(adam_ranges_.size());
+  std::ranges::transform(adam_ranges_, ranges.begin(), &AdamRange::local);
+  if (array == StateChecksums::second_moment) return ranges;
+  for (const Piece& piece : model_.slicing.pieces()) {
+    if (is_for_muon(model_.parameters()[piece.parameter])) ranges.push_back(piece.local);
+  }
+  return ranges;
+}
+
+void ShardedOptimizer::step(const OptimizerStep& update, Tensor checksums) {
+  const TrainedArrays arrays{model_.weights.master(), model_.weights.working_copy(), state_[0].values, state_[1].values,
+                             checksums};
   for (const AdamRange& whole : adam_ranges_) {
     AdamStep settings = adam_step(options_, update, whole.rates);
     const RoundingKey key = rounding_key(*whole.parameter, update.number).from(whole.first);
     gradients_.for_each_range(whole.local, [&](Range range, ConstTensor gradient) {
       settings.rounding = key.from(range.begin - whole.local.begin);
+      settings.checksums = {checksums, range.begin};
       device_.adam({arrays.weights.flat(range), arrays.first_moment.flat(range), arrays.second_moment.flat(range),
                     arrays.working(range)},
                    gradient, settings);

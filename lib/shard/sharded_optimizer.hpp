@@ -32,8 +32,12 @@ class ShardedOptimizer {
 
   void reset();
 
-  // Collective for the group, once the gradient is complete and the device has been synchronised.
-  void step(const OptimizerStep& update);
+  // Collective for the group, once the gradient is complete and the device has been synchronised. It adds to
+  // `checksums`, which are StateChecksums::sums by local positions.
+  void step(const OptimizerStep& update, Tensor checksums);
+
+  // The local ranges of an array that each step passes over.
+  std::vector<Range> stepped(StateChecksums::Array array) const;
 
  private:
   // A local range for one call of Adam. It spans several parameters only if the state is fp32, which needs no key.

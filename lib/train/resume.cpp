@@ -283,6 +283,7 @@ CheckpointHeader Resume::start(Solver& solver, int threads) {
   finder_.report_damage(facts_.folders, saver_ != nullptr);
   for (const auto& [text, is_warning] : decision_.log) log::write(is_warning ? "WARNING" : "INFO", "weft", text);
   if (decision_.resets_optimizer) solver.reset_optimizer();
+  solver.seal_state(decision_.header.progress.updates);
   decision_.header.threads = threads;
   mesh_.world().together([&] { record_start_token(decision_.header, found_, data_); });
   if (!found_) return decision_.header;

@@ -1,10 +1,10 @@
 #include "train/saver.hpp"
 
 #include "checkpoint/checksum.hpp"
-#include "checkpoint/writer.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "health/abort.hpp"
+#include "health/recorder.hpp"
 
 namespace weft {
 namespace {
@@ -62,6 +62,7 @@ void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver&
   const bool is_numbered = !request.names.empty() && FileName(request.names.front()).is_numbered();
   header.numbered_name = is_numbered ? request.names.front() : "";
   solver.link().show_model();
+  solver.verify_state();
   const auto job =
       std::make_shared<Job>(Job{header, tokenizers, solver.model(), solver.state(), files_of(request, header)});
   const bool writes = folder_.writing_group() == mesh_.group();
@@ -70,8 +71,13 @@ void Saver::save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver&
     if (prune) prune();
     carry_out(*job);
   };
-  if (request.blocks || !copy_) return task();
-  job->state = copy_->take(job->state, writes);
+  if (request.blocks || !copy_) {
+    job->find_changes = [&solver] { return solver.guard().find_changes(); };
+    task();
+    return wait();
+  }
+  job->state = copy_->take(job->state, writes, solver.guard());
+  job->find_changes = [this] { return copy_->find_changes(); };
   job->held_up = since_start_.seconds();
   in_background(task);
 }
@@ -82,7 +88,11 @@ void Saver::carry_out(Job& job) {
   unpruned_.reset();
   int64_t bytes = 0;
   try {
-    bytes = write(job);
+    const Written written = write(job);
+    fault_ = incident_of_changes(job.find_changes(), progress.updates, world_);
+    if (fault_) return remove_temporaries(job);
+    confirm(written, job);
+    bytes = written.file_bytes;
     world_.together([&] {
       if (keeper_) keeper_->publish(job.files, record, Soundness::of(progress, false));
     });
@@ -106,9 +116,8 @@ void Saver::carry_out(Job& job) {
   since_end_ = {};
 }
 
-// Each attempt writes new files. Returns the size of one.
-int64_t Saver::write(Job& job) {
-  Written written;
+// Each attempt writes new files.
+Written Saver::write(Job& job) {
   for (Backoff backoff;;) {
     std::vector<Path> paths;
     for (NewFile& file : job.files) {
@@ -121,21 +130,22 @@ int64_t Saver::write(Job& job) {
         if (keeper_) make_folder(folder_.path());  // a purge may have taken it
       });
       refresh_path(folder_.path());
-      written =
-          write_checkpoint(paths, {job.header, job.tokenizers, job.model, job.state}, folder_.writing_group(), mesh_);
-      break;
+      return write_checkpoint(paths, {job.header, job.tokenizers, job.model, job.state}, folder_.writing_group(),
+                              mesh_);
     } catch (const SharedError& error) {
       if (world_.all().any(backoff.is_over())) throw;
       remove_temporaries(job);
       backoff.pause(error.what());
     }
   }
+}
+
+void Saver::confirm(const Written& written, const Job& job) const {
   world_.together([&] {
     if (written.not_finite.empty()) return;
     throw Error("{} is not finite. Go on with a lower --lr, or with --clip-norm.", written.not_finite);
   });
   weights_hash(job.weights_checksum.value_or(written.weights_checksum), mesh_);  // throws if the replicas differ
-  return written.file_bytes;
 }
 
 // What cannot be removed now, the next launch clears away.
@@ -158,6 +168,7 @@ void Saver::in_background(std::function<void()> task) {
 void Saver::wait() {
   const activity::InPhase phase(Phase::save);
   thread_.wait();
+  if (fault_) end_for_fault(*std::exchange(fault_, std::nullopt), world_);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
@@ -170,12 +181,15 @@ std::function<void()> Saver::pruning(const Progress& progress, bool launch_ends)
           soundness = Soundness::of(progress, launch_ends)] { keeper_->prune(newest, soundness); };
 }
 
+// Retention goes by the update before this one, since only now have all ranks heard that its weights were unchanged.
 bool Saver::poll(const Progress& progress, const Pace& pace) {
+  const std::optional<Progress> confirmed = std::exchange(polled_, progress);
   if (keeper_) keeper_->lease().set_pace(pace);
   if (thread_.is_busy()) return true;
-  if (failure_) return false;
+  if (failure_ || fault_) return false;
   if (keeper_) keeper_->after_save().poll();
-  if (std::function<void()> prune = pruning(progress, false)) in_background(std::move(prune));
+  if (!confirmed) return true;
+  if (std::function<void()> prune = pruning(*confirmed, false)) in_background(std::move(prune));
   return true;
 }
 

@@ -2,6 +2,8 @@
 
 #include "checkpoint/folder/keeper.hpp"
 #include "checkpoint/folder/save_folder.hpp"
+#include "checkpoint/writer.hpp"
+#include "health/incident.hpp"
 #include "train/background_thread.hpp"
 #include "train/solver.hpp"
 
@@ -39,7 +41,7 @@ class Saver {
   // Collective. Advances the header's lineage. A save that goes on in the background fails in wait().
   void save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, SaveRequest request);
 
-  // Collective. Throws a SharedError, once, if the save under way fails.
+  // Collective. Throws a SharedError, once, if the save under way fails, or a FaultError if its copy has changed.
   void wait();
 
   // After each update. Keeps --after-save going and removes old checkpoints. Returns false if wait() would throw.
@@ -56,7 +58,8 @@ class Saver {
     const ShardedModel& model;
     RunState state;
     std::vector<NewFile> files;
-    std::optional<uint64_t> weights_checksum;  // this rank's term, if its group does not write them
+    std::optional<uint64_t> weights_checksum;   // this rank's term, if its group does not write them
+    std::function<std::string()> find_changes;  // in `state`, since it was verified
     Stopwatch age;
     double held_up = 0;  // seconds; 0 if training waits for all of it
   };
@@ -68,7 +71,8 @@ class Saver {
   };
 
   void carry_out(Job& job);
-  int64_t write(Job& job);
+  Written write(Job& job);
+  void confirm(const Written& written, const Job& job) const;
   void remove_temporaries(const Job& job) const;
   void in_background(std::function<void()> task);
   std::function<void()> pruning(const Progress& progress, bool launch_ends);
@@ -80,12 +84,14 @@ class Saver {
   std::optional<Keeper> keeper_;
   std::optional<StateCopy> copy_;
   Stopwatch since_start_;
+  std::optional<Progress> polled_;
 
   // These belong to the thread while it runs.
   int64_t attempts_ = 0;
   Stopwatch since_end_;
   std::optional<Unpruned> unpruned_;
   std::exception_ptr failure_;
+  std::optional<Incident> fault_;
 
   BackgroundThread thread_;
 };

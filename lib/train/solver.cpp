@@ -20,6 +20,7 @@ UpdateResult Solver::step(const UpdatePlan& step, BatchFeed& feed, StopVote& sto
   const Criterion criterion{tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing),
                             static_cast<float>(step.loss_scale), static_cast<float>(setup_.options.z_loss)};
   tally_.clear();
+  guard_.set_update(step.number);
   gradients_.set_replica_sum(link_.begin_update(step.number), criterion.gradient_scale);
   gradients_.begin_update(step.number, rounds, fixed_point(step), tally_.faults(),
                           mesh_.group() == 0 || link_.apart() ? tally_.squared_norm() : Tensor{});
@@ -42,12 +43,16 @@ UpdateResult Solver::step(const UpdatePlan& step, BatchFeed& feed, StopVote& sto
 // the norm that is reported is then the root mean square of theirs.
 UpdateResult Solver::update_weights(const UpdatePlan& step, const BatchFeed& feed, const StopVote& stop) {
   const activity::InPhase phase(Phase::update);
-  const Votes votes{.stop = stop.wanted(), .save = step.wants_save};
+  const Votes votes{
+      .stop = stop.wanted(), .save = step.wants_save, .state_changed = [&] { return !guard_.judge().empty(); }};
+  guard_.fetch();
   const Totals totals = tally_.reduce(mesh_.world(), feed, votes);  // the update's one wait for the device
   sharded_.model.recycle_batches();
+  if (totals.changed_states > 0) verify_state();
   const int gradients = link_.apart() ? mesh_.layout().groups() : 1;
   const double norm = std::sqrt(totals.squared_norm * gradients) * per_token(totals, step);
   if (!std::isfinite(totals.loss) || !std::isfinite(norm) || totals.faults > 0) {
+    verify_state();  // a flipped bit may be the cause, and no optimizer will pass over it
     return {UpdateResult::Outcome::not_finite, totals, norm, tally_.local_tokens()};
   }
 
@@ -60,7 +65,7 @@ UpdateResult Solver::update_weights(const UpdatePlan& step, const BatchFeed& fee
 void Solver::run_optimizer(const UpdatePlan& step, const Totals& totals) {
   const double norm = std::sqrt(totals.squared_norm) * per_token(totals, step);
   const double scale = per_token(totals, step) * clip_factor(norm, setup_.options.clip_norm);
-  optimizer_.step({step.number, step.learning_rate, scale});
+  optimizer_.step({step.number, step.learning_rate, scale}, guard_.step_checksums());
 }
 
 Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena)
@@ -69,11 +74,17 @@ Solver::Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backen
       mesh_(mesh),
       device_(*backend.device),
       state_device_(backend.state_device()),
-      link_(setup.options.link, {link_buffers_, sharded_, gradients_, optimizer_}, mesh, backend) {}
+      link_(setup.options.link, {link_buffers_, sharded_, gradients_, optimizer_, guard_}, mesh, backend) {}
 
 void Solver::reset_optimizer() {
   link_.reset();
   optimizer_.reset();
+}
+
+void Solver::seal_state(int64_t updates) {
+  guard_.set_update(updates);
+  guard_.seal_model();
+  link_.seal();
 }
 
 RunState Solver::state() {

@@ -41,6 +41,12 @@ class Solver : public SolverBuffers {
 
   void reset_optimizer();
 
+  // Takes the state as it is now to be right. Call it after any load or reset, with the number of updates done.
+  void seal_state(int64_t updates);
+
+  // Collective. Ends the job with a FaultError if any rank's state has changed since, other than by training.
+  void verify_state() { guard_.verify(mesh_.world()); }
+
   Tally& tally() { return tally_; }
   ReplicaLink& link() { return link_; }
   Translator& translator() { return translator_.value(); }

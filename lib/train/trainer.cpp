@@ -95,6 +95,7 @@ Ending Trainer::run() {
     if (unsaved_) save({.blocks = true});
     if (saver_) saver_->wait();
   } catch (const SharedError&) {
+    solver_->verify_state();  // if it has changed, then that is the cause to report, and nothing may be saved
     save_after_failure();
     record_end(progress_.updates, progress_.seconds, world_);
     throw;
@@ -311,6 +312,7 @@ bool Trainer::validate(std::optional<double>& score) {
   if (stop_voted_) return false;
   const std::optional<ValidationScores> scores = score_validation(*solver_, data_, options_, mesh_, stop_);
   if (!scores) return false;
+  solver_->verify_state();
   if (!scores->splits.empty()) score = record_splits(scores->splits);
   for (const ChoiceScores& result : scores->choices) {
     metrics_->choices(result, progress_.updates);
@@ -369,6 +371,7 @@ Ending Trainer::finish(bool stopped) {
   const std::string reason = stopped ? stop_.reason() : "";
   const bool copied = !saver_ || saver_->finish(progress_);
   solver_->link().show_model();
+  solver_->verify_state();
   const uint64_t hash = weights_hash(solver_->model(), mesh_);
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
