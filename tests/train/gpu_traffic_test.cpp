@@ -50,8 +50,8 @@ class GpuTraffic : public ProgramTest {
   std::string model_ = "data --arch gpt2 --tokens-per-sample 64";
 };
 
-// With no dropout on Hopper, three launches for each block's biases and gains, and two fills, are all that goes beyond
-// one for each op.
+// With no dropout on Hopper, three launches for each block's biases and gains, and three fills, are all that goes
+// beyond one for each op.
 TEST_F(GpuTraffic, AnUpdateTakesNoMoreLaunchesThanThese) {
   Launches expected{{"cublasLtMatmul", 12 * kLayers + 3},
                     {"cudnn_forward", kLayers},
@@ -65,8 +65,8 @@ TEST_F(GpuTraffic, AnUpdateTakesNoMoreLaunchesThanThese) {
                     {"row_loss", 1},
                     {"sum_squares", 1},
                     {"adam_step", 1},
-                    {"cudaMemcpy", 2},
-                    {"cudaMemset", 2}};
+                    {"cudaMemcpy", 3},
+                    {"cudaMemset", 3}};
   EXPECT_EQ(launches(90, "--dropout 0 --attention-dropout 0"), expected);
 
   expected.erase("cudnn_forward");
@@ -86,7 +86,7 @@ TEST_F(GpuTraffic, PostNormAndCrossAttentionTakeNoExtraPass) {
   Launches counts = launches(90, "--dropout 0");
   EXPECT_EQ(counts["finish_matmul"], 2 * 2 * kLayers);  // each ReLU, forwards and backwards
   EXPECT_EQ(counts["add_parts"], 2 * kLayers);
-  EXPECT_EQ(counts["cudaMemset"], 2);  // the totals, and the gradients of the two token tables
+  EXPECT_EQ(counts["cudaMemset"], 3);  // the totals, the checksums, and the gradients of the two token tables
 }
 
 TEST_F(GpuTraffic, ADryRunMakesTheCallsOfARealOne) {
