@@ -25,6 +25,13 @@ report::Run read_run(const Path& given) {
   return run;
 }
 
+// The record lies in the save folder, as a metrics file with the usual name does.
+Account account_beside(const Path& given) {
+  std::error_code ignored;
+  if (fs::is_directory(given, ignored)) return read_account(given);
+  return given.filename() == kUsualName ? read_account(fs::absolute(given).parent_path()) : Account{};
+}
+
 class ReportCommand final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -43,7 +50,9 @@ class ReportCommand final : public Command {
     refuse_to_overwrite();
     std::vector<report::Run> runs(runs_.size());
     std::ranges::transform(runs_, runs.begin(), read_run);
-    const std::string page = report::page_of(runs);
+    std::vector<Account> accounts(runs_.size());
+    std::ranges::transform(runs_, accounts.begin(), account_beside);
+    const std::string page = report::page_of(runs, accounts);
     std::error_code ignored;
     fs::create_directories(out_.parent_path(), ignored);
     std::ofstream file(out_, std::ios::binary);

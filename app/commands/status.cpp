@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "app/account_output.hpp"
 #include "app/command.hpp"
 #include "checkpoint/folder/catalog.hpp"
 #include "checkpoint/folder/lease.hpp"
@@ -27,7 +28,8 @@ Json or_null(bool is_known, const T& value) {
 // What one save folder holds, and who is at work there.
 class Status {
  public:
-  Status(const Path& folder, bool verifies) : verifies_(verifies), holder_(Lease::live_holder(folder)) {
+  Status(const Path& folder, bool verifies)
+      : verifies_(verifies), holder_(Lease::live_holder(folder)), account_(read_account(folder)) {
     folders_.push_back({folder.string(), host_name(), 0, Catalog(folder).files()});
     if (verifies) verify();
     std::ranges::stable_sort(
@@ -64,7 +66,7 @@ class Status {
     if (!obstacle_.empty()) text += obstacle_ + "\n";
     if (!aside_.empty()) text += fmt::format("Set aside: {}.\n", join(aside_, ", "));
     if (verifies_ && is_sound() && !files().empty()) text += "All were read through, and are whole.\n";
-    return text;
+    return text + account_text(account_);
   }
 
   std::string json() const {
@@ -78,7 +80,8 @@ class Status {
                 {"resumes_from", newest_ != nullptr ? Json(newest_->name) : Json()},
                 {"obstacle", or_null(!obstacle_.empty(), obstacle_)},
                 {"checkpoints", Json::array()},
-                {"set_aside", aside_}};
+                {"set_aside", aside_},
+                {"account", account_json(account_)}};
     for (const SavedFile& file : files()) object["checkpoints"].push_back(json_of(file));
     return object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
   }
@@ -167,6 +170,7 @@ class Status {
 
   bool verifies_;
   std::optional<Lease::Holder> holder_;
+  Account account_;
   std::vector<FolderView> folders_;  // the one
   const SavedFile* newest_ = nullptr;
   std::string obstacle_;  // to resuming

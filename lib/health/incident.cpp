@@ -46,6 +46,7 @@ Launch launch_in(const Json& line) {
           .began = line.at("began").get<double>(),
           .resumed = milestone_in(line.at("resumed")),
           .ended = line.at("ended").is_null() ? std::nullopt : std::optional(milestone_in(line.at("ended"))),
+          .resumed_save_time = line.value("resumed_save_time", 0.0),
           .revision = integer_of<int>(line.at("revision"), "revision")};
 }
 
@@ -129,6 +130,7 @@ std::string line_of(const Launch& launch) {
                {"allocated_hosts", launch.allocated_hosts},
                {"resumed", json_of(launch.resumed)},
                {"ended", launch.ended ? json_of(*launch.ended) : OrderedJson()},
+               {"resumed_save_time", launch.resumed_save_time},
                {"id", launch.id},
                {"revision", launch.revision}});
 }

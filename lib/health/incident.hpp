@@ -62,6 +62,7 @@ struct Launch {
   double began = 0;
   Milestone resumed;               // when it was ready to train, and from where
   std::optional<Milestone> ended;  // nothing while it runs, or if it was killed
+  double resumed_save_time = 0;    // when the checkpoint that it went on from was taken, if there was one
   int revision = 0;
 };
 

@@ -79,7 +79,8 @@ Record known_record() {
   return record;
 }
 
-void record_launch(int64_t update, double trained_seconds, const World& world) {
+void record_launch(int64_t update, double trained_seconds, double save_time, const World& world) {
+  launch.resumed_save_time = save_time;
   launch.resumed = {seconds_now(), update, trained_seconds};
   add_from_root(line_of(launch), world);
 }

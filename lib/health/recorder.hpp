@@ -14,7 +14,7 @@ void open_record(const Path& save_dir, bool writes, const World& world);
 Record known_record();
 
 // Both are collective. The first is for a launch that is ready to train, and the second for one that ends in order.
-void record_launch(int64_t update, double trained_seconds, const World& world);
+void record_launch(int64_t update, double trained_seconds, double save_time, const World& world);
 void record_end(int64_t update, double trained_seconds, const World& world);
 
 // Collective, for an incident that the job outlives. Rank 0's is the one that counts, and is returned. Unless it has

@@ -160,7 +160,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
-  record_launch(first_update_, progress_.seconds, world);
+  record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.

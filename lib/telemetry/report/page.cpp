@@ -51,6 +51,10 @@ circle, rect, .mark { fill: currentColor }
 .faint polygon { opacity: .08 }
 .faint polyline { stroke-width: 1.4; stroke-dasharray: .1 3 }
 g:hover polyline { stroke-width: 2.6 }
+.account { margin-bottom: 14px }
+.account p { margin: 8px 10px }
+.account :is(th, td) { text-align: left; font-weight: 400; vertical-align: top }
+.account td:nth-last-child(-n+2) { white-space: normal }
 footer { color: var(--soft) }
 )";
 
@@ -99,6 +103,18 @@ std::string table_row(size_t run, const std::string& name, const History& histor
   return row + "\n";
 }
 
+std::string account_section(const std::string& name, const Account& account) {
+  if (account.launches == 0 && account.incidents.empty()) return "";
+  std::string html = fmt::format(R"(<div class="runs account"><p><b>{}</b>: {}</p>)", escaped(name), account.summary());
+  if (account.incidents.empty()) return html + "</div>\n";
+  html += "<table>\n<tr><th>" + join(Account::headings(), "<th>");
+  for (const Account::Entry& entry : account.incidents) {
+    html += "\n<tr>";
+    for (const std::string& cell : Account::cells(entry)) html += "<td>" + escaped(cell);
+  }
+  return html + "\n</table></div>\n";
+}
+
 std::string footnotes(const std::vector<Run>& runs, int64_t stride) {
   const auto any = [&](const auto& holds) { return std::ranges::any_of(runs, holds, &Run::history); };
   std::string text = "Horizontal axes count updates.";
@@ -118,7 +134,7 @@ std::string footnotes(const std::vector<Run>& runs, int64_t stride) {
 
 }  // namespace
 
-std::string page_of(const std::vector<Run>& runs) {
+std::string page_of(const std::vector<Run>& runs, const std::vector<Account>& accounts) {
   const std::string subject = runs.size() == 1 ? escaped(runs[0].name) : fmt::format("{} runs", runs.size());
   std::string page = fmt::format(R"({0}
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
@@ -134,8 +150,9 @@ std::string page_of(const std::vector<Run>& runs) {
   page += "</table></div>\n<main>\n";
 
   const Figures figures = figures_of(runs);
-  page += figures.html;
-  return page + fmt::format("</main>\n<footer>{}</footer>\n</html>\n", footnotes(runs, figures.stride));
+  page += figures.html + "</main>\n";
+  for (size_t run = 0; run < accounts.size(); ++run) page += account_section(runs.at(run).name, accounts[run]);
+  return page + fmt::format("<footer>{}</footer>\n</html>\n", footnotes(runs, figures.stride));
 }
 
 }  // namespace weft::report
