@@ -5,7 +5,7 @@ add_custom_target(weft_version
     -P ${PROJECT_SOURCE_DIR}/cmake/WeftVersion.cmake
   BYPRODUCTS ${version_file})
 
-weft_add_layer(app HERE EXCEPT "^(main|built_with|weft_parquet)" USES check prep train PRIVATE Boost::program_options weft_cuda)
+weft_add_layer(app HERE EXCEPT "^(main|built_with|weft_parquet)" USES check prep restart train PRIVATE Boost::program_options weft_cuda)
 target_sources(weft_app PRIVATE ${version_file})
 add_dependencies(weft_app weft_version)
 
@@ -28,3 +28,7 @@ include(WeftParquet)
 configure_file(weft_from_fairseq.py ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-from-fairseq COPYONLY)
 # A batch system runs a copy of its script, which finds the launcher beside the program.
 configure_file(${PROJECT_SOURCE_DIR}/jobs/mpirun.sh ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft-mpirun COPYONLY)
+file(GLOB parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/jobs/parts/*.sh)
+foreach(part IN LISTS parts)
+  configure_file(${part} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/../share/weft/jobs/parts/ COPYONLY)
+endforeach()

@@ -40,6 +40,8 @@ std::unique_ptr<Command> make_generate_command();
 std::unique_ptr<Command> make_export_command();
 std::unique_ptr<Command> make_plan_command();
 std::unique_ptr<Command> make_check_command();
+std::unique_ptr<Command> make_end_leftovers_command();
+std::unique_ptr<Command> make_after_failure_command();
 
 const char* program_version();
 

@@ -35,6 +35,14 @@ constexpr std::array kCommands{
     CommandEntry{"report", "METRICS... --out PAGE", "Draw runs in one HTML page.", make_report_command},
 };
 
+// Only the job scripts call these, so the overview leaves them out.
+constexpr std::array kScriptCommands{
+    CommandEntry{"end-leftovers", "SCRIPT HOST", "Kill what a job script's launches have left on this host.",
+                 make_end_leftovers_command},
+    CommandEntry{"after-failure", "TRAIN-FLAGS <LOG", "Tell a job script whether to start again, and where.",
+                 make_after_failure_command},
+};
+
 std::string overview() {
   std::string text = "Weft trains transformers, alone or under mpirun or srun.\n\n";
   for (const CommandEntry& entry : kCommands)
@@ -43,6 +51,9 @@ std::string overview() {
 }
 
 const CommandEntry& command_named(const std::string& name) {
+  for (const CommandEntry& entry : kScriptCommands) {
+    if (name == entry.name) return entry;
+  }
   std::vector<std::string> known;
   for (const CommandEntry& entry : kCommands) {
     if (command_for_fairseq(name) == entry.name) return entry;
@@ -85,7 +96,7 @@ struct Invocation {
     command = entry.make();
     command->declare(flags);
     if (name != "report" && name != "status") declare_job_flags();
-    fairseq.declare(flags, typed);
+    fairseq.declare(flags, name == "after-failure" ? "train" : typed);
     if (const auto help = std::ranges::find_if(words, asks_for_help); help != words.end()) {
       answer = fmt::format("usage: weft {} {} [flags]\n{}\n{}", name, entry.usage, entry.summary,
                            flags.help(help + 1 != words.end() ? help[1] : ""));
@@ -146,8 +157,10 @@ int run_job(const Invocation& invocation, const std::exception_ptr& parse_error)
   } catch (const SharedError& error) {
     if (world.is_root()) log::alert(error.what() + last_words());
     exit_code = error.bad_input() ? kExitBadInput : kExitFailure;
+    announce_orderly_end(exit_code);
   } catch (const FaultError& error) {
     if (world.is_root()) log::alert(error.what());
+    if (world.is_root()) tell_script(error.incident());
     exit_code = kExitFault;
   }
   log::status("");

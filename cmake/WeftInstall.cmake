@@ -12,6 +12,7 @@ install(FILES README.md CHANGELOG.md INSTALL DESTINATION share/weft)
 install(DIRECTORY docs input DESTINATION share/weft)
 install(PROGRAMS jobs/mpirun.sh jobs/pbs.sh jobs/quickstart.sh jobs/slurm-mpirun.sh jobs/slurm-srun.sh
   DESTINATION share/weft/jobs)
+install(DIRECTORY jobs/parts DESTINATION share/weft/jobs)
 
 function(weft_install_link folder name target)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)

@@ -14,16 +14,20 @@
 # Allow a new start, and let it add to the same log.
 #SBATCH --requeue
 #SBATCH --open-mode=append
+# The job outlives a lost node, so that training can start again on the rest.
+#SBATCH --no-kill
 set -u
 weft=$(PATH=$PATH:$PWD/build/bin type -P "${WEFT_PROGRAM:-weft}") ||
   { echo "${WEFT_PROGRAM:-weft} is not there. Put it on PATH, or set WEFT_PROGRAM." >&2 && exit 2; }
+bin=$(dirname "$(readlink -f "$weft")")
 # One task of an array has the id of the whole array.
 job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_}${SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}
 
 # The log passes through tee, which outlives an output that is closed or full. grep keeps the line that tells of a
 # launch that got nowhere.
-idle=$(mktemp) || exit 1
-trap 'rm -f "$idle"' EXIT
+scratch=$(mktemp -d) || exit 1
+idle=$scratch/idle
+trap 'rm -rf "$scratch"' EXIT
 trap : PIPE
 exec 3> >(
   trap '' USR1 TERM INT HUP
@@ -33,7 +37,7 @@ watcher=$!
 
 # mpirun takes the hosts and their ranks from Slurm. With no count of tasks it would start a rank for each core.
 [[ -n ${SLURM_NTASKS:-}${SLURM_NTASKS_PER_NODE:-} ]] || export SLURM_TASKS_PER_NODE="1(x${SLURM_JOB_NUM_NODES:-1})"
-WEFT_PROGRAM=$weft "$(dirname "$(readlink -f "$weft")")/weft-mpirun" "$@" >&3 &
+WEFT_PROGRAM=$weft WEFT_REQUEUE_FILE=$scratch/requeue "$bin/weft-mpirun" "$@" >&3 &
 launcher=$!
 exec 3>&-
 ended=
@@ -48,5 +52,10 @@ if [[ $status == 75 && -z $ended && -s $idle ]]; then
   echo "The job is not requeued, since it finished no update. Give a --time well above the lead of --signal." >&2
 elif [[ $status == 75 && -z $ended ]]; then
   scontrol requeue "$job" || echo "The job could not be requeued. Submit it again to carry on." >&2
+elif [[ -e $scratch/requeue && -z $ended ]]; then
+  # shellcheck source=jobs/parts/restart.sh
+  source "$bin/../share/weft/jobs/parts/restart.sh"
+  excluded=$(<"$scratch/requeue")
+  requeue_elsewhere "$job"
 fi
 exit "$status"

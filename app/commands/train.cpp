@@ -3,8 +3,11 @@
 #include "app/command.hpp"
 #include "app/flags/train_flags.hpp"
 #include "checkpoint/folder/file_names.hpp"
+#include "checkpoint/folder/lease.hpp"
 #include "core/folder.hpp"
 #include "health/abort.hpp"
+#include "health/recorder.hpp"
+#include "health/script_state.hpp"
 #include "health/stop_vote.hpp"
 #include "train/trainer.hpp"
 
@@ -42,9 +45,14 @@ class TrainCommand final : public Command {
     train_.check(flags);
     flags.require("lr", "the peak learning rate, such as 6e-4 for a new model or 2e-5 for a pretrained one");
     catch_stop_signals();
+    if (const ScriptState& state = script_state(); !state.script.empty()) {
+      restart_limit();  // a bad value is refused now, and not at the first failure
+      Lease::succeed_earlier_launches(state.script, state.launch);
+    }
   }
 
   int run(const Job& job) override {
+    announce_launch(job.world);
     job.world.together([&] { refuse_unclear_start(job.flags, train_.options.save); });
     train_.open_start_model(job);
     TrainOptions& options = train_.options;

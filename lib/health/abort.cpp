@@ -86,6 +86,7 @@ Place place_in_job() {
 [[noreturn]] void report_uncaught() {
   std::string message = "an internal error ended the program.";
   int exit_code = kExitFailure;
+  std::optional<Incident> fault;
   try {
     if (const std::exception_ptr error = std::current_exception()) std::rethrow_exception(error);
   } catch (const InputError& error) {
@@ -94,13 +95,24 @@ Place place_in_job() {
   } catch (const FaultError& error) {
     message = error.what();
     exit_code = kExitFault;
+    fault = error.incident();
   } catch (const std::bad_alloc&) {
     message = "out of memory. Use a smaller --batch-size or --max-tokens, or a larger --shard-size.";
   } catch (const std::exception& error) {
     message = error.what();
   }
   const Place place = place_in_job();
-  abort_job(place.size > 1 ? fmt::format("rank {} ({}): {}", place.rank, host_name(), message) : message, exit_code);
+  // A transport's error is seen by those who wait for a dead rank, so it says nothing against this one.
+  const bool is_of_transport = message.starts_with("MPI_") || message.starts_with("NCCL ");
+  if (place.size > 1) message = fmt::format("rank {} ({}): {}", place.rank, host_name(), message);
+  announce_failure(message, exit_code);
+  if (fault) {
+    tell_script(*fault);
+  } else if (exit_code == kExitFailure) {
+    report_alone(is_of_transport ? Incident{.cause = message}
+                                 : Incident{.ranks = {place.rank}, .hosts = {host_name()}, .cause = message});
+  }
+  end_job();
 }
 
 }  // namespace

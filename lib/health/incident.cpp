@@ -62,7 +62,10 @@ Incident incident_in(const Json& line, Incident::Kind kind) {
           .time = line.at("time").get<double>(),
           .id = line.at("id").get<std::string>(),
           .launch = line.at("launch").get<std::string>(),
-          .revision = integer_of<int>(line.at("revision"), "revision")};
+          .revision = integer_of<int>(line.at("revision"), "revision"),
+          .witness = line.value("witness", ""),
+          .failures = integer_of<int16_t>(line.value("failures", Json(0)), "failures"),
+          .saved_update = update_in(line, "saved_update").value_or(0)};
 }
 
 // Returns the entry's line if it is news.
@@ -95,6 +98,10 @@ std::string add_line(Record& record, const std::string& text) {
 
 }  // namespace
 
+double seconds_now() {
+  return static_cast<double>(microseconds_now()) / 1e6;
+}
+
 const Names<Incident::Kind>& incident_kinds() {
   using enum Incident::Kind;
   static const Names<Incident::Kind> names{{{"dead rank", dead_rank},
@@ -117,7 +124,10 @@ std::string line_of(const Incident& incident) {
                {"action", incident.action},
                {"id", incident.id},
                {"launch", incident.launch},
-               {"revision", incident.revision}});
+               {"revision", incident.revision},
+               {"witness", incident.witness},
+               {"failures", incident.failures},
+               {"saved_update", incident.saved_update}});
 }
 
 std::string line_of(const Launch& launch) {

@@ -40,7 +40,21 @@ struct Incident {
   std::string id;
   std::string launch;  // the id of the launch that it befell
   int revision = 0;
+
+  std::string witness;  // the host that found a rank silent
+
+  // The job scripts fill in these: the failures in a row with no progress between, or 0 if they gave up, and the update
+  // of the last sound checkpoint, by which progress is judged.
+  int failures = 0;
+  int64_t saved_update = 0;
 };
+
+// The id of the incident that ends a launch. However many report it, it is then one entry.
+inline std::string fatal_id(const std::string& launch) {
+  return launch + "-end";
+}
+
+double seconds_now();
 
 // "dead rank", "lost host", ...
 const Names<Incident::Kind>& incident_kinds();

@@ -6,6 +6,21 @@
 // This launch's part in the run's record. Without a shared file system each copy of the save folder gets all of it.
 namespace weft {
 
+// Under a job script, the ranks tell it of the launch in lines that begin so. restart/launch_log.cpp reads them.
+inline constexpr const char* kLaunchBegins = "this is the job script's launch";  // the scripts look for this too
+inline constexpr const char* kTrainingBegins = "training begins after update";
+inline constexpr const char* kEndsInOrder = "no rank has failed, and all end with exit code";
+inline constexpr const char* kIncidentMark = "weft-incident: ";  // and for this
+
+// Only a launch that has made the first call says any of that.
+void announce_launch(const World& world);
+void announce_orderly_end(int exit_code);
+void tell_script(const Incident& incident);
+
+// For a rank that is ending the job by itself, from any thread. It tells the script and, if the incident names a host,
+// writes it to the save folder. That may block, so announce_failure() comes first.
+void report_alone(Incident incident);
+
 // Collective, before the others, which write nothing without it. Reads every copy, and brings each up to date. `writes`
 // is true on one rank for each distinct folder, and on none with --no-save.
 void open_record(const Path& save_dir, bool writes, const World& world);

@@ -8,6 +8,7 @@
 #include "comm/mpi.hpp"
 #include "core/activity.hpp"
 #include "core/output.hpp"
+#include "health/script_state.hpp"
 
 namespace weft {
 namespace {
@@ -63,7 +64,8 @@ StopVote::StopVote(const World& world, double limit_seconds)
 StopVote::~StopVote() = default;
 
 bool StopVote::wanted() const {
-  return requested_ || received_signal != 0 || (limit_seconds_ > 0 && process_age.seconds() >= limit_seconds_);
+  const double seconds = script_state().seconds + process_age.seconds();
+  return requested_ || received_signal != 0 || (limit_seconds_ > 0 && seconds >= limit_seconds_);
 }
 
 bool StopVote::agreed() {

@@ -14,7 +14,7 @@ void catch_stop_signals();
 // Turns one rank's wish to stop, on a signal or at a time limit, into a decision that all ranks take at the same point.
 class StopVote {
  public:
-  // The limit counts from the start of the process; 0 is none.
+  // The limit counts from the start of the process, or of the job script that has started it again; 0 is none.
   StopVote(const World& world, double limit_seconds);
   ~StopVote();
 

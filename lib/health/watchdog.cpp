@@ -9,6 +9,7 @@
 #include "health/heartbeat.hpp"
 #include "health/interfaces.hpp"
 #include "health/launch_check.hpp"
+#include "health/recorder.hpp"
 
 namespace weft {
 namespace {
@@ -34,6 +35,26 @@ std::string describe(const activity::Snapshot& activity) {
   std::string text = phase_name(activity.phase);
   if (activity.detail[0] != '\0') text += fmt::format(" of {}", activity.detail.data());
   return activity.update > 0 ? fmt::format("{}, update {}", text, activity.update) : text;
+}
+
+// Its cause is the message's first line.
+Incident stuck(const std::string& message, const activity::Snapshot& activity) {
+  return {.kind = Incident::Kind::stuck_rank,
+          .update = activity.update > 0 ? std::optional(activity.update) : std::nullopt,
+          .cause = message.substr(0, message.find('\n'))};
+}
+
+Incident blaming(int rank, const World& world, Incident incident) {
+  incident.ranks = {rank};
+  incident.hosts = {world.host_of(rank)};
+  incident.witness = world.host_of(world.rank());
+  return incident;
+}
+
+[[noreturn]] void abort_for(const Incident& incident, const std::string& message) {
+  announce_failure(message, kExitFailure);
+  report_alone(incident);
+  end_job();
 }
 
 }  // namespace
@@ -120,10 +141,11 @@ void Watchdog::judge_first_contact() {
   if (is_first_process()) log::alert(message);
 }
 
-void Watchdog::give_up(const std::string& message) {
+void Watchdog::give_up(const std::string& message, const std::optional<Incident>& incident) {
   announce_failure(message, kExitFailure);
+  if (world_->node_count() > 1) record_on_this_host(message);
+  if (incident) report_alone(*incident);
   if (world_->node_count() == 1) end_job();
-  record_on_this_host(message);
   if (!given_up_) given_up_.emplace();
 }
 
@@ -135,20 +157,21 @@ void Watchdog::judge(const activity::Snapshot& mine) {
         heartbeat_ ? world_->name_of(world_->rank()) : fmt::format("process {} ({})", getpid(), host_name());
     const char* advice = heartbeat_ ? "If that work is just slow, raise --heartbeat-timeout."
                                     : "Another rank may have stopped, or the hosts cannot reach each other.";
-    abort_job(
-        fmt::format("{} has made no progress for {:g} s, in {}.\n      {}", who, timeout_, describe(mine), advice),
-        kExitFailure);
+    const std::string message =
+        fmt::format("{} has made no progress for {:g} s, in {}.\n      {}", who, timeout_, describe(mine), advice);
+    abort_for(heartbeat_ ? blaming(world_->rank(), *world_, stuck(message, mine)) : stuck(message, mine), message);
   }
   if (heartbeat_) judge_others(mine);
 }
 
 void Watchdog::judge_others(const activity::Snapshot& mine) {
   if (ages_.heard > timeout_ && !std::exchange(named_silent_rank_, true)) {
-    give_up(
-        fmt::format("{} has been silent for {:g} s, last in {}.\n      It has stopped, or its link is down, so {} "
-                    "ends the job.",
-                    world_->name_of(heartbeat_->watched_rank()), timeout_, describe(heartbeat_->watched()),
-                    world_->name_of(world_->rank())));
+    const std::string message = fmt::format(
+        "{} has been silent for {:g} s, last in {}.\n      It has stopped, or its link is down, so {} "
+        "ends the job.",
+        world_->name_of(heartbeat_->watched_rank()), timeout_, describe(heartbeat_->watched()),
+        world_->name_of(world_->rank()));
+    give_up(message, blaming(heartbeat_->watched_rank(), *world_, stuck(message, heartbeat_->watched())));
   }
   if (given_up_) return;
   if (ages_.census > timeout_ + kHeadStart && world_->node_count() > 1) {
@@ -157,10 +180,11 @@ void Watchdog::judge_others(const activity::Snapshot& mine) {
                     world_->name_of(world_->rank()), timeout_ + kHeadStart, describe(mine)));
   }
   if (ages_.any_progress > timeout_ + kGrace && world_->is_root()) {
-    abort_job(fmt::format("all ranks have waited for each other for {:g} s; rank 0 is in {}.\n      A link or a device "
-                          "may have failed.",
-                          timeout_ + kGrace, describe(mine)),
-              kExitFailure);
+    const std::string message = fmt::format(
+        "all ranks have waited for each other for {:g} s; rank 0 is in {}.\n      A link or a device "
+        "may have failed.",
+        timeout_ + kGrace, describe(mine));
+    abort_for(stuck(message, mine), message);
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "comm/world.hpp"
 #include "core/activity.hpp"
+#include "health/incident.hpp"
 
 namespace weft {
 
@@ -47,7 +48,7 @@ class Watchdog {
   void judge(const activity::Snapshot& mine);
   void judge_first_contact();
   void judge_others(const activity::Snapshot& mine);
-  void give_up(const std::string& message);
+  void give_up(const std::string& message, const std::optional<Incident>& incident = {});
 
   double timeout_;
   std::mutex mutex_;  // guards the rest

@@ -7,6 +7,7 @@
 #include "comm/cores.hpp"
 #include "core/log.hpp"
 #include "health/abort.hpp"
+#include "health/script_state.hpp"
 #include "interop/model_file.hpp"
 #include "plan/planner.hpp"
 #include "tokenize/special_tokens.hpp"
@@ -80,18 +81,18 @@ CheckpointHeader Resume::fresh_header() const {
   const Split& train = data_.train();
   const double loss_scale = options_.backend.dtype == DType::f16 ? options_.solver.loss_scale.initial : 1;
   const DataOptions with_capacity = RunShape(options_, data_).options.data;
-  CheckpointHeader header{
-      .run_id = fmt::format("{:016x}", shared_random(mesh_.world())),
-      .program = options_.program,
-      .model = data_.model,
-      .source_lang = train.text.languages.source,
-      .target_lang = train.text.languages.target,
-      .options = options_.values,
-      .tokenizer_digest = ids_digest(data_.tokenizers),
-      .data_digest = train.digest(),
-      .progress = {.epoch_batches = train.plan->size(),
-                   .batches_per_update = first_batches_per_update(with_capacity, mesh_.layout().ranks()),
-                   .loss_scale = {loss_scale}}};
+  const int ranks = script_state().first_ranks > 0 ? script_state().first_ranks : mesh_.layout().ranks();
+  CheckpointHeader header{.run_id = fmt::format("{:016x}", shared_random(mesh_.world())),
+                          .program = options_.program,
+                          .model = data_.model,
+                          .source_lang = train.text.languages.source,
+                          .target_lang = train.text.languages.target,
+                          .options = options_.values,
+                          .tokenizer_digest = ids_digest(data_.tokenizers),
+                          .data_digest = train.digest(),
+                          .progress = {.epoch_batches = train.plan->size(),
+                                       .batches_per_update = first_batches_per_update(with_capacity, ranks),
+                                       .loss_scale = {loss_scale}}};
   if (!train.further_pairs.empty()) header.source_lang = header.target_lang = "";
   if (data_.language_tokens) {
     for (const auto& [flag, value] : data_.language_tokens->flags()) header.options[flag] = value;
@@ -189,7 +190,7 @@ BackendOptions Resume::backend_options() const {
   BackendOptions backend = options_.backend;
   if (!options_.solver.reproducible) return backend;
   backend.same_on_any_layout = true;
-  const int64_t available = default_threads(mesh_.world());
+  const int64_t available = script_state().threads > 0 ? script_state().threads : default_threads(mesh_.world());
   const bool continues = found_ && found_->header.option("reproducible") == "true";
   const int64_t wanted = backend.threads > 0 ? backend.threads : (continues ? found_->header.threads : available);
   backend.threads = static_cast<int>(mesh_.world().all().reduced(wanted, Communicator::Op::min));

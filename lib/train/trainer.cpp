@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "health/recorder.hpp"
+#include "health/script_state.hpp"
 #include "health/stragglers.hpp"
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
@@ -381,8 +382,8 @@ Ending Trainer::finish(bool stopped) {
             format_bytes(peak));
   if (stopped && !saver_)
     throw SharedError(fmt::format("stopped by {}. With --no-save there is no checkpoint.", reason), false);
-  // The job scripts look for the first sentence.
-  if (stopped && progress_.updates == first_update_)
+  // The job scripts look for the first sentence. A launch that follows a failure has not had the job's whole time.
+  if (stopped && progress_.updates == first_update_ && script_state().launch == 1)
     log::warn("this launch finished no update. If that repeats, give it more time.");
   if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);
   if (!stopped && !copied)

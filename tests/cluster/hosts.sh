@@ -8,6 +8,7 @@
 #   hosts.sh bytes HOST            print the bytes that it has received and sent
 #   hosts.sh cut|mend HOST         drop all its packets in silence, or stop doing so
 #   hosts.sh vanish HOST           cut its link, then kill all its processes
+#   hosts.sh reaches HOST          succeed if it is up, and neither its link nor this host's is cut
 #   hosts.sh pids HOST             print the ids of its processes
 #   hosts.sh folder                print the state folder. Its local/ is a different folder on each host.
 #
@@ -140,12 +141,13 @@ need_host() {
 # Taking the port off the bridge leaves the host its carrier, so it gets no error to react to.
 cut_link() {
   ip -n "$switch" link set "to-$1" nomaster
+  touch "$state/$1.cut"
 }
 
 action=${1:-}
 shift || :
 case $action in
-  on | bytes | cut | mend | vanish | pids) need_host "${1:-}" ;;
+  on | bytes | cut | mend | vanish | reaches | pids) need_host "${1:-}" ;;
   rate)
     [[ $# -ge 1 && -d $state ]] || fail "rate needs a RATE, and a cluster that is up."
     (($# == 1)) || need_host "$2"
@@ -164,9 +166,10 @@ case $action in
   rate) rate "$@" ;;
   bytes) ip -n "$cluster.$1" -s link show eth0 | awk '/RX:/ { getline; got = $1 } /TX:/ { getline; print got, $1 }' ;;
   cut) cut_link "$1" ;;
-  mend) ip -n "$switch" link set "to-$1" master bridge0 ;;
+  mend) ip -n "$switch" link set "to-$1" master bridge0 && rm -f "$state/$1.cut" ;;
+  reaches) [[ $1 == "$(uname -n)" || (! -e $state/$1.cut && ! -e $state/$(uname -n).cut) ]] && on "$1" true ;;
   vanish) cut_link "$1" && kill_all_in "$cluster.$1" ;;
   pids) ip netns pids "$cluster.$1" | grep -vxF "$(<"$state/$1.pid")" || : ;;
   folder) echo "$state" ;;
-  *) sed -n '2,16s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,17s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
 esac

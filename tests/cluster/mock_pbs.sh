@@ -5,6 +5,7 @@
 #
 # It keeps its state in FOLDER/pbs, where a test may put:
 #   flatuid      nodes may submit and alter jobs too
+#   nodes        other nodes than a and b, with a first: a b c
 #   ngpus        the GPUs that PBS counts on each node
 #   hook.HOST    the CUDA_VISIBLE_DEVICES that a site's hook gives a job's processes there
 set -eu
@@ -12,6 +13,7 @@ folder=$(dirname "$(dirname "$0")")
 pbs=$folder/pbs
 command=${0##*/}
 hosts=$(dirname "$(readlink -f "$0")")/hosts.sh
+nodes=$(cat "$pbs/nodes" 2>/dev/null || echo a b)
 
 fail() { echo "$command: $1" >&2 && exit 1; }
 only_from_server() { [[ $(uname -n) == s || -e $pbs/flatuid ]] || fail "$1"; }
@@ -75,11 +77,11 @@ qsub() {
 
 # A line for each chunk: its host, ncpus, ngpus, mpiprocs and threads.
 chunks_of() {
-  get "$1" select | tr + '\n' | awk -F: '{
+  get "$1" select | tr + '\n' | awk -F: -v nodes="$nodes" 'BEGIN { count = split(nodes, node, " ") } {
     split("", asked); asked["ncpus"] = asked["mpiprocs"] = 1
     for (i = 2; i <= NF; ++i) { split($i, pair, "="); asked[pair[1]] = pair[2] }
     for (i = 0; i < $1; ++i)
-      print (n++ % 2 ? "b" : "a"), asked["ncpus"], asked["ngpus"] + 0, asked["mpiprocs"],
+      print node[n++ % count + 1], asked["ncpus"], asked["ngpus"] + 0, asked["mpiprocs"],
         ("ompthreads" in asked ? asked["ompthreads"] : asked["ncpus"]) }'
 }
 
@@ -121,7 +123,7 @@ pbs_mom() {
   chunks_of "$1" | awk '{ for (i = 0; i < $4; ++i) print $1 }' >"$job/nodes"
   tmpdir=$("$hosts" folder)/local/pbs.${1//[][]/_}
   echo "$tmpdir" >"$job/tmpdir"
-  for part in a b; do "$hosts" on "$part" mkdir "$tmpdir"; done
+  for part in $nodes; do "$hosts" on "$part" mkdir "$tmpdir"; done
   variables_on a "$1"
   shell=$(get "$1" -S)
   # A login shell leads the session, and reads the script's name from its input.
@@ -132,8 +134,8 @@ pbs_mom() {
   timeout "$(get "$1" walltime | awk -F: '{ print $1 * 3600 + $2 * 60 + $3 + 2 }')" tail -s 0.05 --pid=$! -f /dev/null ||
     { signal "$1" TERM a && sleep 10 && signal "$1" KILL a; }
   wait $! || status=$?
-  signal "$1" KILL ab
-  for part in a b; do "$hosts" on "$part" rm -rf "$tmpdir"; done
+  signal "$1" KILL "${nodes// /}"
+  for part in $nodes; do "$hosts" on "$part" rm -rf "$tmpdir" || :; done # it may have vanished
 
   [[ ! $1 =~ \[([0-9]+)\] ]] || index=${BASH_REMATCH[1]}
   log=$(get "$1" -o) log=${log:-weft.o${1%%[.[]*}${index:+.$index}}

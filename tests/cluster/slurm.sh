@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# A real Slurm on test hosts a and b. It ends with them, at `hosts.sh down`.
+# A real Slurm on the test hosts, of which a is also the controller. It ends with them, at `hosts.sh down`.
 #
-#   slurm.sh up          start munged, the controller and both nodes
+#   slurm.sh up          start munged, the controller and the nodes
 #   slurm.sh COMMAND...  run a command on host a: slurm.sh srun --mpi=pmix -N2 weft check
 set -euo pipefail
 PATH=$PATH:/usr/sbin
@@ -10,7 +10,8 @@ state=$("$hosts" folder)/slurm
 export SLURM_CONF=$state/slurm.conf
 [[ ${1:-} == up ]] || exec "$hosts" on a "$@"
 
-mkdir "$state" "$state"/{controller,a,b}
+mapfile -t nodes <"$state/../hosts"
+mkdir "$state" "$state/controller" "${nodes[@]/#/$state/}"
 (umask 077 && head -c 128 /dev/urandom >"$state/munge.key")
 # A requeued job waits for cred_expire. The nodes claim 8 CPUs each, whatever the machine has.
 cat >"$SLURM_CONF" <<END
@@ -35,9 +36,8 @@ MessageTimeout=60
 MailProg=/bin/true
 ReturnToService=2
 KillWait=10
-NodeName=a CPUs=8
-NodeName=b CPUs=8
-PartitionName=all Nodes=a,b Default=YES State=UP
+$(printf 'NodeName=%s CPUs=8\n' "${nodes[@]}")
+PartitionName=all Nodes=ALL Default=YES State=UP
 END
 # No control group is used; naming a version only skips the search for one.
 echo CgroupPlugin=cgroup/v1 >"$state/cgroup.conf"
@@ -54,8 +54,8 @@ await() {
   done
 }
 
-both_are_idle() {
-  [[ $("$hosts" on a timeout 10 sinfo --noheader --states=idle --format=%D 2>/dev/null) == 2 ]]
+all_are_idle() {
+  [[ $("$hosts" on a timeout 10 sinfo --noheader --states=idle --format=%D 2>/dev/null) == "${#nodes[@]}" ]]
 }
 
 start a munged --foreground --key-file="$state/munge.key" --socket="$state/munge.socket" \
@@ -63,6 +63,5 @@ start a munged --foreground --key-file="$state/munge.key" --socket="$state/munge
 await test -S "$state/munge.socket"
 start a slurmctld -D -c
 await grep -qs 'Running as primary' "$state/slurmctld-a.log"
-start a slurmd -D -N a
-start b slurmd -D -N b
-await both_are_idle
+for node in "${nodes[@]}"; do start "$node" slurmd -D -N "$node"; done
+await all_are_idle

@@ -12,7 +12,7 @@ done
 host=$1
 shift
 cd "${HOME:-/}"
-if ! "$hosts" on "$host" true 2>/dev/null; then
+if ! "$hosts" reaches "$host" 2>/dev/null; then
   echo "ssh: connect to host $host: No route to host" >&2
   exit 255
 fi

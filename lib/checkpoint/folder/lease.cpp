@@ -27,7 +27,8 @@ constexpr const char* kLeaseFile = "weft.lease";
 // The first line of the file. The second is the pace.
 struct Claim {
   explicit Claim(const std::string& text) {
-    std::istringstream(text.substr(0, text.find('\n'))) >> host >> pid >> started >> space >> inode >> path;
+    std::istringstream(text.substr(0, text.find('\n'))) >> host >> pid >> started >> space >> inode >> path >> script >>
+        launch;
   }
 
   std::string host;
@@ -36,7 +37,12 @@ struct Claim {
   std::string space;
   std::string inode;  // these two of the folder
   std::string path;
+  std::string script;  // these two if a job script started it
+  int launch = 0;
 };
+
+std::string own_script;
+int own_launch = 0;
 
 std::string line_in_proc(const Path& path) {
   std::string line;
@@ -135,6 +141,11 @@ Lease::~Lease() {
   }
 }
 
+void Lease::succeed_earlier_launches(const std::string& script, int launch) {
+  own_script = script;
+  own_launch = launch;
+}
+
 Path Lease::draft() const {
   return folder_ / fmt::format(".weft-lease.{}.{}.tmp", host_name(), getpid());
 }
@@ -155,7 +166,8 @@ void Lease::renew() {
 // A link makes the claim appear whole. Without links it is created empty, and then a kill can cost one term.
 void Lease::try_claim() const {
   const auto [inode, path_hash] = identity_of(folder_);
-  const std::string line = fmt::format("{}{} {}\n", process_, inode, path_hash);
+  const std::string starter = own_script.empty() ? "" : fmt::format(" {} {}", own_script, own_launch);
+  const std::string line = fmt::format("{}{} {}{}\n", process_, inode, path_hash, starter);
   File(draft(), File::Mode::create).write_at(0, std::as_bytes(std::span(line)));
   const int failure = ::link(draft().c_str(), path_.c_str()) == 0 ? 0 : errno;
   ::unlink(draft().c_str());
@@ -177,6 +189,8 @@ void Lease::evict_if_dead(const std::string& text) const {
   };
   if (is_copied(claim, folder_)) {
     log::info("{} was copied from another folder, so it does not hold this one", path_.string());
+  } else if (claim.script == own_script && claim.launch < own_launch) {
+    log::info("{} is taken over from the launch that failed", path_.string());
   } else if (claim.space == process_space()) {
     // A job that was killed a moment ago may still be on its way out.
     for (const Stopwatch watch; is_alive(claim); std::this_thread::sleep_for(50ms)) {

@@ -33,6 +33,10 @@ class Lease {
   // it may when this one was suspended for long.
   void renew();
 
+  // Before any lease is made. A job script starts a launch only when the last is over, so that one's claim is free at
+  // once, on whichever host it was made.
+  static void succeed_earlier_launches(const std::string& script, int launch);
+
   // For the next refresh.
   void set_pace(const Pace& pace);
 
