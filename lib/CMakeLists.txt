@@ -28,7 +28,7 @@ weft_add_layer(comm EXCEPT ${unused} USES kernels cuda PRIVATE MPI::MPI_CXX Open
 weft_add_layer(health USES comm PRIVATE MPI::MPI_CXX ${json})
 weft_add_layer(restart USES health)
 weft_add_layer(prep USES chat comm corpus PRIVATE PkgConfig::archive PkgConfig::zlib ${json})
-weft_add_layer(shard USES comm model optim)
+weft_add_layer(shard USES health model optim)
 weft_add_layer(checkpoint USES families shard PRIVATE Boost::headers)
 weft_add_layer(interop USES checkpoint PRIVATE Boost::headers)
 weft_add_layer(infer USES families health shard)
