@@ -5,6 +5,8 @@ weft_add_test(sweep_test injections.cpp promises.cpp scenario.cpp sweep_test.cpp
 target_compile_definitions(sweep_test PRIVATE WEFT_INJECTOR="$<TARGET_FILE:weft_test_injector>")
 add_dependencies(sweep_test weft_test_injector)
 
+weft_add_test(guards_test guards_test.cpp USES weft_test_program weft_interop)
+
 # Its hooks are activity::tick() and Solver::seal_state().
 set(tick _ZN4weft8activity4tickEv)
 set(seal _ZN4weft6Solver10seal_stateEl)

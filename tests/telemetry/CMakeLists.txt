@@ -1,4 +1,4 @@
-weft_add_test(report_test report_test.cpp USES weft_telemetry)
+weft_add_test(report_test account_test.cpp report_test.cpp USES weft_telemetry)
 weft_add_test(outputs_test outputs_test.cpp pictures_test.cpp USES weft_test_program)
 weft_add_preload(weft_test_output_faults output_faults.cpp)
 add_dependencies(outputs_test weft_test_output_faults)
