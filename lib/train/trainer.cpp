@@ -4,6 +4,8 @@
 #include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "health/recorder.hpp"
+#include "health/script_state.hpp"
 #include "health/stragglers.hpp"
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
@@ -96,7 +98,9 @@ Ending Trainer::run() {
     if (unsaved_) save({.blocks = true});
     if (saver_) saver_->wait();
   } catch (const SharedError&) {
+    solver_->verify_state();  // if it has changed, then that is the cause to report, and nothing may be saved
     save_after_failure();
+    record_end(progress_.updates, progress_.seconds, world_);
     throw;
   }
   return finish(stopped);
@@ -125,6 +129,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       stragglers_(world, options.solver.expert_parallel > 1) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
+  open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
   Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
   data_.model.decoder.embedding.frozen_id = resume.decision().header.model.decoder.embedding.frozen_id;
   backend_ = open_backend(mesh_, resume.backend_options());
@@ -158,6 +163,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
+  record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.
@@ -314,6 +320,7 @@ bool Trainer::validate(std::optional<double>& score) {
   if (stop_voted_) return false;
   const std::optional<ValidationScores> scores = score_validation(*solver_, data_, options_, mesh_, stop_);
   if (!scores) return false;
+  solver_->verify_state();
   if (!scores->splits.empty()) score = record_splits(scores->splits);
   for (const ChoiceScores& result : scores->choices) {
     metrics_->choices(result, progress_.updates);
@@ -372,9 +379,11 @@ Ending Trainer::finish(bool stopped) {
   const std::string reason = stopped ? stop_.reason() : "";
   const bool copied = !saver_ || saver_->finish(progress_);
   solver_->link().show_model();
+  solver_->verify_state();
   const uint64_t hash = weights_hash(solver_->model(), mesh_);
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
+  record_end(progress_.updates, progress_.seconds, world_);
   log_phase_times(world_);
   if (!stopped) log::info("the run has reached its {}", ending_flag(options_, schedule_, progress_));
   // mpirun.sh looks for "done at update".
@@ -383,8 +392,8 @@ Ending Trainer::finish(bool stopped) {
             format_bytes(peak));
   if (stopped && !saver_)
     throw SharedError(fmt::format("stopped by {}. With --no-save there is no checkpoint.", reason), false);
-  // The job scripts look for the first sentence.
-  if (stopped && progress_.updates == first_update_)
+  // The job scripts look for the first sentence. A launch that follows a failure has not had the job's whole time.
+  if (stopped && progress_.updates == first_update_ && script_state().launch == 1)
     log::warn("this launch finished no update. If that repeats, give it more time.");
   if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);
   if (!stopped && !copied)
