@@ -158,8 +158,8 @@ starts_again() {
   job_hosts='' job_ranks=''
   for host in "${hosts[@]}"; do job_hosts+=${job_hosts:+,}$host job_ranks+=${job_ranks:+,}${ranks[$host]}; done
   [[ -n $job_hosts || -z ${SLURM_JOB_ID:-} ]] || { runner=by_srun && take_hosts_of_slurm; }
-  after_failure "$runner" "$status" "$scratch/log" ${requeue_file:+--launch-may-requeue=true} \
-    ${asked:+--launch-time-is-up=true} "${@:2}"
+  after_failure "$runner" "$status" "$scratch/log" ${requeue_file:+--launch-may-requeue} \
+    ${asked:+--launch-time-is-up} "${@:2}"
   [[ $step != requeue ]] || echo "$excluded" >"$requeue_file"
   [[ $step == start-again ]] || return
   [[ -z $asked ]] || { status=75 && return 1; } # the signal came between two launches

@@ -89,7 +89,7 @@ launch() {
 launch "${flags[@]}" "$weft" "$@"
 while [[ $1 == train && -n $state && -z $ended ]] && has_failed "$status" "$scratch/log"; do
   take_hosts_of_slurm
-  after_failure by_srun "$status" "$scratch/log" --launch-may-requeue=true ${asked:+--launch-time-is-up=true} "${@:2}"
+  after_failure by_srun "$status" "$scratch/log" --launch-may-requeue ${asked:+--launch-time-is-up} "${@:2}"
   [[ $step == start-again && -z $ended ]] || break
   [[ -z $asked ]] || { status=75 && break; } # the signal came between two launches
   commas=${next_hosts//[^,]/}

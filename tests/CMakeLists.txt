@@ -11,7 +11,7 @@ add_subdirectory(support)
 add_subdirectory(core)
 set(suites emulated_cuda kernels bench)
 if(NOT WEFT_KERNELS_ONLY)
-  list(APPEND suites hdf5 tokenize chat corpus batch model families optim comm health prep shard checkpoint interop infer check
+  list(APPEND suites hdf5 tokenize chat corpus batch model families optim comm health restart prep shard checkpoint interop infer check
     run plan resume telemetry train app cluster faults fuzz)
 endif()
 foreach(suite IN LISTS suites)

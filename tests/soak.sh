@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
-# usage: tests/soak.sh kills [SEED] | faults [SEED] | steady | sanitizers | threads
+# usage: tests/soak.sh kills [SEED] | faults [SEED] | recovery | steady | sanitizers | threads
 #
 # The checks that take too long for tests/run.sh, which must have been run first.
 #   kills        kills a rank at 1,000 seeded moments, restarting on a random layout each time, and compares the final
 #                weights with an unbroken run's
 #   faults       makes each file-system call of saving and resuming fail in turn, kills the job at the calls, and checks
 #                that no work is lost. The seed chooses the errors; with WEFT_SWEEP=every each call gets all ten.
+#   recovery     gives one run on three test hosts a killed rank, a stopped rank, a cut link, a flipped bit and a vanished
+#                host, under each job script. It prints how long each took to get over, and needs root.
 #   steady       trains for 2,000 updates with saves and validation, and fails if a rank's memory or open files grow
 #   sanitizers   builds and runs the tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   threads      builds the program under ThreadSanitizer, and runs the tests that reach its threads
@@ -24,6 +26,9 @@ case ${1:-} in
       awk '{ print; fflush() } /^[0-9]+: .* fired$/ { calls += $(NF - 5); fired += $(NF - 1) }
         END { print "In all: " calls " calls, and " fired " injections that fired." }'
     ;;
+  recovery)
+    WEFT_SOAK_RECOVERY=all CI=true ctest --preset release --verbose --tests-regex FaultsLeaveTheUnbrokenRunsHash
+    ;;
   steady)
     WEFT_SOAK_UPDATES=2000 ctest --preset release --verbose --tests-regex 'Soak\.'
     ;;
@@ -37,7 +42,7 @@ case ${1:-} in
     OMP_TOOL_LIBRARIES=$("$clang_cxx" -print-file-name=libarcher.so) ctest --preset threads
     ;;
   *)
-    sed -n '2,11s/^# \{0,1\}//p' "$0" >&2
+    sed -n '2,13s/^# \{0,1\}//p' "$0" >&2
     exit 2
     ;;
 esac

@@ -110,9 +110,7 @@ void open_record(const Path& save_dir, bool writes, const World& world) {
   world.on_root([&] { unreported = saves ? unreported_end(all, save_dir) : ""; });
   all.add(world.all().broadcast(unreported, 0));
 
-  // A process may train more than once, and each time is a launch of its own.
-  const bool is_named = has_script && launch.ranks == 0;
-  Launch mine{.id = world.all().broadcast(is_named ? state.launch_id() : new_id(), 0),
+  Launch mine{.id = world.all().broadcast(has_script ? state.launch_id() : new_id(), 0),
               .job = variable("SLURM_JOB_ID") + variable("PBS_JOBID"),
               .ranks = world.size(),
               .allocated_hosts = std::max(world.node_count(), state.allocated_hosts),

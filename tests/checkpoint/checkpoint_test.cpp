@@ -4,6 +4,7 @@
 #include "checkpoint/folder/lease.hpp"
 #include "checkpoint/folder/retention.hpp"
 #include "core/activity.hpp"
+#include "core/text.hpp"
 #include "interop/safetensors.hpp"
 #include "support/files.hpp"
 
@@ -209,6 +210,32 @@ TEST(Lease, IsRefreshedAndNoticesATakeover) {
     EXPECT_THAT(test::input_error_of([&] { lease.renew(); }), HasSubstr("in use by another job"));
   }
   EXPECT_TRUE(fs::exists(file));
+}
+
+TEST(Lease, OfAnEarlierLaunchOfTheSameScriptIsFreeAtOnce) {
+  const test::TempDir dir;
+  Lease::succeed_earlier_launches("script", 2);
+  const Lease lease(dir.path(), 1h);
+  const std::string claim = read_file(dir / "weft.lease");
+  ASSERT_THAT(claim, testing::EndsWith(" script 2\n"));
+  const auto takes_over_from = [&](const std::string& starter) {
+    // Process 1 is alive, and is no rank.
+    std::vector<std::string> words = split(claim, ' ');
+    const std::string status = read_file("/proc/1/stat");
+    const std::string started = split(status.substr(status.rfind(')') + 2), ' ').at(19);
+    test::write_file(dir / "weft.lease",
+                     fmt::format("b 1 {} {} {} {} {}\n", started, words[3], words[4], words[5], starter));
+    try {
+      const Lease next(dir.path(), 1h);
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  };
+  EXPECT_TRUE(takes_over_from("script 1"));
+  EXPECT_FALSE(takes_over_from("script 3"));
+  EXPECT_FALSE(takes_over_from("other 1"));
+  Lease::succeed_earlier_launches("", 0);
 }
 
 TEST(Lease, FromAnotherHostHoldsOnlyItsOwnFolder) {

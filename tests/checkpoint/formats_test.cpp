@@ -116,8 +116,8 @@ TEST_F(FormatOne, AFolderKeepsItsRequestItsBestScoreAndItsPlaceInRetention) {
                               .output;
   EXPECT_THAT(log, AllOf(HasSubstr("not done again"), Not(HasSubstr("best score"))));
   EXPECT_THAT(column(metrics("went_back", "update"), "loss"), Pointwise(DoubleNear(kTolerance), kLossesAfterResuming));
-  EXPECT_THAT(files_in("went_back"),
-              ElementsAre("checkpoint_3_24.h5", "checkpoint_best.h5", "checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(files_in("went_back"), ElementsAre("checkpoint_3_24.h5", "checkpoint_best.h5", "checkpoint_last.h5",
+                                                 "incidents.jsonl", "metrics.jsonl"));
   EXPECT_THAT(run(resuming() + " --finetune-from-model went_back/checkpoint_best.h5").messages(),
               ElementsAre(HasSubstr("started from random weights")));
   EXPECT_THAT(run(resuming() + " --seed 2").messages(), ElementsAre(HasSubstr("--seed 1, not 2")));

@@ -113,7 +113,7 @@ TEST_F(SaveFolders, TheLastCheckpointStaysUntilAfterSaveHasSucceededOnIt) {
   write_script("copy.sh", R"(cp "$1" backup/)");
   succeed(to_update(4, "run", flags));
   EXPECT_THAT(updates_in("backup"), ElementsAre(1, 2, 4));
-  EXPECT_THAT(files_in("run"), ElementsAre("checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(files_in("run"), ElementsAre("checkpoint_last.h5", "incidents.jsonl", "metrics.jsonl"));
 }
 
 TEST_F(SaveFolders, AFileOnWhichAfterSaveFailedOnceIsGivenAgain) {
@@ -182,7 +182,8 @@ TEST_F(SaveFolders, AJobWhoseFolderARivalHasTakenSavesBesideIt) {
   const Outcome outcome = first.finish();
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(), ElementsAre(AllOf(HasSubstr("in use by another job"), HasSubstr("is kept as"))));
-  EXPECT_THAT(files_in("run"), ElementsAre(StartsWith("checkpoint.rescued_"), "metrics.jsonl", "weft.lease"));
+  EXPECT_THAT(files_in("run"),
+              ElementsAre(StartsWith("checkpoint.rescued_"), "incidents.jsonl", "metrics.jsonl", "weft.lease"));
 }
 
 TEST_F(SaveFolders, ACopyOfALiveFolderIsFreeToUse) {

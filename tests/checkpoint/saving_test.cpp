@@ -23,9 +23,10 @@ TEST_F(Checkpoints, HaveFairseqsNamesAndAreKeptAsAsked) {
                    "--keep-last-epochs 2 --keep-best-checkpoints 1"),
           "1x2");
   ASSERT_EQ(metrics("run", "update").size(), 20);
-  EXPECT_THAT(files_in("run"), ElementsAre(testing::StartsWith("checkpoint.best_loss_"), "checkpoint3.h5",
-                                           "checkpoint4.h5", "checkpoint_3_12.h5", "checkpoint_4_18.h5",
-                                           "checkpoint_best.h5", "checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(files_in("run"),
+              ElementsAre(testing::StartsWith("checkpoint.best_loss_"), "checkpoint3.h5", "checkpoint4.h5",
+                          "checkpoint_3_12.h5", "checkpoint_4_18.h5", "checkpoint_best.h5", "checkpoint_last.h5",
+                          "incidents.jsonl", "metrics.jsonl"));
   succeed("eval data --path run/checkpoint_best.h5 --gen-subset valid --metrics-file best/metrics.jsonl " +
           device_flags());
   EXPECT_NEAR(metrics("best", "valid").at(0)["loss"], std::ranges::min(column(metrics("run", "valid"), "loss")), 1e-5);
@@ -213,7 +214,8 @@ TEST_F(Checkpoints, AfterSaveGetsEachPathAsOneWord) {
   fs::create_directory(dir_ / "backup");
   succeed(to_update(7, "'a b;$(c)'", "--after-save ./copy.sh --keep-interval-updates 1"), "2x1");
   EXPECT_THAT(files_in("backup"), ElementsAre("checkpoint_1_3.h5", "checkpoint_1_6.h5", "checkpoint_last.h5"));
-  EXPECT_THAT(files_in("a b;$(c)"), ElementsAre("checkpoint_1_6.h5", "checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(files_in("a b;$(c)"),
+              ElementsAre("checkpoint_1_6.h5", "checkpoint_last.h5", "incidents.jsonl", "metrics.jsonl"));
 }
 
 TEST_F(Checkpoints, AFailingAfterSaveLosesNothingAndIsTriedAgain) {
@@ -223,7 +225,7 @@ TEST_F(Checkpoints, AFailingAfterSaveLosesNothingAndIsTriedAgain) {
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.errors, HasSubstr("failed with exit code 3"));
   EXPECT_THAT(files_in("run"), ElementsAre("after-save.pending", "checkpoint_1_3.h5", "checkpoint_1_6.h5",
-                                           "checkpoint_last.h5", "metrics.jsonl"));
+                                           "checkpoint_last.h5", "incidents.jsonl", "metrics.jsonl"));
   write_script("copy.sh", R"(echo "$1" >>copied)");
   for (int rerun = 0; rerun < 2; ++rerun) succeed(command);
   EXPECT_EQ(read_file(dir_ / "copied"), "run/checkpoint_1_3.h5\nrun/checkpoint_1_6.h5\n");
@@ -293,7 +295,8 @@ TEST_F(Checkpoints, AFullDiskLeavesTheEarlierOnesWhole) {
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(),
               ElementsAre(AllOf(HasSubstr("update 6 could not be saved"), HasSubstr("No space left"))));
-  EXPECT_THAT(files_in("run"), ElementsAre("checkpoint_1_3.h5", "checkpoint_last.h5", "metrics.jsonl"));
+  EXPECT_THAT(files_in("run"),
+              ElementsAre("checkpoint_1_3.h5", "checkpoint_last.h5", "incidents.jsonl", "metrics.jsonl"));
   succeed(to_update(9));
   EXPECT_EQ(final_hash("run"), expected);
 }

@@ -41,21 +41,7 @@ class Slurm : public Batch {
   void SetUp() override {
     Batch::SetUp();
     if (IsSkipped() || HasFailure()) return;
-    if (execute({"sh", "-c",
-                 "PATH=$PATH:/usr/sbin; for p in munged slurmctld slurmd sbatch; do command -v $p || exit; done"})
-            .exit_code != 0) {
-      ASSERT_NE(environment("CI"), "true") << "Slurm is not installed";
-      GTEST_SKIP() << "needs Slurm: install the cluster_packages of jobs/packages.sh";
-    }
-    // Hydra would run it in place of srun.
-    std::erase_if(environment_, [](const std::string& word) { return word.starts_with("HYDRA_LAUNCHER_EXEC="); });
-    slurm({"up"});
-  }
-
-  std::string slurm(const Words& command) const {
-    const Outcome outcome = execute(tool("slurm.sh") + command);
-    if (outcome.exit_code != 0) throw Error("{} failed:\n{}", join(command, " "), outcome.all());
-    return std::string(trim(outcome.output));
+    start_slurm();
   }
 
   void submit(const std::string& script, const std::string& options = "--ntasks-per-node=2") {
@@ -108,11 +94,12 @@ TEST_P(SlurmScript, StaysCancelled) {
 }
 
 INSTANTIATE_TEST_SUITE_P(With, SlurmScript,
-                         testing::Values(std::pair("srun", "--signal=USR1"),
+                         testing::Values(std::pair("srun", "--batch --signal=USR1"),
                                          std::pair("mpirun", "--batch --signal=USR1")),
                          [](const auto& with) { return with.param.first; });
 
-TEST_F(Slurm, AKilledRankFailsTheJob) {
+TEST_F(Slurm, AKilledRankFailsAJobThatMayNotStartAgain) {
+  environment_.emplace_back("WEFT_RESTARTS=0");
   submit("slurm-srun.sh");
   kill(ranks_on("b").at(0), SIGKILL);
   EXPECT_THAT(final_record(), AllOf(HasSubstr("JobState=FAILED"), HasSubstr("Restarts=0"))) << log();

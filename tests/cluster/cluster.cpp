@@ -86,6 +86,36 @@ std::string ClusterTest::hosts(const Words& arguments) const {
   return outcome.output;
 }
 
+void ClusterTest::start_slurm() {
+  if (execute(
+          {"sh", "-c", "PATH=$PATH:/usr/sbin; for p in munged slurmctld slurmd sbatch; do command -v $p || exit; done"})
+          .exit_code != 0) {
+    ASSERT_NE(environment("CI"), "true") << "Slurm is not installed";
+    GTEST_SKIP() << "needs Slurm: install the cluster_packages of jobs/packages.sh";
+  }
+  // Hydra would run it in place of srun.
+  std::erase_if(environment_, [](const std::string& word) { return word.starts_with("HYDRA_LAUNCHER_EXEC="); });
+  slurm({"up"});
+}
+
+std::string ClusterTest::slurm(const Words& command) const {
+  const Outcome outcome = execute(tool("slurm.sh") + command);
+  if (outcome.exit_code != 0) throw Error("{} failed:\n{}", join(command, " "), outcome.all());
+  return std::string(trim(outcome.output));
+}
+
+void ClusterTest::set_up_pbs() {
+  for (const char* folder : {"bin", "pbs", "home"}) fs::create_directory(dir_ / folder);
+  for (const std::string& name :
+       words("qsub qstat qalter qrls qsig qdel qselect pbsnodes pbs_tmrsh pbs_attach pbs_mom"))
+    fs::create_symlink(tool("mock_pbs.sh")[0], dir_ / "bin" / name);
+  fs::create_symlink(tool("ssh.sh")[0], dir_ / "bin/ssh");
+  write_script(dir_ / "bin/nvidia-smi", "");
+  write_file(dir_ / "home/.bash_profile", "PATH=/usr/bin:/bin\n");
+  environment_ = Words{"-u", "CUDA_VISIBLE_DEVICES", "-u", "OMP_NUM_THREADS"} + environment_;
+  environment_.push_back(fmt::format("PATH={}:{}", (dir_ / "bin").string(), environment("PATH")));
+}
+
 Words ClusterTest::tool(const std::string& name) {
   return {source_dir() / "tests/cluster" / name};
 }

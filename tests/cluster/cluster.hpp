@@ -31,6 +31,11 @@ class ClusterTest : public ProgramTest {
   // Runs hosts.sh, which must succeed, and returns what it prints.
   std::string hosts(const Words& arguments) const;
 
+  // For SetUp(). The first skips the test if Slurm is not installed, and the second puts mock_pbs.sh on PATH.
+  void start_slurm();
+  void set_up_pbs();
+  std::string slurm(const Words& command) const;  // as hosts(), for slurm.sh
+
   static Words tool(const std::string& name);  // in tests/cluster/
   static Words on(const std::string& host) { return tool("hosts.sh") + Words{"on", host}; }
   Outcome execute(const Words& command) const { return Process(command, launch()).finish(); }

@@ -107,6 +107,7 @@ TEST_F(Hosts, TheScriptKeepsSignalsAndExitCodes) {
   EXPECT_EQ(refused.exit_code, 2);
   EXPECT_THAT(refused.messages(), ElementsAre(HasSubstr("--no-such-flag")));
 
+  environment_.emplace_back("WEFT_RESTARTS=0");
   Process job(command + Words{"run"}, launch());
   job.wait_for_output("num_updates=2,");
   const std::vector<pid_t> others = ranks_on("a");
@@ -154,6 +155,7 @@ class LostHost : public Hosts, public testing::WithParamInterface<std::string> {
 
 TEST_P(LostHost, EveryRankSaysSoAndTheScriptEnds) {
   constexpr int kTimeout = 6;
+  environment_.emplace_back("WEFT_RESTARTS=0");
   write_deck(0);
   Process job(mpirun_script("--host a:3,b:3") + Words{kDeck, "--heartbeat-timeout", std::to_string(kTimeout)},
               launch());

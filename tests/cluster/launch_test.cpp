@@ -159,11 +159,12 @@ TEST_F(Launching, CheckFailsOnASaveFolderThatCannotBeWritten) {
 
 // sbatch reads its options only up to the first command.
 TEST_F(Launching, TheSlurmScriptsAskForTheirWarning) {
-  for (const auto& [name, signal] : {std::pair("slurm-srun.sh", "USR1"), std::pair("slurm-mpirun.sh", "B:USR1")}) {
+  for (const char* name : {"slurm-srun.sh", "slurm-mpirun.sh"}) {
     Words head = split(read_file(job_script(name)), '\n');
     head.erase(std::ranges::find_if(head, [](const std::string& line) { return !line.starts_with('#'); }), head.end());
-    EXPECT_THAT(head, testing::Contains(fmt::format("#SBATCH --signal={}@180", signal)));
+    EXPECT_THAT(head, testing::Contains("#SBATCH --signal=B:USR1@180"));
     EXPECT_THAT(head, testing::Contains("#SBATCH --requeue"));
+    EXPECT_THAT(head, testing::Contains("#SBATCH --no-kill"));
   }
 }
 

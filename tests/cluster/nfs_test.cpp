@@ -46,8 +46,9 @@ class Nfs : public ProgramTest {
                       Not(HasSubstr("not restored")), Not(HasSubstr("damaged")), Not(HasSubstr("is not shared"))));
 
     const Path held = dir_ / "server" / folder;
-    EXPECT_THAT(files_below(held), testing::ElementsAre("checkpoint_1_2.h5", "checkpoint_1_4.h5", "checkpoint_1_6.h5",
-                                                        "checkpoint_1_8.h5", "checkpoint_last.h5", "metrics.jsonl"));
+    EXPECT_THAT(files_below(held),
+                testing::ElementsAre("checkpoint_1_2.h5", "checkpoint_1_4.h5", "checkpoint_1_6.h5", "checkpoint_1_8.h5",
+                                     "checkpoint_last.h5", "incidents.jsonl", "metrics.jsonl"));
     for (const auto& [name, state] : saved_files(held)) {
       EXPECT_TRUE(state) << name << " is not whole on the server";
       if (!state) continue;

@@ -21,15 +21,7 @@ class Pbs : public ClusterTest {
   void SetUp() override {
     ClusterTest::SetUp();
     if (IsSkipped() || HasFailure()) return;
-    for (const char* folder : {"bin", "pbs", "home"}) fs::create_directory(dir_ / folder);
-    for (const std::string& name :
-         words("qsub qstat qalter qrls qsig qdel qselect pbsnodes pbs_tmrsh pbs_attach pbs_mom"))
-      fs::create_symlink(tool("mock_pbs.sh")[0], dir_ / "bin" / name);
-    fs::create_symlink(tool("ssh.sh")[0], dir_ / "bin/ssh");
-    write_script(dir_ / "bin/nvidia-smi", "");
-    write_file(dir_ / "home/.bash_profile", "PATH=/usr/bin:/bin\n");
-    environment_ = Words{"-u", "CUDA_VISIBLE_DEVICES", "-u", "OMP_NUM_THREADS"} + environment_;
-    environment_.push_back(fmt::format("PATH={}:{}", (dir_ / "bin").string(), environment("PATH")));
+    set_up_pbs();
   }
 
   // Runs a command where users log in, and returns what it prints.
@@ -89,6 +81,8 @@ class PbsWithMockWeft : public Pbs {
     Pbs::SetUp();
     if (IsSkipped() || HasFailure()) return;
     fs::copy(job_script("mpirun.sh"), dir_ / "bin/weft-mpirun");
+    fs::create_directories(dir_ / "share/weft");
+    fs::create_directory_symlink(source_dir() / "jobs", dir_ / "share/weft/jobs");
     environment_.emplace_back("WEFT_PROGRAM=weft");
   }
 
@@ -254,7 +248,8 @@ TEST_F(PbsWithMockWeft, MistakesAreRefusedBeforeAnyJobIsSubmitted) {
   for (const auto& [arguments, cause] :
        {std::pair("-l select=1 deck", "put --"), std::pair("-l select=1 --", "put --"),
         std::pair("--lr 1 -- deck", "Weft's flags go after"), std::pair("-v NO_SUCH -- deck", "NO_SUCH"),
-        std::pair("-v =1 -- deck", "NAME=VALUE"), std::pair("-v WEFT_SAVE_SECONDS=3m -- deck", "whole number")}) {
+        std::pair("-v =1 -- deck", "NAME=VALUE"), std::pair("-v WEFT_SAVE_SECONDS=3m -- deck", "whole number"),
+        std::pair("-v WEFT_RESTARTS=-1 -- deck", "WEFT_RESTARTS")}) {
     const Outcome outcome = execute(on("s") + Words{job_script("pbs.sh")} + words(arguments));
     EXPECT_EQ(outcome.exit_code, 2) << arguments;
     EXPECT_THAT(outcome.errors, HasSubstr(cause));

@@ -10,7 +10,7 @@ state=$("$hosts" folder)/slurm
 export SLURM_CONF=$state/slurm.conf
 [[ ${1:-} == up ]] || exec "$hosts" on a "$@"
 
-mapfile -t nodes <"$state/../hosts"
+mapfile -t nodes <"${state%/*}/hosts"
 mkdir "$state" "$state/controller" "${nodes[@]/#/$state/}"
 (umask 077 && head -c 128 /dev/urandom >"$state/munge.key")
 # A requeued job waits for cred_expire. The nodes claim 8 CPUs each, whatever the machine has.

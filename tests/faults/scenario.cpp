@@ -31,7 +31,7 @@ Path record_of(const Path& folder, int rank) {
 }
 
 // All that a launch can depend on. Of the files that are not checkpoints, temporary ones are never read, a lease
-// differs only in the id of a process that has ended, and metrics are only added to.
+// differs only in the id of a process that has ended, and metrics and incidents are only added to.
 std::string describe(const Path& folder, const Snapshot& snapshot) {
   std::string text = fs::exists(folder / kSaveDir) ? "folder\n" : "";
   for (const SavedFiles& files : {snapshot.checkpoints, snapshot.copies}) {
@@ -44,7 +44,7 @@ std::string describe(const Path& folder, const Snapshot& snapshot) {
     const Path file = folder / kSaveDir / name;
     if (name.ends_with(".tmp")) {
       text += fmt::format("temporary {}\n", name.starts_with(".weft-"));
-    } else if (name == "weft.lease" || name == "metrics.jsonl") {
+    } else if (name == "weft.lease" || name == "metrics.jsonl" || name == "incidents.jsonl") {
       text += fmt::format("{} {}\n", name, fs::is_empty(file));
     } else if (snapshot.checkpoints.contains(name)) {
       text += fmt::format("{} {}\n", name, fs::hard_link_count(file));

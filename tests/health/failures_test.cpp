@@ -161,7 +161,7 @@ TEST_F(Faults, ReplicasThatDriftAreStopped) {
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr("drifted")));
   EXPECT_EQ(metrics("run", "update").size() % 5, 0);
-  EXPECT_THAT(files_in("run"), ElementsAre("metrics.jsonl"));
+  EXPECT_THAT(files_in("run"), ElementsAre("incidents.jsonl", "metrics.jsonl"));
 }
 
 // The other rank never calls MPI_Init.
