@@ -117,7 +117,7 @@ ask_hosts
 
 # WORDS...: fills `command` with mpirun's line for the hosts of the next launch.
 compose() {
-  local host own commas slots='' programs=() using=("${hosts[@]}")
+  local host own slots='' programs=() using=("${hosts[@]}")
   [[ -z $next_hosts || ${#hosts[@]} == 0 ]] || IFS=, read -ra using <<<"$next_hosts"
   for host in "${using[@]}"; do
     own=()
@@ -135,15 +135,16 @@ compose() {
     [[ $family == MPICH ]] || programs+=(--host "$host:${ranks[$host]}")
     programs+=("${shared[@]}" "${own[@]}" "$weft" "$@")
   done
-  command=("WEFT_LAUNCH=$state")
-  if ((${#hosts[@]} == 0)); then
-    programs=(: "${shared[@]}" "$weft" "$@")
-    # mpirun takes the hosts from Slurm's variables, and starts its daemons with srun.
-    commas=${next_hosts//[^,]/}
-    [[ -z $next_hosts ]] || command+=(SLURM_{,JOB_}"NODELIST=$next_hosts" "SLURM_TASKS_PER_NODE=$next_ranks" SLURM_OVERLAP=1
-      SLURM_{NNODES,JOB_NUM_NODES}"=$((${#commas} + 1))" SLURM_{NTASKS,NPROCS}"=$((${next_ranks//,/+}))")
+  if ((${#hosts[@]} == 0)); then # mpirun takes the batch job's hosts, or after a failure some of them
+    programs=(:)
+    if [[ -n $next_hosts ]]; then
+      slots=,$(paste -d: <(tr , '\n' <<<"$next_hosts") <(tr , '\n' <<<"$next_ranks") | paste -sd,)
+      programs+=(-np $((${next_ranks//,/+})))
+      [[ $family == MPICH ]] || programs+=(--host "${slots:1}")
+    fi
+    programs+=("${shared[@]}" "$weft" "$@")
   fi
-  command+=("$mpirun" "${flags[@]}")
+  command=("WEFT_LAUNCH=$state" "$mpirun" "${flags[@]}")
   [[ $family != MPICH || -z $slots ]] || command+=(-hosts "${slots:1}") # filled with the programs, in order
   command+=("${programs[@]:1}")
 }

@@ -93,7 +93,7 @@ while [[ $1 == train && -n $state && -z $ended ]] && has_failed "$status" "$scra
   [[ $step == start-again && -z $ended ]] || break
   [[ -z $asked ]] || { status=75 && break; } # the signal came between two launches
   commas=${next_hosts//[^,]/}
-  SLURM_OVERLAP=1 launch "${flags[@]}" --nodelist="$next_hosts" --nodes=$((${#commas} + 1)) \
+  launch "${flags[@]}" --nodelist="$next_hosts" --nodes=$((${#commas} + 1)) \
     --ntasks=$((${next_ranks//,/+})) "$weft" "$@"
 done
 

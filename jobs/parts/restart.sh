@@ -9,12 +9,13 @@ next_hosts='' next_ranks='' # those of a launch that follows a failure
 excluded=''                 # from the next job
 
 take_hosts_of_slurm() {
+  export SLURM_OVERLAP=1 # the step that has failed keeps its cores for as long as a lost node is not given up
   job_hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | paste -sd,) job_ranks=$SLURM_TASKS_PER_NODE
 }
 
-# SECONDS HOST COMMAND...: runs it there, beside whatever is left of the step that failed.
+# SECONDS HOST COMMAND...: runs it there.
 by_srun() {
-  SLURM_OVERLAP=1 timeout -s KILL "$1" srun --mpi=none --nodes=1 --ntasks=1 --ntasks-per-node=1 --nodelist="$2" "${@:3}"
+  timeout -s KILL "$1" srun --mpi=none --nodes=1 --ntasks=1 --ntasks-per-node=1 --nodelist="$2" "${@:3}"
 }
 
 # RUNNER: kills what the launch has left on each host. Those that answer can be used again.
