@@ -144,7 +144,8 @@ compose() {
     fi
     programs+=("${shared[@]}" "$weft" "$@")
   fi
-  command=("WEFT_LAUNCH=$state" "$mpirun" "${flags[@]}")
+  # The -genvlist of MPICH 4.3 passes over the last variable of the environment.
+  command=("WEFT_LAUNCH=$state" WEFT_UNUSED=1 "$mpirun" "${flags[@]}")
   [[ $family != MPICH || -z $slots ]] || command+=(-hosts "${slots:1}") # filled with the programs, in order
   command+=("${programs[@]:1}")
 }

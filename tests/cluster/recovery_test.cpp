@@ -80,7 +80,7 @@ class Recovery : public ClusterTest {
   // Waits until that launch, counted from 1, has done so many updates.
   weft::Launch await_updates(size_t number, int64_t updates) {
     await([&] { return record().launches.size() >= number; });
-    const weft::Launch launch = record().launches.at(number - 1);
+    weft::Launch launch = record().launches.at(number - 1);
     await([&] { return last_update() >= launch.resumed.update + updates; });
     return launch;
   }

@@ -48,7 +48,7 @@ class Restart : public testing::Test {
     launch_.log = LaunchLog::read(lines);
     launch_.exit_code = exit_code;
     launch_.time += 1;
-    const Decision decision = decide_restart(launch_);
+    Decision decision = decide_restart(launch_);
     const bool goes_on = decision.step == Step::start_again;
     launch_.state = ScriptState::parse(goes_on ? decision.state.text() : fmt::format("job{}", launch_.time));
     if (decision.incident) launch_.earlier.push_back(*decision.incident);
