@@ -89,11 +89,11 @@ launch() {
 launch "${flags[@]}" "$weft" "$@"
 while [[ $1 == train && -n $state && -z $ended ]] && has_failed "$status" "$scratch/log"; do
   take_hosts_of_slurm
-  after_failure by_srun "$status" "$scratch/log" --launch-may-requeue=true ${asked:+--launch-time-is-up=true} "${@:2}"
+  after_failure by_srun "$status" "$scratch/log" --launch-may-requeue ${asked:+--launch-time-is-up} "${@:2}"
   [[ $step == start-again && -z $ended ]] || break
   [[ -z $asked ]] || { status=75 && break; } # the signal came between two launches
   commas=${next_hosts//[^,]/}
-  SLURM_OVERLAP=1 launch "${flags[@]}" --nodelist="$next_hosts" --nodes=$((${#commas} + 1)) \
+  launch "${flags[@]}" --nodelist="$next_hosts" --nodes=$((${#commas} + 1)) \
     --ntasks=$((${next_ranks//,/+})) "$weft" "$@"
 done
 
