@@ -188,6 +188,7 @@ std::string to_json(const CheckpointHeader& header) {
   for (const CorpusPlace& place : header.progress.corpora)
     place_fields(Writer{json["progress"]["corpora"].emplace_back()}, place);
   save_fields(Writer{json["save"]}, header);
+  json["progress"]["audited_work"] = header.progress.audited_work;
   if (header.model.tuning.is_partial()) base_fields(Writer{json["base"]}, header.base);
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
 }
@@ -208,6 +209,9 @@ CheckpointHeader header_from_json(const std::string& text) {
     } else {
       migration::complete(header);
     }
+    const int64_t work = header.progress.work();
+    header.progress.audited_work =
+        std::min(work, stored_count(json.at("progress").value("audited_work", Json(work)), "audited_work"));
   } catch (const Json::exception& error) {
     throw InputError("{}", error.what());
   }

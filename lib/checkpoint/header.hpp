@@ -35,6 +35,9 @@ struct Progress {
   Spikes spikes;
   std::vector<CorpusPlace> corpora{};  // all that --data-weights has mixed, as they are before `batch`
 
+  // The work() through which all ranks have passed audits. With audits off, all work is taken on trust.
+  int64_t audited_work = 0;
+
   int64_t work() const { return updates_before_reset + updates; }
   bool end_of_epoch() const { return batch >= epoch_batches; }
 };

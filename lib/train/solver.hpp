@@ -2,6 +2,7 @@
 
 #include "checkpoint/run_state.hpp"
 #include "health/stop_vote.hpp"
+#include "health/verdict.hpp"
 #include "plan/solver_buffers.hpp"
 #include "run/update.hpp"
 
@@ -29,6 +30,7 @@ struct UpdateResult {
   double gradient_norm = 0;  // per token, before clipping
   int64_t local_tokens = 0;
   int64_t replica_bytes = 0;  // sent between groups, by all ranks
+  Verdict verdict = Verdict::not_compared;
 };
 
 // One rank's share of the model and of the optimizer, and the update that advances them.

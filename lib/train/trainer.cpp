@@ -247,6 +247,7 @@ bool Trainer::update() {
     return true;
   }
   progress_.updates = step.number;
+  progress_.audited_work = progress_.work();
   progress_.validation_pending = true;
   if (options_.backend.dtype == DType::f16)
     progress_.loss_scale.after_clean_step(options_.solver.loss_scale, progress_.batches_per_update);
