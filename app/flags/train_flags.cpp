@@ -71,6 +71,8 @@ void declare_ranks(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   memory.declare(flags, options);
   flags.add("hash-interval", options.hash_interval,
             "Updates between comparisons of the replicas' weights, if there are several.");
+  flags.add("audit-interval", options.audit_interval,
+            "Updates between audits, which find a rank that computes wrongly; 0 is none, even at spikes.", {0, 1e9});
 }
 
 void declare_stopping(Flags& flags, TrainOptions& options) {

@@ -131,6 +131,7 @@ struct TrainOptions {
   double stop_min_lr = -1;
   double stop_time_hours = 0;
   int64_t hash_interval = 500;
+  int64_t audit_interval = 500;
   ValidationOptions validation;
   BleuOptions bleu;
   RestartOptions restart;

@@ -51,8 +51,8 @@ void DivergenceWatch::warn_of_spike(const UpdateRecord& record) {
     }
     trend.add(value);
   };
-  watch("loss", progress_.loss_trend, record.totals.loss_bits(), 1.25);
-  watch("gradient norm", progress_.norm_trend, record.gradient_norm, 4);
+  watch("loss", progress_.loss_trend, record.totals.loss_bits(), kLossSpikeRatio);
+  watch("gradient norm", progress_.norm_trend, record.gradient_norm, kNormSpikeRatio);
   progress_.spikes.follow(progress_.work(), record.totals.loss_bits(), progress_.loss_trend);
 }
 

@@ -13,6 +13,7 @@
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
+#include "train/auditor.hpp"
 #include "train/divergence.hpp"
 #include "train/resume.hpp"
 #include "train/saver.hpp"
@@ -48,6 +49,8 @@ class Trainer {
   bool is_finished() const { return ending_flag(options_, schedule_, progress_) != nullptr; }
   bool train_to_the_end();
   bool update();
+  Auditor::Next next_step() const;
+  bool save_is_due() const;
   bool validate_and_save();
   bool validate(std::optional<double>& score);
   double record_splits(const std::vector<SplitScore>& results);
@@ -70,6 +73,7 @@ class Trainer {
   Arena arena_;
   std::optional<Solver> solver_;
   std::optional<Saver> saver_;  // whose thread uses those above
+  std::optional<Auditor> auditor_;
   std::optional<Metrics> metrics_;
   std::optional<Reporter> reporter_;
   CheckpointHeader run_;
@@ -156,6 +160,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   warn_of_idle_ranks(progress_, mesh_);
   warn_of_no_end(options, progress_, checkpoint_bytes({options, data_}, plan_),
                  peak_tokens_per_second / static_cast<double>(most_tokens));
+  auditor_.emplace(options, *solver_, feed_, stop_, progress_, mesh_, *backend_.device);
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
@@ -236,7 +241,8 @@ bool Trainer::update() {
                         progress_.loss_scale.scale,
                         saver_ && saver_->is_due()};
   activity::set_update(step.number);
-  const UpdateResult result = solver_->step(step, feed_, stop_);
+  const UpdateResult result =
+      solver_->step(step, feed_, stop_, [&](const UpdateResult& first) { return auditor_->review(step, first); });
   if (result.outcome == UpdateResult::Outcome::dropped) return false;
 
   const bool is_finite = result.outcome != UpdateResult::Outcome::not_finite;
@@ -251,10 +257,10 @@ bool Trainer::update() {
     return true;
   }
   progress_.updates = step.number;
-  progress_.audited_work = progress_.work();
   progress_.validation_pending = true;
   if (options_.backend.dtype == DType::f16)
     progress_.loss_scale.after_clean_step(options_.solver.loss_scale, progress_.batches_per_update);
+  auditor_->after_update(step, next_step());
   const UpdateRecord record{
       .number = step.number,
       .epoch = next.epoch,
@@ -270,7 +276,7 @@ bool Trainer::update() {
   reporter_->update(record, progress_);
   divergence_.warn_of_spike(record);
   const double waited = activity::seconds_waiting() - waited_before;
-  stragglers_.update(result.local_tokens, record.seconds - waited);
+  stragglers_.update(result.local_tokens, record.seconds - waited - auditor_->take_busy_seconds());
   network_.update(record.seconds, waited, *backend_.collectives, solver_->link().period());
   if (saver_ && !saver_->poll(progress_, reporter_->pace(progress_))) stop_.request();
   if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) {
@@ -281,6 +287,19 @@ bool Trainer::update() {
   return true;
 }
 
+Auditor::Next Trainer::next_step() const {
+  if (!saver_) return Auditor::Next::update;
+  if (is_finished()) return Auditor::Next::last_save;
+  return save_voted_ || save_is_due() ? Auditor::Next::save : Auditor::Next::update;
+}
+
+bool Trainer::save_is_due() const {
+  const RetentionOptions& retention = options_.save.retention;
+  const bool warmed_up = progress_.updates >= options_.validation.validate_after_updates;
+  return is_finished() || (progress_.end_of_epoch() && is_due(progress_.epoch, retention.save_interval)) ||
+         (warmed_up && is_due(progress_.updates, retention.save_interval_updates));
+}
+
 // Validates and saves, by fairseq's rules. Returns false if the ranks chose to stop first; the resumed run does it
 // then.
 bool Trainer::validate_and_save() {
@@ -288,8 +307,7 @@ bool Trainer::validate_and_save() {
   const RetentionOptions& retention = options_.save.retention;
   const bool epoch_ends = progress_.end_of_epoch();
   const bool warmed_up = progress_.updates >= validation.validate_after_updates;
-  const bool saves = is_finished() || (epoch_ends && is_due(progress_.epoch, retention.save_interval)) ||
-                     (warmed_up && is_due(progress_.updates, retention.save_interval_updates));
+  const bool saves = save_is_due();
   const bool validates = is_finished() ||
                          (epoch_ends ? is_due(progress_.epoch, validation.validate_interval) : saves) ||
                          is_due(progress_.updates, validation.validate_interval_updates);
