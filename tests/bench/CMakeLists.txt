@@ -7,6 +7,10 @@ else()
   message(STATUS "Google Benchmark is not installed, so kernel_bench is left out")
 endif()
 
+add_executable(guard_bench guard_bench.cpp)
+set_target_properties(guard_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+target_link_libraries(guard_bench PRIVATE weft_kernels)
+
 if(NOT WEFT_CUDA_MODE STREQUAL "OFF")
   add_executable(gpu_kernel_bench gpu_kernel_bench.cpp)
   set_target_properties(gpu_kernel_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)

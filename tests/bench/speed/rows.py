@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .costs import WeftProfile
+from .health import HealthCost
 from .language_model import GEMMA3, GPT2, LLAMA, QWEN3, SMALL, FirstUpdate, Model, TorchModel, WeftModel, fastest_torch
 from .prep import FairseqPreprocess, Tiktoken, WeftPrep
 from .results import Target
@@ -59,6 +60,11 @@ def matmuls(settings: Settings) -> list[Comparison]:
 def reproducible(settings: Settings) -> list[Comparison]:
     plain = WeftModel(settings, GPT2.sized(settings), "bf16")
     return [Comparison(f"{GPT2.name}, `--reproducible`", SPEED, replace(plain, flags=("--reproducible",)), plain)]
+
+
+def health(settings: Settings) -> list[Comparison]:
+    ours = HealthCost(settings, GPT2.sized(settings), "bf16")
+    return [Comparison(f"{GPT2.name}, bf16, guards and audits", "%", ours, target=Target(1, at_most=True))]
 
 
 def two_ranks(model: Model, settings: Settings) -> list[Comparison]:
@@ -124,6 +130,7 @@ ROWS = {
     "gpt2-ranks": Row(partial(two_ranks, GPT2), optional=True),
     "gpt2-threads": Row(partial(two_threads, GPT2), optional=True),
     "gpt2-reproducible": Row(reproducible, optional=True),
+    "gpt2-health": Row(health, optional=True),
     "small-bf16": Row(partial(against_fastest, SMALL, "bf16", 1.75)),
     "small-fp32": Row(partial(against_fastest, SMALL, "fp32", 1.3)),
     "small-ranks": Row(partial(two_ranks, SMALL)),

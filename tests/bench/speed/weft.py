@@ -23,6 +23,7 @@ def precision_flags(precision: str) -> list[str]:
 class Training:
     process: Finished
     updates: list[tuple[int, float]]  # the tokens and seconds of each
+    audits: list[float]  # how many of those seconds were an audit
 
     def limit(self) -> float:
         """Tokens/s at the peak that Weft measures as it starts, or 0 if it knows none."""
@@ -38,4 +39,6 @@ def train(settings: Settings, command: Command, updates: int) -> Training:
         flags += [f"--metrics-file={metrics}", "--log-format=json", "--log-interval=1"]
         process = launch([*command, *flags], settings.cores)
         lines = [json.loads(line) for line in metrics.read_text().splitlines()]
-    return Training(process, [(line["wpb"], line["seconds"]) for line in lines if line["kind"] == "update"])
+    lines = [line for line in lines if line["kind"] == "update"]
+    audits = [line["phases"].get("audit", 0) for line in lines]
+    return Training(process, [(line["wpb"], line["seconds"]) for line in lines], audits)
