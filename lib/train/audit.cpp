@@ -156,6 +156,7 @@ Audit::Outcome Audit::settle(const UpdatePlan& step, const Update& update, Work 
     if (!checksums) return Outcome::stopped;
     add_to(results, *checksums);
   }
+  solver_.verify_state();  // a changed weight misleads its whole group, and the guard knows whose it is
   std::vector<int> members;
   for (int team = 0; team < std::ssize(results); ++team) {
     if (results[team].team.kind == kind) members.push_back(team);
@@ -202,6 +203,7 @@ UpdateResult Audit::repeat_update(const UpdatePlan& step, const UpdateResult& re
 
   Run second = evidence_of(solver_.sum_gradient(step, feed_, stop_));
   if (outcome != Outcome::passed || second.losses.empty()) return second.result;
+  solver_.verify_state();  // a changed weight repeats as well as bad data does
   if (second.losses == first.losses && second.gradient == first.gradient) {
     log::info("update {} repeats to the bit{}, so the cause is bad data or the model, not bad hardware", step.number,
               lone_teams(teams) == 0 ? " on other ranks" : "");
