@@ -205,8 +205,10 @@ UpdateResult Audit::repeat_update(const UpdatePlan& step, const UpdateResult& re
   if (outcome != Outcome::passed || second.losses.empty()) return second.result;
   solver_.verify_state();  // a changed weight repeats as well as bad data does
   if (second.losses == first.losses && second.gradient == first.gradient) {
-    log::info("update {} repeats to the bit{}, so the cause is bad data or the model, not bad hardware", step.number,
-              lone_teams(teams) == 0 ? " on other ranks" : "");
+    const bool has_peers = lone_teams(teams) == 0;
+    log::info("update {} repeats to the bit{}, so the cause is bad data or the model, {}", step.number,
+              has_peers ? " on other ranks" : "",
+              has_peers ? "not bad hardware" : "unless a fault gives the same wrong bits each time");
     second.result.verdict = Verdict::repeats_alike;
     return second.result;
   }

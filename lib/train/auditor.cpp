@@ -35,7 +35,8 @@ Auditor::Auditor(const TrainOptions& options, Solver& solver, BatchFeed& feed, S
       solver_(solver),
       progress_(progress),
       layout_(mesh.layout()),
-      audit_(solver, feed, stop, progress, mesh, device) {
+      audit_(solver, feed, stop, progress, mesh, device),
+      is_overdue_(progress.work() - progress.audited_work >= interval_) {
   if (interval_ > 0) {
     audit_.describe(interval_);
   } else {
@@ -75,7 +76,7 @@ void Auditor::after_update(const UpdatePlan& step, Next next) {
   spike_debt_ = std::max<int64_t>(spike_debt_ - 1, 0);
   rounds_ += step.update.rounds(layout_, 0);
   if (interval_ > 0) {
-    if (!is_due(step.number) && !affords_save(next)) return;
+    if (!std::exchange(is_overdue_, false) && !is_due(step.number) && !affords_save(next)) return;
     const Timed timed(busy_seconds_);
     if (audit_.spot_check(step) != Audit::Outcome::passed) return;
   }

@@ -35,6 +35,7 @@ class Auditor {
   Progress& progress_;
   const Layout& layout_;
   Audit audit_;
+  bool is_overdue_;               // because the launch before stopped instead
   int64_t spike_debt_ = 0;        // in updates, each of which pays off one
   int64_t rounds_ = 0;            // in this launch
   int64_t rounds_at_saving_ = 0;  // when a save was last audited

@@ -117,7 +117,7 @@ uint64_t Solver::checksum_of(const MicroBatch& batch, const UpdatePlan& step) {
   return keyed_random(sums.losses, sums.faults);
 }
 
-Criterion Solver::criterion_of(const UpdatePlan& step) const {
+Criterion Solver::criterion_of(const UpdatePlan& step) {
   return {tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing), static_cast<float>(step.loss_scale),
           static_cast<float>(setup_.options.z_loss)};
 }

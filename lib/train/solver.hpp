@@ -71,7 +71,7 @@ class Solver : public SolverBuffers {
   FixedPoint fixed_point(const UpdatePlan& step) const;
   bool votes_to_stop(const Update& update, int64_t round, StopVote& stop) const;
   const MicroBatch& take_batch(const UpdatePlan& step, int64_t round, BatchFeed& feed);
-  Criterion criterion_of(const UpdatePlan& step) const;
+  Criterion criterion_of(const UpdatePlan& step);
   UpdateResult measure(const UpdatePlan& step, const BatchFeed& feed, const StopVote& stop);
   void update_weights(const UpdatePlan& step, UpdateResult& result);
   void run_optimizer(const UpdatePlan& step, const Totals& totals);

@@ -22,7 +22,8 @@ class Audits : public ProgramTest {
   void SetUp() override { prepare_data(); }
 
   std::string command(const std::string& name, const std::string& flags) const {
-    return training(name, "--disable-validation --no-epoch-checkpoints " + flags);
+    std::string line = training(name, "--disable-validation --no-epoch-checkpoints " + flags);
+    return line.replace(line.find("data"), 4, data_);
   }
 
   // The fault is as faulty_devices.cpp describes it.
@@ -83,6 +84,7 @@ class Audits : public ProgramTest {
     succeed("prep --trainpref train.txt --destdir data");
   }
 
+  std::string data_ = "data";
   int runs_ = 0;
 };
 
@@ -108,7 +110,9 @@ TEST_F(AuditsOnDevice, ChangeNoBit) {
 TEST_F(AuditsOnDevice, AnUpdateThatIsNotFiniteOnAnyRankIsNotBlamedOnHardware) {
   const Outcome outcome = run(command("run", "--lr 1e30 --clip-norm 0 --max-update 9 --batches-per-update 4"), "1+2");
   EXPECT_EQ(outcome.exit_code, kExitFailure);
-  EXPECT_THAT(outcome.output, HasSubstr("update 2 repeats to the bit on other ranks"));
+  EXPECT_THAT(
+      outcome.output,
+      HasSubstr("update 2 repeats to the bit on other ranks, so the cause is bad data or the model, not bad hardware"));
   EXPECT_THAT(outcome.errors, HasSubstr("of update 2 is not finite"));
 }
 
@@ -143,14 +147,19 @@ TEST_F(Audits, NobodyIsBlamedWhereNoRankRepeats) {
   EXPECT_THAT(outcome.output, HasSubstr("none is blamed"));
 }
 
-// Rank 1 always gets other bits, as another processor would.
+// Rank 1 has other kernels. Its fault makes sure that its bits differ, on any processor.
 TEST_F(Audits, UnlikeProcessorsAreNotCompared) {
-  const std::string flags = "--audit-interval 1 --max-update 2 --threads ";
-  Words line = weft_command({{dir_.path(), command("run", flags + "1")}, {dir_.path(), command("run", flags + "2")}});
-  std::ranges::replace(line, weft_command("").front(), std::string(WEFT_FAULTY_PROGRAM));
+  const std::string arguments = command("run", "--audit-interval 1 --max-update 2");
+  Words line = weft_command({{dir_.path(), arguments}, {dir_.path(), arguments}, {dir_.path(), arguments}});
+  const std::string program = weft_command("").front();
+  for (const char* kernels : {"packed", "onednn", "packed"}) {
+    line.insert(line.erase(std::ranges::find(line, program)),
+                {"env", fmt::format("WEFT_CPU_PRODUCTS={}", kernels), WEFT_FAULTY_PROGRAM});
+  }
   const Outcome outcome = Process(line, {dir_.path(), {"WEFT_FAULT=1 forward 1 0 0"}}).finish();
   EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
-  EXPECT_THAT(outcome.output, HasSubstr("2 ranks can only be compared with themselves"));
+  EXPECT_THAT(outcome.output, HasSubstr("1 rank can only be compared with itself"));
+  EXPECT_THAT(outcome.all(), Not(HasSubstr("in the audit of")));
 }
 
 TEST_F(Audits, ChangeNoBitInAnyMode) {
@@ -162,12 +171,20 @@ TEST_F(Audits, ChangeNoBitInAnyMode) {
                    "1+2");
 }
 
+// A mix's micro-batches depend on all before them, so an audit takes it back.
+TEST_F(Audits, ChangeNoBitInAMix) {
+  write_file(dir_ / "other.txt", sample_text(200, 5));
+  succeed("prep --trainpref other.txt --srcdict data/dict.txt --destdir other");
+  data_ = "data:other";
+  expect_no_effect("--max-update 5 --batches-per-update 4 --data-weights 3,1", "1+2", 2);
+}
+
 TEST_F(Audits, APoisonedBatchIsCalledBadDataAndChangesNoBit) {
   prepare_poisoned_data(1600, 1600);
   for (const auto& [flags, layout] : {std::pair{"--batches-per-update 4", "1+2"},
                                       {"--local-updates 7 --local-updates-after 2 --wire-format int8", "2x1"}}) {
     const std::string log = expect_no_effect(fmt::format("--max-epoch 2 {}", flags), layout, 500);
-    EXPECT_THAT(log, HasSubstr("so the cause is bad data or the model, not bad hardware"));
+    EXPECT_THAT(log, HasSubstr("so the cause is bad data or the model"));
     EXPECT_THAT(log, HasSubstr("spiked"));
   }
 }
@@ -192,6 +209,14 @@ TEST_F(Audits, SavesAreAuditedWithinABudgetAndALaterLaunchKnowsHowFar) {
   succeed(command("run", flags + "--max-update 19"), "1x2");
   EXPECT_THAT(audited("run"), ElementsAre(6, 10, 12, 18, 19));
   expect_blame(run_with("0 forward 20 1009 0", "run", flags + "--max-update 30", "1x2"), "run", {0}, 20, 19);
+}
+
+// The fault is there for its signal, which comes in the update that is to be audited.
+TEST_F(Audits, AnAuditThatAStopLeftOutIsMadeUpFor) {
+  const std::string flags = "--audit-interval 4 --max-update 6";
+  EXPECT_EQ(run_with(fmt::format("0 forward 4 {} 0 {}", kOnce, SIGUSR1), "run", flags, "1").exit_code, kExitStopped);
+  succeed(command("run", flags));
+  EXPECT_THAT(audited("run"), ElementsAre(4, 5)) << "the first ends as it begins";
 }
 
 // The signal comes with the first wrong result, when the update is past its last vote.

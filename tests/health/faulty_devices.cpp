@@ -15,7 +15,7 @@
 namespace weft::test {
 namespace {
 
-// "RANK PASS UPDATE PERIOD BIT [SIGNAL]". Rank -1 is all.
+// "RANK PASS UPDATE PERIOD BIT [SIGNAL]". Rank -1 is all, each with a period that is longer by its rank.
 struct Fault {
   int rank = -2;
   std::string pass;    // forward or backward
@@ -29,8 +29,9 @@ struct Fault {
     Fault fault;
     std::istringstream(variable("WEFT_FAULT")) >> fault.rank >> fault.pass >> fault.update >> fault.period >>
         fault.bit >> fault.signal;
-    const std::string rank = variable("PMIX_RANK").empty() ? variable("PMI_RANK") : variable("PMIX_RANK");
-    return fault.rank == -1 || fault.rank == std::stoi("0" + rank) ? fault : Fault{};
+    const int rank = std::stoi("0" + (variable("PMIX_RANK").empty() ? variable("PMI_RANK") : variable("PMIX_RANK")));
+    if (fault.rank == -1) fault.period += rank;
+    return fault.rank == -1 || fault.rank == rank ? fault : Fault{};
   }
 };
 
