@@ -50,7 +50,7 @@ class Solver : public SolverBuffers {
   uint64_t checksum_of(const MicroBatch& batch, const UpdatePlan& step);
 
   // How many neighbours in the mesh exchange activations, and so compute only together.
-  int team_size() const { return 1; }
+  int team_size() const { return mesh_.layout().context().size; }
 
   void reset_optimizer();
 

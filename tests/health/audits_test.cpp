@@ -141,6 +141,14 @@ TEST_F(Audits, TheSameWrongBitsAreOutvotedOrElseLeaveTwoSuspects) {
   expect_blame(run_with("2 forward 3 0 -1", "in_spike", flags, "3x1"), "in_spike", {2}, 3, 2);
 }
 
+TEST_F(Audits, RanksThatShareMicroBatchesAreJudgedTogether) {
+  const std::string flags = "--context-parallel 2 --max-update 4 --batches-per-update 3 ";
+  EXPECT_THAT(expect_no_effect(flags, "2x2"), HasSubstr("teams that have like processors are compared"));
+  expect_blame(run_with("3 backward 3 1009 0", "two", flags + "--audit-interval 2", "1x4"), "two", {2, 3}, 4, 2);
+  expect_blame(run_with("0 backward 3 1009 0", "one", flags + "--audit-interval 2", "1x2"), "one", {0, 1}, 4, 2);
+  EXPECT_THAT(run(command("diverges", flags + "--lr 1e30 --clip-norm 0"), "2x2").output, HasSubstr("not bad hardware"));
+}
+
 TEST_F(Audits, NobodyIsBlamedWhereNoRankRepeats) {
   const Outcome outcome = run_with("-1 forward 1 1009 0", "run", "--audit-interval 2 --max-update 2", "1x2");
   EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
