@@ -4,6 +4,8 @@
 #include <cstring>
 #include <functional>
 
+#include "core/hash.hpp"
+
 namespace weft {
 namespace {
 
@@ -92,6 +94,18 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, const Votes& vot
           .tokens_by_corpus = std::vector(sent.begin() + std::ssize(words), sent.begin() + load_begin),
           .balance_loss = all.balance_loss.value(),
           .expert_load = std::vector(sent.begin() + load_begin, sent.end())};
+}
+
+Tally::OwnSums Tally::own_sums() const {
+  device_.download(on_host_.data, sums_);
+  device_.synchronize();
+  const auto on_host = [&](ConstTensor part) {
+    return on_host_.as<int64_t>() + (part.as<int64_t>() - sums_.as<int64_t>());
+  };
+  const auto hash_of = [&](ConstTensor part) {
+    return hash_bytes({reinterpret_cast<const char*>(on_host(part)), static_cast<size_t>(part.bytes())});
+  };
+  return {hash_of(loss_sums()), hash_of(squared_norm()), *on_host(faults())};
 }
 
 Totals Tally::within(const Communicator& ranks) const {
