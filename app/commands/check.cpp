@@ -295,7 +295,7 @@ std::vector<std::string> given_flags_except(const Flags& flags, const std::vecto
 std::vector<std::string> shaping_flags(const Flags& flags) {
   std::vector<std::string> names =
       flags.names_in({"Check", "The job", "Model", "Translation", "Tokenizer", "Batches", "Ranks and memory"});
-  for (const char* name : {"criterion", "label-smoothing", "z-loss", "sentence-avg", "hash-interval"})
+  for (const char* name : {"criterion", "label-smoothing", "z-loss", "sentence-avg", "hash-interval", "audit-interval"})
     std::erase(names, name);
   names.insert(names.end(),
                {"data", "save-dir", "finetune-from-model", "bf16", "fp16", "reproducible", "state-precision",

@@ -71,6 +71,8 @@ void declare_ranks(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   memory.declare(flags, options);
   flags.add("hash-interval", options.hash_interval,
             "Updates between comparisons of the replicas' weights, if there are several.");
+  flags.add("audit-interval", options.audit_interval,
+            "Updates between audits, which find a rank that computes wrongly; 0 is none, even at spikes.", {0, 1e9});
 }
 
 void declare_stopping(Flags& flags, TrainOptions& options) {
@@ -81,6 +83,10 @@ void declare_stopping(Flags& flags, TrainOptions& options) {
             kAnyNumber);
   flags.add("stop-time-hours", options.stop_time_hours, "Save and exit 75 this long after this launch; 0 is no limit.");
   flags.add("patience", options.validation.patience, "Stop after this many validations that were no better.", {-1});
+  flags.add_choice("on-divergence", options.on_divergence,
+                   Names<OnDivergence>{{{"stop", OnDivergence::stop}, {"rewind", OnDivergence::rewind}}},
+                   "rewind goes back to sound weights, and passes over the batches at fault.");
+  flags.add("max-rewinds", options.max_rewinds, "Stop at a divergence after this many.", kPositive);
 }
 
 void declare_validation(Flags& flags, TrainOptions& options) {
@@ -163,6 +169,7 @@ void note_unused_flags(Flags& flags, const TrainOptions& options) {
                      "batch-size-valid", "max-tokens-valid", "patience", "keep-best-checkpoints",
                      "best-checkpoint-metric", "maximize-best-checkpoint-metric"},
                     "with --disable-validation");
+  flags.note_unless(options.on_divergence == OnDivergence::rewind, {"max-rewinds"}, "without --on-divergence rewind");
   flags.note_unless(!options.save.retention.no_epoch_checkpoints, {"keep-last-epochs"}, "with --no-epoch-checkpoints");
   flags.note_unless(flags.value("no-token-positional-embeddings") != "true", {"decoder-learned-pos"},
                     "with --no-token-positional-embeddings");

@@ -168,6 +168,10 @@ void CorpusMix::load(MicroBatch& batch, int64_t epoch, int64_t index) const {
   begin_batch(batch, index, size());
   batch.tokens_by_corpus.resize(sources_.size());
   const std::scoped_lock lock(loading_.mutex);
+  if (is_before({epoch, index}, loading_.cursor.next)) {  // as in an audit, which stays within the update
+    const std::scoped_lock saved(saving_.mutex);
+    loading_.cursor = saving_.cursor;
+  }
   seek(loading_.cursor, {epoch, index});
   Cursor after = loading_.cursor;  // a failed read must not leave it in the middle of a micro-batch
   step(after, &batch);

@@ -80,7 +80,8 @@ class CorpusMix final : public BatchPlan {
   Cursor start_;
   std::vector<CorpusPlace> absent_;
 
-  // Each only moves forward in a run. The first is the thread's that reads ahead, and so has a lock of its own.
+  // The first is the thread's that reads ahead, and so has a lock of its own. A run sets it back no further than the
+  // second.
   struct Follower {
     std::mutex mutex;
     Cursor cursor;

@@ -69,6 +69,30 @@ void save_fields(Visit&& field, Header& header) {
   field("lowest_level", header.progress.spikes.lowest);
 }
 
+template <class Visit, class Header>
+void course_fields(Visit&& field, Header& header) {
+  auto& progress = header.progress;
+  field("turns", progress.course.turns);
+  field("since", progress.course.since, 0, progress.work());
+  field("skip_updates", progress.course.skip_updates, 0, 1'000'000'000);
+  field("reset_optimizer", progress.course.reset_optimizer);
+  field("reset_dataloader", progress.course.reset_dataloader);
+  field("reset_meters", progress.course.reset_meters);
+  field("fallbacks", header.fallbacks);
+  field("latest", progress.suspects.latest);
+  field("onsets", progress.suspects.onsets);
+  field("before_onsets", progress.suspects.before_onsets);
+}
+
+template <class Visit, class State>
+void rewind_fields(Visit&& field, State& rewinds) {
+  field("not_finite", rewinds.not_finite);
+  field("blamed", rewinds.blamed);
+  field("returns", rewinds.returns);
+  field("trial_until", rewinds.trial_until, 0, rewinds.blamed.empty() ? 0 : INT64_MAX);
+  field("untried", rewinds.untried);
+}
+
 template <class Visit, class Base>
 void base_fields(Visit&& field, Base& base) {
   field("weights", base.weights);
@@ -107,6 +131,11 @@ struct Writer {
   void operator()(const std::string& key, const std::vector<Spikes::Spike>& spikes) const {
     object[key] = Json::array();
     for (const Spikes::Spike& spike : spikes) object[key].push_back({spike.since, spike.level});
+  }
+  void operator()(const std::string& key, const std::vector<BatchSpan>& spans) const {
+    object[key] = Json::array();
+    for (const auto& [work, epoch, begin, last_epoch, end, repeats_alike] : spans)
+      object[key].push_back({work, epoch, begin, last_epoch, end, repeats_alike});
   }
 
   static Json json_of(SaveId id) { return {id.launch, id.saved_at}; }
@@ -150,6 +179,15 @@ struct Reader {
     for (const Json& value : object.at(key))
       spikes.push_back({stored_count(value.at(0), key), value.at(1).get<double>()});
   }
+  void operator()(const std::string& key, std::vector<int64_t>& counts) const {
+    for (const Json& value : object.at(key)) counts.push_back(stored_count(value, key));
+  }
+  void operator()(const std::string& key, std::vector<BatchSpan>& spans) const {
+    for (const Json& value : object.at(key)) {
+      const auto at = [&](size_t index) { return stored_count(value.at(index), key); };
+      spans.push_back({at(0), at(1), at(2), at(3), at(4), value.at(5).get<bool>()});
+    }
+  }
 
   static SaveId id_of(const Json& value, const std::string& key) {
     return {integer_of<uint64_t>(value.at(0), "its " + key), stored_count(value.at(1), key)};
@@ -162,8 +200,10 @@ int64_t format_version(const ModelSpec& model, const Tokenizers& tokenizers) {
   return std::max<int64_t>(format_version(model), has_opening_tokens(tokenizers.target) ? 3 : 1);
 }
 
-// A reader of version 3 would divide by second moments that Muon has not kept, and lose the places of a mix.
+// A reader of version 3 would divide by second moments that Muon has not kept, and lose the places of a mix. One of
+// version 4 would train on the batches that a rewind passes over.
 int64_t format_version(const CheckpointHeader& header, const Tokenizers& tokenizers) {
+  if (!header.progress.rewinds.empty()) return std::max<int64_t>(format_version(header.model, tokenizers), 5);
   const bool needs_4 = header.is_of_muon() || !header.progress.corpora.empty();
   return std::max<int64_t>(format_version(header.model, tokenizers), needs_4 ? 4 : 1);
 }
@@ -188,6 +228,9 @@ std::string to_json(const CheckpointHeader& header) {
   for (const CorpusPlace& place : header.progress.corpora)
     place_fields(Writer{json["progress"]["corpora"].emplace_back()}, place);
   save_fields(Writer{json["save"]}, header);
+  course_fields(Writer{json["course"]}, header);
+  if (!header.progress.rewinds.empty()) rewind_fields(Writer{json["rewinds"]}, header.progress.rewinds);
+  json["progress"]["audited_work"] = header.progress.audited_work;
   if (header.model.tuning.is_partial()) base_fields(Writer{json["base"]}, header.base);
   return json.dump(1, ' ', false, Json::error_handler_t::replace);
 }
@@ -208,6 +251,15 @@ CheckpointHeader header_from_json(const std::string& text) {
     } else {
       migration::complete(header);
     }
+    if (json.contains("course")) {
+      course_fields(Reader{json.at("course")}, header);
+    } else {
+      migration::begin_course(header.progress);
+    }
+    if (json.contains("rewinds")) rewind_fields(Reader{json.at("rewinds")}, header.progress.rewinds);
+    const int64_t work = header.progress.work();
+    header.progress.audited_work =
+        std::min(work, stored_count(json.at("progress").value("audited_work", Json(work)), "audited_work"));
   } catch (const Json::exception& error) {
     throw InputError("{}", error.what());
   }

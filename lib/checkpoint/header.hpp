@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "batch/corpus_place.hpp"
+#include "checkpoint/course.hpp"
 #include "checkpoint/lineage.hpp"
 #include "model/fields.hpp"
 #include "optim/loss_scale.hpp"
@@ -13,7 +14,7 @@
 
 namespace weft {
 
-inline constexpr int64_t kCheckpointVersion = 4;  // the newest; see format_version()
+inline constexpr int64_t kCheckpointVersion = 5;  // the newest; see format_version()
 
 // How far a run has come. With the weights and the optimizer's state, it is all that is needed to resume.
 struct Progress {
@@ -34,6 +35,12 @@ struct Progress {
   int64_t scoring = 0;  // how often the scores have been forgotten. They are compared only while it stays the same.
   Spikes spikes;
   std::vector<CorpusPlace> corpora{};  // all that --data-weights has mixed, as they are before `batch`
+  Course course{};
+  Suspects suspects{};
+  Rewinds rewinds{};
+
+  // The work() through which all ranks have passed audits. With audits off, all work is taken on trust.
+  int64_t audited_work = 0;
 
   int64_t work() const { return updates_before_reset + updates; }
   bool end_of_epoch() const { return batch >= epoch_batches; }
@@ -110,7 +117,7 @@ struct CheckpointHeader {
   Progress progress;
 
   Lineage lineage;
-  int64_t returns = 0;               // how often the run has gone back with --restore-file
+  int64_t returns = 0;               // how often the run has gone back
   int64_t work_without_lineage = 0;  // of the last ancestor that has none
   StartModel start_model;
   BaseModel base;  // only if the model's tuning is partial
@@ -118,7 +125,8 @@ struct CheckpointHeader {
   Measure measure;
   std::optional<double> score;  // of these very weights
   bool by_clock = false;
-  std::string numbered_name;  // that the flags give this save; empty if none
+  std::string numbered_name;         // that the flags give this save; empty if none
+  std::vector<int64_t> fallbacks{};  // the work of the states that the run may yet have to go back to
 
   // Empty if there was no such flag.
   std::string option(const std::string& flag) const { return options.contains(flag) ? options.at(flag) : ""; }

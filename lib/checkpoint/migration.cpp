@@ -21,6 +21,10 @@ void complete(CheckpointHeader& header) {
   if (header.measure[kMetricFlag] == "bleu") header.measure[kTranslationScoring] = "on decoded references";
 }
 
+void begin_course(Progress& progress) {
+  progress.course = {.turns = 1, .since = progress.work()};
+}
+
 void restore_dropout(CheckpointHeader& header) {
   const ModelSpec* arch = find_arch(header.model.arch);
   SpecFlags rates;

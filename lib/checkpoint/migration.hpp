@@ -18,6 +18,9 @@ Measure with_stand_ins(Measure measure, const CheckpointHeader& header);
 // Fills in what follows from the rest of the header.
 void complete(CheckpointHeader& header);
 
+// For any header that records no course. How the run came to this state is not known, so it cannot go back behind it.
+void begin_course(Progress& progress);
+
 // Rates of dropout were stored only as the flags that were given. The others had the arch's values.
 void restore_dropout(CheckpointHeader& header);
 

@@ -9,7 +9,7 @@ namespace weft {
 const char* phase_name(Phase phase) {
   constexpr std::array<const char*, kPhaseCount> names{"start-up", "data",           "forward",    "backward",
                                                        "gather",   "reduce-scatter", "all-reduce", "update",
-                                                       "validate", "save",           "finish"};
+                                                       "audit",    "validate",       "save",       "finish"};
   return names.at(static_cast<size_t>(phase));
 }
 
@@ -89,7 +89,7 @@ void set_phase_hook(PhaseHook hook) {
 }
 
 InPhase::InPhase(Phase phase) : outer_(state().now.phase) {
-  if (outer_ != Phase::validate && outer_ != Phase::save) switch_to(phase);
+  if (outer_ != Phase::audit && outer_ != Phase::validate && outer_ != Phase::save) switch_to(phase);
   if (state().hook != nullptr) state().hook(phase_name(phase));
 }
 

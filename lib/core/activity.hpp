@@ -30,6 +30,7 @@ enum class Phase {
   reduce_scatter,
   all_reduce,
   update,
+  audit,
   validate,
   save,
   finish
@@ -57,7 +58,7 @@ Snapshot snapshot();
 void set_update(std::int64_t update);
 void set_detail(std::string_view detail);
 
-// Seconds spent in each phase. Time in a nested phase counts only there, but validation and saving keep all theirs.
+// Seconds spent in each phase. Time in a nested phase counts only there, but audits, validation and saving keep theirs.
 std::array<double, kPhaseCount> seconds_by_phase();
 
 // Seconds spent inside Waiting scopes.

@@ -37,6 +37,13 @@ Milestone milestone_in(const Json& object) {
           object.at("trained_seconds").get<double>()};
 }
 
+Descent descent_in(const Json& line) {
+  Descent descent{.updates_before_reset = update_in(line, "updates_before_reset").value_or(0)};
+  for (const Json& save : line.value("saves", Json::array()))
+    descent.saves.emplace_back(integer_of<uint64_t>(save.at(0), "a save"), integer_of<int64_t>(save.at(1), "a save"));
+  return descent;
+}
+
 Launch launch_in(const Json& line) {
   return {.id = line.at("id").get<std::string>(),
           .job = line.at("job").get<std::string>(),
@@ -62,6 +69,7 @@ Incident incident_in(const Json& line, Incident::Kind kind) {
           .time = line.at("time").get<double>(),
           .id = line.at("id").get<std::string>(),
           .launch = line.at("launch").get<std::string>(),
+          .descent = descent_in(line),
           .revision = integer_of<int>(line.at("revision"), "revision")};
 }
 
@@ -117,6 +125,8 @@ std::string line_of(const Incident& incident) {
                {"action", incident.action},
                {"id", incident.id},
                {"launch", incident.launch},
+               {"saves", incident.descent.saves},
+               {"updates_before_reset", incident.descent.updates_before_reset},
                {"revision", incident.revision}});
 }
 

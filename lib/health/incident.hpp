@@ -14,6 +14,12 @@ namespace weft {
 
 inline constexpr const char* kRecordFile = "incidents.jsonl";
 
+// Which checkpoints a launch has made or gone on from: for each key of a launch that saved, the time of the last.
+struct Descent {
+  std::vector<std::pair<uint64_t, int64_t>> saves;
+  int64_t updates_before_reset = 0;
+};
+
 struct Incident {
   enum class Kind {
     dead_rank,
@@ -39,6 +45,7 @@ struct Incident {
   double time = 0;
   std::string id;
   std::string launch;  // the id of the launch that it befell
+  Descent descent{};   // of that launch, if there is a sound update
   int revision = 0;
 };
 

@@ -20,6 +20,7 @@ Path folder;
 bool is_writer = false;
 Record record;
 Launch launch;
+Descent descent;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -79,6 +80,11 @@ Record known_record() {
   return record;
 }
 
+void set_descent(Descent saves) {
+  const std::lock_guard lock(mutex);
+  descent = std::move(saves);
+}
+
 void record_launch(int64_t update, double trained_seconds, const World& world) {
   launch.resumed = {seconds_now(), update, trained_seconds};
   add_from_root(line_of(launch), world);
@@ -100,6 +106,7 @@ Incident record_incident(Incident incident, const World& world) {
   incident.time = seconds_now();
   incident.id = fmt::format("{:x}", microseconds_now());
   incident.launch = launch.id;
+  if (incident.sound_update) incident.descent = descent;
   Record agreed;
   agreed.add(add_from_root(line_of(incident), world));
   return agreed.incidents.at(0);

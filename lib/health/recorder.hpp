@@ -13,6 +13,9 @@ void open_record(const Path& save_dir, bool writes, const World& world);
 // The same on all ranks, with what this launch has added.
 Record known_record();
 
+// Not collective. For the incidents from now on.
+void set_descent(Descent saves);
+
 // Both are collective. The first is for a launch that is ready to train, and the second for one that ends in order.
 void record_launch(int64_t update, double trained_seconds, const World& world);
 void record_end(int64_t update, double trained_seconds, const World& world);

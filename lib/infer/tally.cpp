@@ -4,6 +4,8 @@
 #include <cstring>
 #include <functional>
 
+#include "core/hash.hpp"
+
 namespace weft {
 namespace {
 
@@ -83,6 +85,18 @@ Totals Tally::reduce(const World& world, const BatchFeed& feed, const Votes& vot
           .changed_states = all.changed_states,
           .by_sentence = by_sentence_,
           .tokens_by_corpus = std::vector(sent.begin() + std::ssize(words), sent.end())};
+}
+
+Tally::OwnSums Tally::own_sums() const {
+  device_.download(on_host_.data, sums_);
+  device_.synchronize();
+  const auto on_host = [&](ConstTensor part) {
+    return on_host_.as<int64_t>() + (part.as<int64_t>() - sums_.as<int64_t>());
+  };
+  const auto hash_of = [&](ConstTensor part) {
+    return hash_bytes({reinterpret_cast<const char*>(on_host(part)), static_cast<size_t>(part.bytes())});
+  };
+  return {hash_of(loss_sums()), hash_of(squared_norm()), *on_host(faults())};
 }
 
 Totals Tally::within(const Communicator& ranks) const {

@@ -74,6 +74,14 @@ class Tally {
   // Collective for `ranks`, after reduce(). The tokens and the squared norm of those ranks alone.
   Totals within(const Communicator& ranks) const;
 
+  // What is on this rank's device, for comparison with another run of the same work. Waits for the device.
+  struct OwnSums {
+    uint64_t losses;  // these two are hashes
+    uint64_t squares;
+    int64_t faults;
+  };
+  OwnSums own_sums() const;
+
  private:
   Device& device_;
   bool by_sentence_;

@@ -7,6 +7,9 @@
 
 namespace weft {
 
+inline constexpr double kLossSpikeRatio = 1.25;
+inline constexpr double kNormSpikeRatio = 4;
+
 // The recent level and scatter of a series, such as the loss, against which a spike shows.
 struct Trend {
   int64_t count = 0;

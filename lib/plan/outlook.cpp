@@ -35,6 +35,15 @@ double unnumbered_files(const TrainOptions& options, bool has_numbered) {
   return static_cast<double>(2 + spare + best + (validates || has_numbered ? 1 : 0));
 }
 
+// Audits and rewinds each keep a save to go back to, and the one that will take its place, unless all are kept anyway.
+double fallback_files(const TrainOptions& options) {
+  const RetentionOptions& keep = options.save.retention;
+  const bool keeps_all = options.save.save_interval_minutes <= 0 && !keep.no_epoch_checkpoints &&
+                         keep.keep_last_epochs <= 0 && keep.keep_interval_updates <= 0;
+  if (keeps_all) return 0;
+  return (options.audit_interval > 0 ? 2 : 0) + (options.on_divergence == OnDivergence::rewind ? 2 : 0);
+}
+
 }  // namespace
 
 void check_update_size(const TrainOptions& options, const TrainingData& data, int ranks) {
@@ -94,7 +103,7 @@ Outlook::Outlook(const TrainOptions& options, int64_t batches_per_update, int64_
     kept_per_update += one_in(interval) * one_in(step);
   }
   kept_per_update = std::min(kept_per_update, 1.0);
-  if (numbered < kNoEnd) checkpoints = numbered + unnumbered_files(options, numbered > 0);
+  if (numbered < kNoEnd) checkpoints = numbered + unnumbered_files(options, numbered > 0) + fallback_files(options);
 }
 
 std::string idle_ranks_text(int64_t batches, int64_t epoch_batches, const std::vector<int>& mesh_ranks) {

@@ -5,7 +5,7 @@
 #include "checkpoint/migration.hpp"
 #include "core/text.hpp"
 #include "resume/decay.hpp"
-#include "resume/requests.hpp"
+#include "resume/turn.hpp"
 #include "run/update.hpp"
 
 namespace weft {
@@ -53,6 +53,7 @@ class Launch {
     }
     requests_.record(header_);
     apply_requests();
+    follow_turn(options_, requests_, before_, header_);
     if (before_ != nullptr && !decision_.resets_optimizer)
       refuse_moved_decay(options_, *before_, path_, facts_.folders);
     if (before_ != nullptr && ending_flag(options_, Schedule::of(options_.schedule), progress_) != nullptr)
@@ -341,16 +342,9 @@ class Launch {
 
   // Exit code 0 would say that this experiment has been run.
   void refuse_idle_changes() const {
-    OptionValues training;
-    for (const std::string& flag : options_.training_flags) training[flag] = fresh_.option(flag);
-    std::vector<std::string> changes = option_changes(before_->options, training);
-    if (before_->data_digest != fresh_.data_digest) changes.emplace_back("the training data has changed");
+    std::vector<std::string> changes = training_changes(options_, *before_, header_);
     if (std::ranges::count(measure_changes(*before_, fresh_), kValidationData) > 0)
       changes.emplace_back("the validation data has changed");
-    if (before_->progress.batches_per_update != progress_.batches_per_update) {
-      changes.push_back(fmt::format("an update had {} micro-batches, now {}", before_->progress.batches_per_update,
-                                    progress_.batches_per_update));
-    }
     if (before_->option("update-freq") != fresh_.option("update-freq") &&
         progress_.batches_per_update != fresh_.progress.batches_per_update) {
       changes.emplace_back("--update-freq has changed");

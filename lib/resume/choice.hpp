@@ -34,7 +34,8 @@ struct LaunchDecision {
   int64_t skipped_batches = 0;  // by --skip-updates, which a mix of corpora has yet to pass over
   bool resets_optimizer = false;
   bool has_new_requests = false;
-  bool is_saved = false;  // every folder holds this state as its newest, and nothing that the run has left behind
+  bool goes_back = false;  // by itself; see way_back.hpp
+  bool is_saved = false;   // every folder holds this state as its newest, and nothing that the run has left behind
   std::vector<Line> log;
 };
 

@@ -95,6 +95,8 @@ struct RestartOptions {
   bool reset_meters = false;
 };
 
+enum class OnDivergence { stop, rewind };
+
 struct SaveOptions {
   Path save_dir = "checkpoints";
   bool no_save = false;
@@ -130,7 +132,10 @@ struct TrainOptions {
   int64_t max_epoch = 0;
   double stop_min_lr = -1;
   double stop_time_hours = 0;
+  OnDivergence on_divergence = OnDivergence::stop;
+  int64_t max_rewinds = 20;
   int64_t hash_interval = 500;
+  int64_t audit_interval = 500;
   ValidationOptions validation;
   BleuOptions bleu;
   RestartOptions restart;

@@ -50,6 +50,9 @@ class ShardedGradients final : public GradientSink {
   DType dtype_between_replicas() const { return fixed_point() ? DType::i64 : DType::f32; }
   Tensor borrow() { return sum_.borrow(); }
 
+  // While no update is under way: the buffer that open() gives. It may be a part of the sum.
+  Tensor lend(int unit) { return sums_in_place() ? sum_.acquire(unit) : buffer_of(unit); }
+
  private:
   struct InFlight {
     int unit;

@@ -85,6 +85,9 @@ class ReplicaLink {
 
   bool apart() const { return apart_; }
 
+  // Collective. Whether no replica has taken a step of its own since they were last the same.
+  bool have_same_weights() const { return !apart_ || all_tokens() == 0; }
+
   // Replicas agree after every update whose number is a multiple of this.
   int64_t period() const { return apart_ ? options_.local_updates : 1; }
 

@@ -38,7 +38,9 @@ class Metrics {
   void write(const std::string& line);
 
   std::optional<Output> file_;
-  std::array<double, kPhaseCount> phases_written_{};  // the seconds that earlier lines account for
+
+  // The seconds that earlier lines account for. Phases are timed over the process, which a rewind does not end.
+  static inline std::array<double, kPhaseCount> phases_written_{};
 };
 
 }  // namespace weft

@@ -64,7 +64,8 @@ void record_start_token(CheckpointHeader& header, const std::optional<FoundCheck
 
 }  // namespace
 
-Resume::Resume(const TrainOptions& options, const TrainingData& data, const Mesh& mesh, Saver* saver)
+Resume::Resume(const TrainOptions& options, const TrainingData& data, const Mesh& mesh, Saver* saver,
+               std::optional<WayBack> rewind)
     : options_(options),
       data_(data),
       mesh_(mesh),
@@ -72,7 +73,8 @@ Resume::Resume(const TrainOptions& options, const TrainingData& data, const Mesh
       restore_file_(restore_path(options, mesh.world())),
       unclaimed_(options.save.save_dir),
       finder_(mesh, saver != nullptr ? saver->catalog() : (mesh.rank() == 0 ? &unclaimed_ : nullptr)),
-      facts_{fresh_header()} {
+      facts_{fresh_header()},
+      way_(std::move(rewind)) {
   decide();
 }
 
@@ -112,11 +114,15 @@ CheckpointHeader Resume::fresh_header() const {
 }
 
 // The folders are read again if the file is not what the survey found: it is damaged, or a live run has replaced it.
-std::optional<FoundCheckpoint> Resume::open_newest() {
+std::optional<FoundCheckpoint> Resume::open_newest(const WayBack* way) {
   for (;;) {
     facts_.folders = finder_.survey();
     std::optional<SaveLocation> newest;
-    mesh_.world().together([&] { newest = newest_save(facts_.folders); });
+    std::vector<FolderView> folders;
+    mesh_.world().together([&] {
+      folders = way != nullptr ? folders_on(*way, facts_) : facts_.folders;
+      newest = newest_save(folders);
+    });
     if (!newest) return std::nullopt;
     const Path path = Path(newest->folder->path) / newest->file->name;
     const auto [found, fault] = finder_.open(newest->folder->group, path);
@@ -180,7 +186,8 @@ void Resume::decide() {
   }
   if (StartModel& start = facts_.fresh.start_model; (newest || restore.found) && start.place != 0 && start.weights == 0)
     start.weights = weights_in(options_.finetune_from_model, options_.start_model);
-  mesh_.world().together([&] { decision_ = decide_launch(options_, facts_); });
+  if (!rewinds()) mesh_.world().together([&] { decision_ = decide_launch(options_, facts_); });
+  if (go_back()) return;
   if (decision_.source != Source::start_model) found_ = decision_.source == Source::newest ? newest : restore.found;
 }
 
@@ -190,16 +197,17 @@ BackendOptions Resume::backend_options() const {
   if (!options_.solver.reproducible) return backend;
   backend.same_on_any_layout = true;
   const int64_t available = default_threads(mesh_.world());
-  const bool continues = found_ && found_->header.option("reproducible") == "true";
-  const int64_t wanted = backend.threads > 0 ? backend.threads : (continues ? found_->header.threads : available);
+  const CheckpointHeader* before = run_so_far();
+  const bool continues = before != nullptr && before->option("reproducible") == "true";
+  const int64_t wanted = backend.threads > 0 ? backend.threads : (continues ? before->threads : available);
   backend.threads = static_cast<int>(mesh_.world().all().reduced(wanted, Communicator::Op::min));
   log::info("--reproducible: threads per rank are fixed at {}", backend.threads);
   return backend;
 }
 
 std::optional<bool> Resume::reduced_once() const {
-  if (!found_) return std::nullopt;
-  const CheckpointHeader& header = found_->header;
+  if (run_so_far() == nullptr) return std::nullopt;
+  const CheckpointHeader& header = *run_so_far();
   return header.options.contains(kReductionOption) ? reduction_names().find(header.option(kReductionOption)) : false;
 }
 
@@ -244,7 +252,7 @@ void Resume::load_replica_state(Solver& solver) const {
 
 void Resume::start_afresh(Solver& solver) {
   const char* restarts = std::getenv("SLURM_RESTART_COUNT");
-  if (mesh_.world().all().any(restarts != nullptr && std::string_view(restarts) != "0")) {
+  if (!way_ && mesh_.world().all().any(restarts != nullptr && std::string_view(restarts) != "0")) {
     log::warn(
         "THIS JOB WAS REQUEUED, BUT {} HOLDS NO CHECKPOINT, SO TRAINING STARTS FROM THE BEGINNING. If the earlier "
         "job saved to private folders on other nodes, stop now and copy a checkpoint to any of these nodes.",
@@ -286,6 +294,7 @@ CheckpointHeader Resume::start(Solver& solver, int threads) {
   solver.seal_state(decision_.header.progress.updates);
   decision_.header.threads = threads;
   mesh_.world().together([&] { record_start_token(decision_.header, found_, data_); });
+  record_descent();
   if (!found_) return decision_.header;
 
   const CheckpointHeader& before = found_->header;

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "health/abort.hpp"
 #include "health/recorder.hpp"
+#include "train/divergence.hpp"
 
 namespace weft {
 namespace {
@@ -98,10 +99,12 @@ void Saver::carry_out(Job& job) {
     });
   } catch (const SharedError& error) {
     remove_temporaries(job);
-    throw SharedError(fmt::format("update {} could not be saved: {} The earlier checkpoints in {} are whole. Mend the "
-                                  "cause, then run the same command again.",
-                                  progress.updates, error.what(), folder_.path().string()),
-                      false);
+    const std::string message = fmt::format(
+        "update {} could not be saved: {} The earlier checkpoints in {} are whole. Mend the cause, then run the same "
+        "command again.",
+        progress.updates, error.what(), folder_.path().string());
+    if (job.is_finite) throw SharedError(message, false);
+    throw Diverged(message, fmt::format("the state after update {} is not finite", progress.updates));
   }
 
   const std::vector<std::string> names = all_names(job.files);
@@ -140,7 +143,8 @@ Written Saver::write(Job& job) {
   }
 }
 
-void Saver::confirm(const Written& written, const Job& job) const {
+void Saver::confirm(const Written& written, Job& job) const {
+  job.is_finite = !world_.all().any(!written.not_finite.empty());
   world_.together([&] {
     if (written.not_finite.empty()) return;
     throw Error("{} is not finite. Go on with a lower --lr, or with --clip-norm.", written.not_finite);

@@ -28,6 +28,8 @@ class Saver {
   // Null but on one rank for each distinct folder.
   Catalog* catalog() { return keeper_ ? &keeper_->catalog() : nullptr; }
 
+  uint64_t launch() const { return folder_.job_key(); }  // in the ids of its saves
+
   // Says that this folder's newest checkpoint has been read through, and is whole.
   void has_loaded(const CheckpointHeader& header) { unpruned_ = {SaveRecord::of(header)}; }
 
@@ -41,7 +43,8 @@ class Saver {
   // Collective. Advances the header's lineage. A save that goes on in the background fails in wait().
   void save(CheckpointHeader& header, const Tokenizers& tokenizers, Solver& solver, SaveRequest request);
 
-  // Collective. Throws a SharedError, once, if the save under way fails, or a FaultError if its copy has changed.
+  // Collective. Throws, once, if the save under way fails: a SharedError, which is Diverged if the state is not finite,
+  // or a FaultError if its copy has changed.
   void wait();
 
   // After each update. Keeps --after-save going and removes old checkpoints. Returns false if wait() would throw.
@@ -61,6 +64,7 @@ class Saver {
     std::optional<uint64_t> weights_checksum;   // this rank's term, if its group does not write them
     std::function<std::string()> find_changes;  // in `state`, since it was verified
     Stopwatch age;
+    bool is_finite = true;
     double held_up = 0;  // seconds; 0 if training waits for all of it
   };
 
@@ -72,7 +76,7 @@ class Saver {
 
   void carry_out(Job& job);
   Written write(Job& job);
-  void confirm(const Written& written, const Job& job) const;
+  void confirm(const Written& written, Job& job) const;
   void remove_temporaries(const Job& job) const;
   void in_background(std::function<void()> task);
   std::function<void()> pruning(const Progress& progress, bool launch_ends);

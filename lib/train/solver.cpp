@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "core/activity.hpp"
+#include "core/hash.hpp"
+#include "shard/gradient_checksum.hpp"
 
 namespace weft {
 namespace {
@@ -15,10 +17,16 @@ double per_token(const Totals& totals, const UpdatePlan& step) {
 
 }  // namespace
 
-UpdateResult Solver::step(const UpdatePlan& step, BatchFeed& feed, StopVote& stop) {
+UpdateResult Solver::step(const UpdatePlan& step, BatchFeed& feed, StopVote& stop, const Review& review) {
+  UpdateResult result = sum_gradient(step, feed, stop);
+  if (result.outcome != UpdateResult::Outcome::dropped) result = review(result);
+  if (result.outcome == UpdateResult::Outcome::applied) update_weights(step, result);
+  return result;
+}
+
+UpdateResult Solver::sum_gradient(const UpdatePlan& step, BatchFeed& feed, StopVote& stop) {
   const int64_t rounds = step.update.rounds(mesh_.layout(), mesh_.group());
-  const Criterion criterion{tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing),
-                            static_cast<float>(step.loss_scale), static_cast<float>(setup_.options.z_loss)};
+  const Criterion criterion = criterion_of(step);
   tally_.clear();
   guard_.set_update(step.number);
   gradients_.set_replica_sum(link_.begin_update(step.number), criterion.gradient_scale);
@@ -35,13 +43,13 @@ UpdateResult Solver::step(const UpdatePlan& step, BatchFeed& feed, StopVote& sto
     sharded_.model.backward(criterion, sharded_.weights, gradients_);  // reduces each unit as it finishes
   }
   gradients_.all_reduce_across_replicas();
-  return update_weights(step, feed, stop);
+  return measure(step, feed, stop);
 }
 
 // Every replica holds the same gradient, so the first alone has measured it. All ranks then get the same totals, and
 // take the same decisions from them. Replicas that train apart still skip together, but each follows its own gradient;
 // the norm that is reported is then the root mean square of theirs.
-UpdateResult Solver::update_weights(const UpdatePlan& step, const BatchFeed& feed, const StopVote& stop) {
+UpdateResult Solver::measure(const UpdatePlan& step, const BatchFeed& feed, const StopVote& stop) {
   const activity::InPhase phase(Phase::update);
   const Votes votes{
       .stop = stop.wanted(), .save = step.wants_save, .state_changed = [&] { return !guard_.judge().empty(); }};
@@ -55,11 +63,14 @@ UpdateResult Solver::update_weights(const UpdatePlan& step, const BatchFeed& fee
     verify_state();  // a flipped bit may be the cause, and no optimizer will pass over it
     return {UpdateResult::Outcome::not_finite, totals, norm, tally_.local_tokens()};
   }
+  return {UpdateResult::Outcome::applied, totals, norm, tally_.local_tokens()};
+}
 
-  const Totals own = link_.apart() ? tally_.within(mesh_.shard()) : totals;
+void Solver::update_weights(const UpdatePlan& step, UpdateResult& result) {
+  const activity::InPhase phase(Phase::update);
+  const Totals own = link_.apart() ? tally_.within(mesh_.shard()) : result.totals;
   if (own.tokens > 0) run_optimizer(step, own);
-  return {UpdateResult::Outcome::applied, totals, norm, tally_.local_tokens(),
-          link_.end_update(step.number, own.tokens)};
+  result.replica_bytes = link_.end_update(step.number, own.tokens);
 }
 
 void Solver::run_optimizer(const UpdatePlan& step, const Totals& totals) {
@@ -91,6 +102,24 @@ RunState Solver::state() {
   RunState state{{sharded_.weights.master()}, &state_device_, link_.state()};
   for (const ShardedOptimizer::Array& array : optimizer_.state()) state.arrays.push_back(array.values);
   return state;
+}
+
+// With no term in fixed point, the count of faults is free to take the gradient's checksum.
+uint64_t Solver::checksum_of(const MicroBatch& batch, const UpdatePlan& step) {
+  tally_.clear();
+  GradientChecksum gradients(tally_.faults(), gradients_, device_);
+  device_.expect_collectives(false);  // so that groups of any size round alike
+  sharded_.model.forward(batch, Mode::train, sharded_.weights);
+  sharded_.model.backward(criterion_of(step), sharded_.weights, gradients);
+  device_.expect_collectives(true);
+  const Tally::OwnSums sums = tally_.own_sums();
+  sharded_.model.recycle_batches();
+  return keyed_random(sums.losses, sums.faults);
+}
+
+Criterion Solver::criterion_of(const UpdatePlan& step) const {
+  return {tally_.loss_sums(), static_cast<float>(setup_.options.label_smoothing), static_cast<float>(step.loss_scale),
+          static_cast<float>(setup_.options.z_loss)};
 }
 
 // Leaves room for a gradient of 2^14 per token in every micro-batch, and so resolves about 2^-48 per token.

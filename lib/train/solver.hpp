@@ -2,6 +2,7 @@
 
 #include "checkpoint/run_state.hpp"
 #include "health/stop_vote.hpp"
+#include "health/verdict.hpp"
 #include "plan/solver_buffers.hpp"
 #include "run/update.hpp"
 
@@ -29,6 +30,7 @@ struct UpdateResult {
   double gradient_norm = 0;  // per token, before clipping
   int64_t local_tokens = 0;
   int64_t replica_bytes = 0;  // sent between groups, by all ranks
+  Verdict verdict = Verdict::not_compared;
 };
 
 // One rank's share of the model and of the optimizer, and the update that advances them.
@@ -36,8 +38,19 @@ class Solver : public SolverBuffers {
  public:
   Solver(const SolverSetup& setup, const Mesh& mesh, const Backend& backend, Arena& arena);
 
-  // Collective.
-  UpdateResult step(const UpdatePlan& step, BatchFeed& feed, StopVote& stop);
+  // Sees an update's result before the weights change. It may compute the update again, and returns the last result.
+  using Review = std::function<UpdateResult(const UpdateResult&)>;
+
+  // Collective. The second is a step up to the review, and may be repeated.
+  UpdateResult step(const UpdatePlan& step, BatchFeed& feed, StopVote& stop, const Review& review);
+  UpdateResult sum_gradient(const UpdatePlan& step, BatchFeed& feed, StopVote& stop);
+
+  // Collective for the group. Of a micro-batch's loss and gradient, on any layout alike. It overwrites the tally and
+  // the update's gradient.
+  uint64_t checksum_of(const MicroBatch& batch, const UpdatePlan& step);
+
+  // How many neighbours in the mesh exchange activations, and so compute only together.
+  int team_size() const { return 1; }
 
   void reset_optimizer();
 
@@ -58,7 +71,9 @@ class Solver : public SolverBuffers {
   FixedPoint fixed_point(const UpdatePlan& step) const;
   bool votes_to_stop(const Update& update, int64_t round, StopVote& stop) const;
   const MicroBatch& take_batch(const UpdatePlan& step, int64_t round, BatchFeed& feed);
-  UpdateResult update_weights(const UpdatePlan& step, const BatchFeed& feed, const StopVote& stop);
+  Criterion criterion_of(const UpdatePlan& step) const;
+  UpdateResult measure(const UpdatePlan& step, const BatchFeed& feed, const StopVote& stop);
+  void update_weights(const UpdatePlan& step, UpdateResult& result);
   void run_optimizer(const UpdatePlan& step, const Totals& totals);
 
   SolverSetup setup_;

@@ -13,8 +13,10 @@
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
+#include "train/auditor.hpp"
 #include "train/divergence.hpp"
 #include "train/resume.hpp"
+#include "train/rewinder.hpp"
 #include "train/saver.hpp"
 #include "train/validation.hpp"
 
@@ -39,15 +41,18 @@ Path metrics_path(const TrainOptions& options) {
 // The loop around the solver's step: what is due after an update, and when the run is over.
 class Trainer {
  public:
-  Trainer(const TrainOptions& options, const World& world);
+  Trainer(const TrainOptions& options, const World& world, const std::optional<WayBack>& rewind);
   Ending run();
 
  private:
   void allocate(const Resume& resume);
   RunShape with_traffic_settled(RunShape run);
   bool is_finished() const { return ending_flag(options_, schedule_, progress_) != nullptr; }
+  bool train_and_save();
   bool train_to_the_end();
   bool update();
+  Auditor::Next next_step() const;
+  bool save_is_due() const;
   bool validate_and_save();
   bool validate(std::optional<double>& score);
   double record_splits(const std::vector<SplitScore>& results);
@@ -70,16 +75,19 @@ class Trainer {
   Arena arena_;
   std::optional<Solver> solver_;
   std::optional<Saver> saver_;  // whose thread uses those above
+  std::optional<Auditor> auditor_;
   std::optional<Metrics> metrics_;
   std::optional<Reporter> reporter_;
   CheckpointHeader run_;
   Progress& progress_ = run_.progress;
   DivergenceWatch divergence_{options_, progress_};
+  std::optional<Rewinder> rewinder_;
   std::optional<bool> reduced_once_;  // as Resume has it, and then with this launch
   int64_t planned_bytes_ = 0;
   int64_t first_update_ = 0;  // the updates that were done before this launch
   SaveRequest due_;           // if the failure of the save before has kept it from being made
   bool unsaved_ = true;
+  bool went_back_ = false;  // and has not saved since, which sets aside what it has left
   bool stop_voted_ = false;
   bool save_voted_ = false;
   bool replicas_agree_ = true;
@@ -91,9 +99,7 @@ Ending Trainer::run() {
     log::info("the run is already finished, at update {}", progress_.updates);
   bool stopped = false;
   try {
-    stopped = !train_to_the_end();
-    if (unsaved_) save({.blocks = true});
-    if (saver_) saver_->wait();
+    stopped = !train_and_save();
   } catch (const SharedError&) {
     solver_->verify_state();  // if it has changed, then that is the cause to report, and nothing may be saved
     save_after_failure();
@@ -103,17 +109,36 @@ Ending Trainer::run() {
   return finish(stopped);
 }
 
-// Returns false if the ranks chose to stop first.
+// Both return false if the ranks chose to stop first.
+bool Trainer::train_and_save() {
+  if (std::exchange(went_back_, false)) save({});
+  for (;;) {
+    try {
+      const bool ended = train_to_the_end();
+      if (unsaved_) save({.blocks = true});
+      if (saver_) saver_->wait();
+      return ended;
+    } catch (const Diverged& divergence) {
+      if (!rewinder_->mend(divergence)) throw;
+    }
+  }
+}
+
 bool Trainer::train_to_the_end() {
   for (;;) {
     if (progress_.validation_pending && !validate_and_save()) return false;
     if (is_finished()) return true;
     if (save_voted_ && !stop_voted_) save({.by_clock = true});
-    if (stop_voted_ || !update()) return false;
+    if (stop_voted_) return false;
+    if (rewinder_->pass_over()) {
+      unsaved_ = true;
+    } else if (!update()) {
+      return false;
+    }
   }
 }
 
-Trainer::Trainer(const TrainOptions& options, const World& world)
+Trainer::Trainer(const TrainOptions& options, const World& world, const std::optional<WayBack>& rewind)
     : options_(options),
       world_(world),
       schedule_(agreed_schedule(options, world)),
@@ -126,8 +151,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       stragglers_(world) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
-  open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
-  Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
+  if (!rewind) open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
+  Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr, rewind);
   data_.model.decoder.embedding.frozen_id = resume.decision().header.model.decoder.embedding.frozen_id;
   backend_ = open_backend(mesh_, resume.backend_options());
   allocate(resume);
@@ -141,6 +166,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   });
   data_.pack_choices(world);
   unsaved_ = !resume.decision().is_saved;
+  went_back_ = resume.decision().goes_back;
+  rewinder_.emplace(options, data_, mesh_, saver_ ? &*saver_ : nullptr, resume.facts(), run_);
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
   log::info("data: {} tokens in {} micro-batches an epoch, {} in an update",
@@ -157,10 +184,11 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   warn_of_idle_ranks(progress_, mesh_);
   warn_of_no_end(options, progress_, checkpoint_bytes({options, data_}, plan_),
                  peak_tokens_per_second / static_cast<double>(most_tokens));
+  auditor_.emplace(options, *solver_, feed_, stop_, progress_, mesh_, *backend_.device);
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
-  record_launch(first_update_, progress_.seconds, world);
+  if (!rewind) record_launch(first_update_, progress_.seconds, world);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.
@@ -237,7 +265,8 @@ bool Trainer::update() {
                         progress_.loss_scale.scale,
                         saver_ && saver_->is_due()};
   activity::set_update(step.number);
-  const UpdateResult result = solver_->step(step, feed_, stop_);
+  const UpdateResult result =
+      solver_->step(step, feed_, stop_, [&](const UpdateResult& first) { return auditor_->review(step, first); });
   if (result.outcome == UpdateResult::Outcome::dropped) return false;
 
   const bool is_finite = result.outcome != UpdateResult::Outcome::not_finite;
@@ -255,6 +284,7 @@ bool Trainer::update() {
   progress_.validation_pending = true;
   if (options_.backend.dtype == DType::f16)
     progress_.loss_scale.after_clean_step(options_.solver.loss_scale, progress_.batches_per_update);
+  auditor_->after_update(step, next_step());
   const UpdateRecord record{
       .number = step.number,
       .epoch = next.epoch,
@@ -268,9 +298,9 @@ bool Trainer::update() {
   progress_.seconds += record.seconds;
   metrics_->update(record);
   reporter_->update(record, progress_);
-  divergence_.warn_of_spike(record);
+  note_update(progress_, next, divergence_.warn_of_spike(record), result.verdict);
   const double waited = activity::seconds_waiting() - waited_before;
-  stragglers_.update(result.local_tokens, record.seconds - waited);
+  stragglers_.update(result.local_tokens, record.seconds - waited - auditor_->take_busy_seconds());
   network_.update(record.seconds, waited, *backend_.collectives, solver_->link().period());
   if (saver_ && !saver_->poll(progress_, reporter_->pace(progress_))) stop_.request();
   if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) {
@@ -281,6 +311,19 @@ bool Trainer::update() {
   return true;
 }
 
+Auditor::Next Trainer::next_step() const {
+  if (!saver_) return Auditor::Next::update;
+  if (is_finished()) return Auditor::Next::last_save;
+  return save_voted_ || save_is_due() ? Auditor::Next::save : Auditor::Next::update;
+}
+
+bool Trainer::save_is_due() const {
+  const RetentionOptions& retention = options_.save.retention;
+  const bool warmed_up = progress_.updates >= options_.validation.validate_after_updates;
+  return is_finished() || (progress_.end_of_epoch() && is_due(progress_.epoch, retention.save_interval)) ||
+         (warmed_up && is_due(progress_.updates, retention.save_interval_updates));
+}
+
 // Validates and saves, by fairseq's rules. Returns false if the ranks chose to stop first; the resumed run does it
 // then.
 bool Trainer::validate_and_save() {
@@ -288,8 +331,7 @@ bool Trainer::validate_and_save() {
   const RetentionOptions& retention = options_.save.retention;
   const bool epoch_ends = progress_.end_of_epoch();
   const bool warmed_up = progress_.updates >= validation.validate_after_updates;
-  const bool saves = is_finished() || (epoch_ends && is_due(progress_.epoch, retention.save_interval)) ||
-                     (warmed_up && is_due(progress_.updates, retention.save_interval_updates));
+  const bool saves = save_is_due();
   const bool validates = is_finished() ||
                          (epoch_ends ? is_due(progress_.epoch, validation.validate_interval) : saves) ||
                          is_due(progress_.updates, validation.validate_interval_updates);
@@ -347,6 +389,7 @@ void Trainer::save(SaveRequest request) {
   due_ = {};
   unsaved_ = save_voted_ = false;
   request.blocks |= stop_voted_ || is_finished();
+  set_fallbacks(options_, is_finished() && !progress_.validation_pending, run_);
   if (saver_) saver_->save(run_, data_.tokenizers, *solver_, request);
 }
 
@@ -396,7 +439,13 @@ Ending Trainer::finish(bool stopped) {
 }  // namespace
 
 Ending train(const TrainOptions& options, const World& world) {
-  return Trainer(options, world).run();
+  for (std::optional<WayBack> rewind;;) {
+    try {
+      return Trainer(options, world, rewind).run();
+    } catch (const GoingBack& back) {
+      rewind = back.way;
+    }
+  }
 }
 
 }  // namespace weft

@@ -170,12 +170,14 @@ TEST_F(PlanAdvice, AWholeRunHasItsDaysGpuHoursAndDisk) {
   EXPECT_DOUBLE_EQ(plan(bounded)["total_seconds"].get<double>(), seconds);
   EXPECT_THAT(text(bounded), HasSubstr(fmt::format("{:.1f} days and {} GPU-hours", seconds / 86400,
                                                    format_count(std::llround(32 * seconds / 3600)))));
-  // Besides those by number: the last, a spare, the best, and two that are being written.
+  // Besides those by number: the last, a spare, the best, two that are being written, and two for audits.
   for (const auto& [flags, files] : std::vector<std::pair<std::string, int64_t>>{
-           {"", 100 + 5},
-           {"--keep-interval-updates 3", 3 + 5},
-           {"--keep-interval-updates 3 --keep-interval-updates-pattern 1000", 3 + 10 + 5},
-           {"--save-interval-updates 0 --disable-validation --save-interval-minutes 0", 2},
+           {"", 100 + 7},
+           {"--audit-interval 0", 100 + 5},
+           {"--on-divergence rewind", 100 + 9},
+           {"--keep-interval-updates 3", 3 + 7},
+           {"--keep-interval-updates 3 --keep-interval-updates-pattern 1000", 3 + 10 + 7},
+           {"--save-interval-updates 0 --disable-validation --save-interval-minutes 0", 4},
            {"--no-save", 0}}) {
     EXPECT_EQ(plan(bounded + flags)["disk_bytes"], files * endless["checkpoint_bytes"].get<int64_t>()) << flags;
   }
@@ -186,7 +188,7 @@ TEST_F(PlanAdvice, EpochsAndFilesAreThoseOfTraining) {
   const std::string command =
       training("run",
                "--batch-size 8 --batches-per-update 7 --max-epoch 3 --keep-last-epochs 2 --disable-validation "
-               "--save-interval-minutes 0 --save-interval-updates 0");
+               "--save-interval-minutes 0 --save-interval-updates 0 --audit-interval 0");
   const Json planned = plan_of(command, "1");
   succeed(command);
   EXPECT_NEAR(planned["total_seconds"].get<double>() / planned["seconds"].get<double>(),

@@ -85,7 +85,13 @@ void Keeper::give_names(const std::vector<NewFile>& files, const Plan& plan, boo
   after_save_.will_add(facts.new_names.front());
   after_save_.record();
 
-  for (const auto& [from, to] : changes.preserve) link_or_move(folder_ / from, folder_ / to);
+  for (const auto& [from, to] : changes.preserve) {
+    if (std::ranges::count(changes.set_aside, from) > 0) {
+      link_or_copy(folder_ / from, to);
+    } else {
+      link_or_move(folder_ / from, folder_ / to);
+    }
+  }
   set_aside(plan, true);
   for (const NewFile& file : files) {
     rename_durably(file.temporary, folder_ / file.names.front());

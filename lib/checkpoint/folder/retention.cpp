@@ -223,6 +223,31 @@ class Retention {
       changes_.from_before_spike = keep_latest_until(until, false);
       keep_latest_until(until, true);  // the very last sound save may already hold the cause
     }
+    for (const int64_t work : newest_.fallbacks) keep_fallback(work);
+  }
+
+  // The earliest save after it stays too, and takes its place in time. Otherwise, where saves come more often than
+  // audits go round, each would be gone before it was vouched for.
+  void keep_fallback(int64_t work) {
+    spare_what_is_set_aside(work);
+    keep_latest_until(work, false);
+    const SaveRecord* next = &newest_;
+    for (const Entry& entry : entries_) {
+      if (entry.fate != Fate::set_aside && entry.save->work > work && entry.id().saved_at < next->lineage.id.saved_at)
+        next = entry.save;
+    }
+    keep(*next);
+  }
+
+  // The last checkpoint from before a reset or a change of data is where the present course began.
+  void spare_what_is_set_aside(int64_t work) {
+    const auto last = std::ranges::find(entries_, kLastCheckpoint, &Entry::name);
+    if (last == entries_.end() || last->fate != Fate::set_aside || last->save->work != work) return;
+    const SaveRecord& save = *last->save;
+    const std::string spare = spare_name(save.updates, save.lineage.id.saved_at);
+    if (is_taken(spare) || latest([&](const Entry& entry) { return entry.id() == save.lineage.id; })) return;
+    changes_.preserve.push_back({kLastCheckpoint, spare});
+    entries_.push_back({spare, FileName(spare), &save});
   }
 
   std::string keep_latest_until(int64_t work, bool only_by_update) {

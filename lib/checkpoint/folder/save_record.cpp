@@ -19,7 +19,7 @@ template <class Record>
 auto plain_fields(Record& save) {
   return std::tie(save.run_id, save.lineage, save.returns, save.work, save.updates, save.epoch, save.scoring,
                   save.metric, save.by_clock, save.data_digest, save.numbered_name, save.has_lineage,
-                  save.work_without_lineage, save.maximizes);
+                  save.work_without_lineage, save.maximizes, save.turns, save.fallbacks);
 }
 
 template <class... Fields>
@@ -80,7 +80,9 @@ SaveRecord SaveRecord::of(const CheckpointHeader& header) {
           .maximizes = measured("--maximize-best-checkpoint-metric") == "true",
           .by_clock = header.by_clock,
           .data_digest = header.data_digest,
-          .numbered_name = header.numbered_name};
+          .numbered_name = header.numbered_name,
+          .turns = progress.course.turns,
+          .fallbacks = header.fallbacks};
 }
 
 // CBOR, since a name need not be UTF-8.

@@ -43,6 +43,8 @@ struct SaveRecord {
   bool by_clock = false;
   uint64_t data_digest = 0;
   std::string numbered_name;
+  int64_t turns = 0;
+  std::vector<int64_t> fallbacks{};
 };
 
 // A file that is named like a checkpoint, and has been read. An I/O error never leads to one.
@@ -73,7 +75,7 @@ struct SaveLocation {
   const SavedFile* file = nullptr;
 };
 
-// The save that a run goes on from. Of branches that have parted, it is the one that a user last went back to, and
+// The save that a run goes on from. Of branches that have parted, it is the one that the run last went back to, and
 // else the one with the most work. Throws InputError if the folders hold several runs.
 std::optional<SaveLocation> newest_save(const std::vector<FolderView>& folders);
 
