@@ -50,6 +50,9 @@ class Device : public Ops {
  public:
   virtual const DeviceInfo& info() const = 0;
 
+  // Devices for which this is the same get the same bits from every op. It is complete after reserve().
+  virtual std::string arithmetic() const { return info().description + info().matmuls; }
+
   // In FLOP/s, or 0 if it is not known.
   virtual double peak_flops(DType dtype) const = 0;
 

@@ -21,6 +21,7 @@ class CpuDevice : public Device {
   explicit CpuDevice(int threads);
 
   const DeviceInfo& info() const override { return info_; }
+  std::string arithmetic() const override { return Device::arithmetic() + (library_fp32_ ? ", fp32 too" : ""); }
   double peak_flops(DType dtype) const override;
   Buffer allocate(int64_t bytes, Memory memory) override;
   int64_t scratch_bytes(const Workload& workload) const override;

@@ -140,6 +140,7 @@ void CudaDevice::choose_attention(const Workload& workload) {
   router_.disable();
   if (!paths.empty()) router_.enable(AttentionCuts(workload, gpu), paths);
   const AttentionChoice choice = describe_attention(workload, objections);
+  attention_ = paths.empty() ? "" : router_.library().name();
   log::info("attention: {}, {}", choice.name == "own" ? "Weft's own" : router_.library().name(), choice.reason);
 }
 

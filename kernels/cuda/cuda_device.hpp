@@ -15,6 +15,7 @@ class CudaDevice : public CudaRuntime {
  public:
   explicit CudaDevice(const CudaOptions& options);
 
+  std::string arithmetic() const override;
   int64_t scratch_bytes(const Workload& workload) const override;
   void reserve(const Workload& workload) override;
   void set_veto(const Veto& veto) override { veto_ = veto; }
@@ -61,6 +62,7 @@ class CudaDevice : public CudaRuntime {
   CublasLt cublaslt_;
   bool warned_of_plain_matmul_ = false;
   AttentionRouter router_;
+  std::string attention_;  // cuDNN's version, if any path takes it
   Veto veto_;
 };
 

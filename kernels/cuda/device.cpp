@@ -6,6 +6,11 @@ namespace cuda {
 
 CudaDevice::CudaDevice(const CudaOptions& options) : CudaRuntime(options), cublaslt_(*this), router_(*this) {}
 
+std::string CudaDevice::arithmetic() const {
+  return fmt::format("{}, {} bytes of logits, cuBLASLt {}, {}", info().matmuls, info().logits_bytes,
+                     CublasLt::version(), attention_);
+}
+
 int64_t CudaDevice::op_scratch_bytes(const Workload& workload) const {
   return gpu_op_scratch_bytes(workload, has_fused_attention() ? cudnn_scratch_bytes(workload, kind_of(*this)) : 0);
 }

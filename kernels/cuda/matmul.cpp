@@ -213,6 +213,10 @@ CublasLt::CublasLt(CudaRuntime& runtime) : state_(std::make_unique<State>()) {
 
 CublasLt::~CublasLt() = default;
 
+size_t CublasLt::version() {
+  return cublasLtGetVersion();
+}
+
 int64_t CublasLt::workspace_bytes() const {
   return state_->workspace_bytes;
 }

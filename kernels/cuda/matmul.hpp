@@ -38,6 +38,7 @@ class CublasLt {
   explicit CublasLt(CudaRuntime& runtime);
   ~CublasLt();
 
+  static size_t version();
   int64_t workspace_bytes() const;
 
   // Queues the matmul, unless the library has no algorithm for it.

@@ -199,6 +199,10 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t /*handle*/) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+size_t cublasLtGetVersion() {
+  return CUBLAS_VERSION;
+}
+
 const char* cublasLtGetStatusString(cublasStatus_t status) {
   return status == CUBLAS_STATUS_NOT_SUPPORTED ? "not supported" : "an invalid value";
 }

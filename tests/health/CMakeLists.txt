@@ -2,3 +2,21 @@ weft_add_test(failures_test failures_test.cpp USES weft_test_program weft_intero
 # Only `ctest -C Soak` runs it.
 add_test(NAME thousand_kills CONFIGURATIONS Soak COMMAND failures_test --gtest_filter=*KillsAtAnyMoment*)
 set_tests_properties(thousand_kills PROPERTIES TIMEOUT 7200 ENVIRONMENT "${WEFT_TEST_ENVIRONMENT};WEFT_SOAK_KILLS=1000")
+
+add_executable(faulty_weft faulty_devices.cpp ${PROJECT_SOURCE_DIR}/app/main.cpp)
+set_target_properties(faulty_weft PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+target_link_libraries(faulty_weft PRIVATE weft_app weft_built_with weft::dnnl)
+target_link_options(faulty_weft PRIVATE LINKER:--wrap=_ZN4weft15open_cpu_deviceEi)
+if(NOT WEFT_CUDA_MODE STREQUAL "OFF")
+  target_compile_definitions(faulty_weft PRIVATE WEFT_WITH_GPU)
+  target_link_libraries(faulty_weft PRIVATE weft_cuda weft::cudart)
+  target_link_options(faulty_weft PRIVATE LINKER:--wrap=_ZN4weft16open_cuda_deviceERKNS_11CudaOptionsE)
+endif()
+if(WEFT_SANITIZE MATCHES address)
+  target_sources(faulty_weft PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/asan_defaults.cpp)
+endif()
+
+weft_add_test(audits_test audits_test.cpp comparison_test.cpp USES weft_test_program weft_health TIMEOUT 900)
+target_compile_definitions(audits_test PRIVATE WEFT_FAULTY_PROGRAM="$<TARGET_FILE:faulty_weft>")
+add_dependencies(audits_test faulty_weft)
+weft_add_emulated_run(audits_on_emulator audits_test AuditsOnDevice.*)

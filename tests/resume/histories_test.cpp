@@ -5,7 +5,7 @@
 
 #include "core/hash.hpp"
 #include "model_folder.hpp"
-#include "resume/choice.hpp"
+#include "resume/way_back.hpp"
 #include "run/update.hpp"
 #include "support/files.hpp"
 
@@ -239,6 +239,7 @@ class History {
         progress.spikes = {};
         state_.harmed_at = state_.work;
       }
+      if (chance(6)) progress.audited_work = progress.work();
       prune(std::exchange(unpruned, nullptr), false);
       const std::optional<double> score = chance(3) ? std::optional(static_cast<double>(below(40))) : std::nullopt;
       if (score && retention.is_better(*score, progress.best_saved_score))
@@ -259,6 +260,7 @@ class History {
   SavePointer save(std::vector<std::string> names, std::optional<double> score, bool by_clock) {
     CheckpointHeader& header = state_.header;
     header.lineage.advance(launch_id_, int64_t{1000} * ids_ + below(5000));  // the clocks of hosts differ
+    set_fallbacks(options_, header.progress.updates >= options_.schedule.max_update, header);
     header.score = score;
     header.by_clock = by_clock;
     header.without_last = options_.save.retention.no_last_checkpoints;
@@ -343,6 +345,11 @@ class History {
               "nothing is left from before a spike");
       ++counts_["prunings after a spike"];
     }
+    if (const Progress& now = newest->header.progress; old.work <= now.audited_work && now.audited_work < now.work()) {
+      require(has_other([&](const Save& save) { return old.work <= save.work && save.work <= now.audited_work; }),
+              "the newest save that audits have vouched for is destroyed");
+      ++counts_["prunings between audits"];
+    }
     if (newest->header.by_clock && old.work < newest->work)
       require(has_other([&](const Save& save) { return &save != newest.get() && save.work >= old.work; }),
               "a save by the clock does not keep the one before");
@@ -371,8 +378,9 @@ TEST(Histories, NothingGoodIsDestroyedScoresAreComparableAndExperimentsStayApart
   for (unsigned seed = 0; seed < 10'000; ++seed) {
     EXPECT_NO_THROW(History(seed, counts).play()) << "seed " << seed;
   }
-  for (const char* event : {"saves", "saves destroyed", "files set aside", "kills", "meddlings", "returns",
-                            "repeated requests", "other experiments", "idle launches", "prunings after a spike"}) {
+  for (const char* event :
+       {"saves", "saves destroyed", "files set aside", "kills", "meddlings", "returns", "repeated requests",
+        "other experiments", "idle launches", "prunings after a spike", "prunings between audits"}) {
     EXPECT_GT(counts[event], 300) << event;
     fmt::print("{}: {}\n", event, counts[event]);
   }

@@ -57,6 +57,19 @@ struct ModelFolder {
     return found;
   }
 
+  // As Keeper does with no kill: it publishes the save under these names, or with none it prunes.
+  void carry_out(const RetentionOptions& options, const SavePointer& newest, const std::vector<std::string>& names,
+                 const Soundness& soundness) {
+    const FolderChanges changes =
+        decide_retention(options, {survey(), SaveRecord::of(newest->header), names, {}, soundness});
+    for (const auto& [from, to] : changes.preserve) files[to] = files.at(from);
+    for (const std::string& name : changes.set_aside) aside.push_back(files.extract(name).mapped());
+    for (const std::string& name : names) files[name] = newest;
+    for (const auto& [from, to] : changes.link) files[to] = files.at(from);
+    if (!names.empty()) return;
+    for (const std::string& name : changes.remove) files.erase(name);
+  }
+
   bool holds(const SavePointer& save) const {
     return std::ranges::count(saves(), save) + std::ranges::count(aside, save) > 0;
   }

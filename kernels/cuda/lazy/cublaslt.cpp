@@ -7,6 +7,7 @@ static weft::lazy::Library library(WEFT_LIBRARY_FILE, WEFT_LIBRARY_FOLDER);
 WEFT_LAZY(library, cublasLtCreate, 1)
 WEFT_LAZY(library, cublasLtDestroy, 1)
 WEFT_LAZY(library, cublasLtGetStatusString, 1)
+WEFT_LAZY(library, cublasLtGetVersion, 0)
 WEFT_LAZY(library, cublasLtMatmul, 16)
 WEFT_LAZY(library, cublasLtMatmulAlgoGetHeuristic, 10)
 WEFT_LAZY(library, cublasLtMatmulDescCreate, 3)
