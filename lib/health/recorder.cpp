@@ -21,6 +21,7 @@ bool is_writer = false;
 bool has_script = false;
 Record record;
 Launch launch;
+Descent descent;
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
@@ -61,6 +62,7 @@ Incident add_incident(Incident incident, std::string id, const World& world) {
   incident.time = seconds_now();
   incident.id = std::move(id);
   incident.launch = launch.id;
+  if (incident.sound_update) incident.descent = descent;
   Record agreed;
   agreed.add(add_from_root(line_of(incident), world));
   return agreed.incidents.at(0);
@@ -131,6 +133,11 @@ void open_record(const Path& save_dir, bool writes, const World& world) {
 Record known_record() {
   const std::lock_guard lock(mutex);
   return record;
+}
+
+void set_descent(Descent saves) {
+  const std::lock_guard lock(mutex);
+  descent = std::move(saves);
 }
 
 void record_launch(int64_t update, double trained_seconds, double save_time, const World& world) {

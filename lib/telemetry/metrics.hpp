@@ -41,8 +41,10 @@ class Metrics {
   void write_expert_load(int64_t updates);
 
   std::optional<Output> file_;
-  std::array<double, kPhaseCount> phases_written_{};  // the seconds that earlier lines account for
-  ExpertLoad expert_load_;                            // since its last line
+  ExpertLoad expert_load_;  // since its last line
+
+  // The seconds that earlier lines account for. Phases are timed over the process, which a rewind does not end.
+  static inline std::array<double, kPhaseCount> phases_written_{};
 };
 
 }  // namespace weft

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <numeric>
+
 #include "checkpoint/run_state.hpp"
 #include "health/stop_vote.hpp"
 #include "health/verdict.hpp"
@@ -50,7 +52,7 @@ class Solver : public SolverBuffers {
   uint64_t checksum_of(const MicroBatch& batch, const UpdatePlan& step);
 
   // How many neighbours in the mesh exchange activations, and so compute only together.
-  int team_size() const { return mesh_.layout().context().size; }
+  int team_size() const { return std::lcm(mesh_.layout().context().size, setup_.use.expert_parts); }
 
   void reset_optimizer();
 

@@ -18,6 +18,7 @@
 #include "train/auditor.hpp"
 #include "train/divergence.hpp"
 #include "train/resume.hpp"
+#include "train/rewinder.hpp"
 #include "train/saver.hpp"
 #include "train/validation.hpp"
 
@@ -42,13 +43,14 @@ Path metrics_path(const TrainOptions& options) {
 // The loop around the solver's step: what is due after an update, and when the run is over.
 class Trainer {
  public:
-  Trainer(const TrainOptions& options, const World& world);
+  Trainer(const TrainOptions& options, const World& world, const std::optional<WayBack>& rewind);
   Ending run();
 
  private:
   void allocate(const Resume& resume);
   RunShape with_traffic_settled(RunShape run);
   bool is_finished() const { return ending_flag(options_, schedule_, progress_) != nullptr; }
+  bool train_and_save();
   bool train_to_the_end();
   bool update();
   Auditor::Next next_step() const;
@@ -82,11 +84,13 @@ class Trainer {
   CheckpointHeader run_;
   Progress& progress_ = run_.progress;
   DivergenceWatch divergence_{options_, progress_};
+  std::optional<Rewinder> rewinder_;
   std::optional<bool> reduced_once_;  // as Resume has it, and then with this launch
   int64_t planned_bytes_ = 0;
   int64_t first_update_ = 0;  // the updates that were done before this launch
   SaveRequest due_;           // if the failure of the save before has kept it from being made
   bool unsaved_ = true;
+  bool went_back_ = false;  // and has not saved since, which sets aside what it has left
   bool stop_voted_ = false;
   bool save_voted_ = false;
   bool replicas_agree_ = true;
@@ -98,9 +102,7 @@ Ending Trainer::run() {
     log::info("the run is already finished, at update {}", progress_.updates);
   bool stopped = false;
   try {
-    stopped = !train_to_the_end();
-    if (unsaved_) save({.blocks = true});
-    if (saver_) saver_->wait();
+    stopped = !train_and_save();
   } catch (const SharedError&) {
     solver_->verify_state();  // if it has changed, then that is the cause to report, and nothing may be saved
     save_after_failure();
@@ -110,17 +112,36 @@ Ending Trainer::run() {
   return finish(stopped);
 }
 
-// Returns false if the ranks chose to stop first.
+// Both return false if the ranks chose to stop first.
+bool Trainer::train_and_save() {
+  if (std::exchange(went_back_, false)) save({});
+  for (;;) {
+    try {
+      const bool ended = train_to_the_end();
+      if (unsaved_) save({.blocks = true});
+      if (saver_) saver_->wait();
+      return ended;
+    } catch (const Diverged& divergence) {
+      if (!rewinder_->mend(divergence)) throw;
+    }
+  }
+}
+
 bool Trainer::train_to_the_end() {
   for (;;) {
     if (progress_.validation_pending && !validate_and_save()) return false;
     if (is_finished()) return true;
     if (save_voted_ && !stop_voted_) save({.by_clock = true});
-    if (stop_voted_ || !update()) return false;
+    if (stop_voted_) return false;
+    if (rewinder_->pass_over()) {
+      unsaved_ = true;
+    } else if (!update()) {
+      return false;
+    }
   }
 }
 
-Trainer::Trainer(const TrainOptions& options, const World& world)
+Trainer::Trainer(const TrainOptions& options, const World& world, const std::optional<WayBack>& rewind)
     : options_(options),
       world_(world),
       schedule_(agreed_schedule(options, world)),
@@ -133,8 +154,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       stragglers_(world, options.solver.expert_parallel > 1) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
-  open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
-  Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);
+  if (!rewind) open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
+  Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr, rewind);
   data_.model.decoder.embedding.frozen_id = resume.decision().header.model.decoder.embedding.frozen_id;
   backend_ = open_backend(mesh_, resume.backend_options());
   allocate(resume);
@@ -148,6 +169,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   });
   data_.pack_choices(world);
   unsaved_ = !resume.decision().is_saved;
+  went_back_ = resume.decision().goes_back;
+  rewinder_.emplace(options, data_, mesh_, saver_ ? &*saver_ : nullptr, resume.facts(), run_);
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
   log::info("data: {} tokens in {} micro-batches an epoch, {} in an update",
@@ -168,7 +191,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
-  record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
+  if (!rewind)
+    record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.
@@ -283,7 +307,7 @@ bool Trainer::update() {
   progress_.seconds += record.seconds;
   metrics_->update(record);
   reporter_->update(record, progress_);
-  divergence_.warn_of_spike(record);
+  note_update(progress_, next, divergence_.warn_of_spike(record), result.verdict);
   const double waited = activity::seconds_waiting() - waited_before;
   stragglers_.update(result.local_tokens, record.seconds - waited - auditor_->take_busy_seconds());
   network_.update(record.seconds, waited, *backend_.collectives, solver_->link().period());
@@ -374,6 +398,7 @@ void Trainer::save(SaveRequest request) {
   due_ = {};
   unsaved_ = save_voted_ = false;
   request.blocks |= stop_voted_ || is_finished();
+  set_fallbacks(options_, is_finished() && !progress_.validation_pending, run_);
   if (saver_) saver_->save(run_, data_.tokenizers, *solver_, request);
 }
 
@@ -423,7 +448,13 @@ Ending Trainer::finish(bool stopped) {
 }  // namespace
 
 Ending train(const TrainOptions& options, const World& world) {
-  return Trainer(options, world).run();
+  for (std::optional<WayBack> rewind;;) {
+    try {
+      return Trainer(options, world, rewind).run();
+    } catch (const GoingBack& back) {
+      rewind = back.way;
+    }
+  }
 }
 
 }  // namespace weft
