@@ -51,7 +51,7 @@ class ShardedGradients final : public GradientSink {
   Tensor borrow() { return sum_.borrow(); }
 
   // While no update is under way: the buffer that open() gives. It may be a part of the sum.
-  Tensor lend(int unit) { return sums_in_place() ? sum_.acquire(unit) : buffer_of(unit); }
+  Tensor lend(int unit) { return sums_in_place(unit) ? sum_.acquire(unit) : buffer_of(unit); }
 
  private:
   struct InFlight {
