@@ -1,5 +1,5 @@
 // Single bits of a rank's state flip at seeded moments of real runs. Each must end its run with that rank's name, and
-// reach no checkpoint. The linker gives this program two hooks into the libraries, so `weft` needs no switch for it.
+// reach no checkpoint. The linker gives this program three hooks into the libraries, so `weft` needs no switch for it.
 
 #include <random>
 #include <thread>
@@ -36,6 +36,8 @@ class Flipper {
     seed_ = seed;
   }
   void attach(Solver* solver) { solver_ = solver; }
+
+  int64_t spoiled_copy = -1;  // the update whose save gets a flip in its copy
 
   int64_t ticks() const { return ticks_; }  // before the last update
   int64_t flipped_in() const { return flipped_in_; }
@@ -134,7 +136,7 @@ class Flips : public testing::Test {
       flipper.plan(std::nullopt, 0);
       ASSERT_FALSE(train(flags)) << "a false alarm with " << flags;
       const int64_t ticks = flipper.ticks();
-      const SavedFiles healthy = saved_files(folder_ / "run");
+      const SavedFiles healthy = world().is_root() ? saved_files(folder_ / "run") : SavedFiles{};
       for (int flip = 0; flip < ceil_div(flips, std::ssize(variants)); ++flip) {
         const auto rank = static_cast<int>(random() % world().size());
         const auto tick = static_cast<int64_t>(random() % ticks);
@@ -164,6 +166,20 @@ class Flips : public testing::Test {
   TempDir own_;
   Path folder_ = world().all().broadcast(own_.path().string(), 0);
 };
+
+TEST_F(Flips, InASavesCopyKeepItFromBeingPublished) {
+  for (const int rank : {0, 1}) {
+    flipper.plan(std::nullopt, 0);
+    if (rank == world().rank()) flipper.spoiled_copy = 4;
+    const std::optional<Incident> incident = train("--shard-size 2 --disable-validation");
+    ASSERT_TRUE(incident);
+    EXPECT_THAT(incident->cause, HasSubstr("save's copy of the second moment of " + world().name_of(rank)));
+    if (!world().is_root()) continue;
+    EXPECT_THAT(files_below(folder_ / "run"),
+                ElementsAre("checkpoint_1_2.h5", "checkpoint_last.h5", "incidents.jsonl", "metrics.jsonl"));
+    EXPECT_EQ(state_if_whole(folder_ / "run/checkpoint_last.h5").value().updates, 2);
+  }
+}
 
 // The emulator gets as many in all as the CPU in each setting.
 int flips() {
@@ -203,4 +219,14 @@ void seal_and_attach(weft::Solver* solver, int64_t updates) asm("__wrap_" WEFT_S
 void seal_and_attach(weft::Solver* solver, int64_t updates) {
   real_seal(solver, updates);
   weft::test::flipper.attach(solver);
+}
+
+using TakeCopy = weft::RunState(weft::StateCopy*, const weft::RunState&, bool, const weft::StateGuard&);
+TakeCopy real_take asm("__real_" WEFT_TAKE);
+TakeCopy take_and_flip asm("__wrap_" WEFT_TAKE);
+weft::RunState take_and_flip(weft::StateCopy* room, const weft::RunState& state, bool with_arrays,
+                             const weft::StateGuard& guard) {
+  weft::RunState copy = real_take(room, state, with_arrays, guard);
+  if (weft::activity::snapshot().update == weft::test::flipper.spoiled_copy) *copy.arrays.back().data ^= std::byte{1};
+  return copy;
 }
