@@ -87,6 +87,7 @@ TEST_F(StartCheck, OneWrongBitInsideAGroupStopsTheJob) {
   expect_stop(fault + "ncclAllGather", "--arch gpt2 --bf16", "all-gather of bf16 within .* the part from rank 2 ", 3);
   expect_stop(fault + "ncclReduceScatter", "--arch gpt2", "reduce-scatter of fp32 within");
   expect_stop(fault + "all-to-all", "--arch gpt2 --reproducible", "all-to-all of fp32 within");
+  expect_stop(fault + "all-to-all", "--arch gpt2 --context-parallel 2", "exchange of tokens along the context axis");
 }
 
 TEST_F(StartCheck, AWrongSumBetweenReplicasStopsTheJob) {

@@ -84,6 +84,13 @@ TEST_F(ChoicesOnDevice, ValidationGivesTheScoresOfEvalAndChangesNoBit) {
   EXPECT_THAT(read_file(dir_ / "page.html"), AllOf(HasSubstr("Accuracy on items"), HasSubstr("run, accuracy_norm")));
 }
 
+TEST_F(ChoicesOnDevice, RanksThatShareTheItemsGiveTheScoresOfEval) {
+  prepare("--model model --documents lines");
+  succeed(tune("run", 2, "--valid-choices items.jsonl --context-parallel 2"), "1x4");
+  succeed(scoring("run/checkpoint_last.h5"));
+  EXPECT_EQ(read_metrics(dir_ / "scores", "choices").back().fields, metrics("run", "choices").back().fields);
+}
+
 // Samples of 16 tokens get Weft's own attention on a GPU, and ones as long as these items would get cuDNN's.
 TEST_F(ChoicesOnDevice, LongItemsLeaveTrainingItsKernels) {
   prepare("");

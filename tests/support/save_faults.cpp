@@ -8,6 +8,7 @@ extern "C" int access(const char* path, int mode);
 extern "C" int pause();
 extern "C" int usleep(unsigned microseconds);
 extern "C" int unlink(const char* path);
+extern "C" int raise(int signal);
 
 namespace {
 
@@ -22,10 +23,20 @@ Function* original(const char* name) {
 
 }  // namespace
 
-// A file server that has stopped answering.
+// A file server that has stopped answering, or that answers wrongly.
 extern "C" ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
   while (has_begun("stall-reads")) pause();
-  return original<decltype(pread)>("pread")(file, bytes, count, offset);
+  const ssize_t result = original<decltype(pread)>("pread")(file, bytes, count, offset);
+  if (result > 0 && has_begun("garble-reads")) __builtin_memset(bytes, 0xFF, result);
+  return result;
+}
+
+// A rank that freezes as it sends its keys and values, after its queries. They are told by their size in
+// tests/train/context_test.cpp. MPI's handles are pointers or integers, and either passes through as a pointer.
+extern "C" int MPI_Isend(const void* bytes, int count, void* type, int to, int tag, void* ranks, void* request) {
+  constexpr int kStop = 19;
+  if (count == 12 * 16 * int{sizeof(float)} && has_begun("stop-in-exchange")) raise(kStop);
+  return original<decltype(MPI_Isend)>("MPI_Isend")(bytes, count, type, to, tag, ranks, request);
 }
 
 // One that is slow to take the arrays of a checkpoint, or loses them and says nothing. They are told by the size of

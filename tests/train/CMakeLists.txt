@@ -9,6 +9,8 @@ weft_add_test(conversations_test conversations_test.cpp USES weft_test_program w
 weft_add_emulated_run(conversations_on_emulator conversations_test ConversationsOn*)
 weft_add_test(mixing_test mixing_test.cpp USES weft_test_program weft_hdf5)
 weft_add_emulated_run(mixing_on_emulator mixing_test MixingOnDevice.*)
+weft_add_test(context_test context_test.cpp USES weft_test_program)
+weft_add_emulated_run(context_on_emulator context_test ContextOnDevice.*)
 weft_add_test(z_loss_test z_loss_test.cpp USES weft_test_program)
 weft_add_emulated_run(z_loss_on_emulator z_loss_test ZLoss.*)
 if(emulated)

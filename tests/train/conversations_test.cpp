@@ -137,6 +137,17 @@ TEST_F(ConversationsOnDevice, GiveOneHashOnAnyLayoutAndAcrossAResume) {
   }
 }
 
+TEST_F(ConversationsOnDevice, MayBeSharedByRanks) {
+  const std::string flags = "--max-tokens 40 --batches-per-update 3 --max-update 4 --context-parallel ";
+  succeed(train("one", flags + "1"));
+  succeed(train("two", flags + "2"), "1x2");
+  for (const char* kind : {"update", "valid"}) {
+    EXPECT_THAT(column(metrics("two", kind), "loss"),
+                testing::Pointwise(testing::DoubleNear(1e-4), column(metrics("one", kind), "loss")));
+  }
+  EXPECT_EQ(column(metrics("two", "update"), "wpb"), column(metrics("one", "update"), "wpb"));
+}
+
 TEST_F(Conversations, AResumeNoticesOtherMasksAndOtherIsolation) {
   succeed(train("run", "--max-tokens 1024 --max-update 1"));
   EXPECT_THAT(run(train("run", "--max-tokens 1024 --max-update 1 --no-isolate-documents")).errors,
