@@ -110,7 +110,8 @@ TEST_F(ContextOnDevice, ServesAdaptersOffloadAndSlowLinks) {
 }
 
 TEST_F(Context, CountsEachCorpusOfAMixOnce) {
-  fs::copy(dir_ / "data", dir_ / "more");
+  write_file(dir_ / "more.txt", sample_text(30, 3));
+  succeed("prep --trainpref more.txt --validpref more.txt --srcdict data/dict.txt --destdir more");
   const auto mixing = [](const std::string& save_dir, int parts) {
     return train(save_dir, parts, "--data-weights 1,2 --max-update 3").replace(0, 10, "train data:more");
   };
