@@ -55,7 +55,7 @@ class Benchmark:
         return Run(rate, process.peak_bytes, [line["loss"] for line in lines])
 
     def report(self) -> None:
-        print(f"{processor()}; {self.options.length:,} tokens; {MODEL} {self.options.flags}\n")
+        print(f"{processor('model name')}; {self.options.length:,} tokens; {MODEL} {self.options.flags}\n")
         print("| N | tokens/s | against one rank | activations, MiB | times N, against one rank | loss differs by |")
         print("|--:|--:|--:|--:|--:|--:|")
         first: tuple[Run, int] | None = None
@@ -76,7 +76,7 @@ def main() -> None:
     add = parser.add_argument
     add("--weft", type=Path, default=ROOT / "build/bin/weft")
     add("--length", type=int, default=16384, help="of a sample; default: 16384")
-    add("--updates", type=int, default=3, help="of a run that is timed; default: 3")
+    add("--updates", type=int, default=2, help="of a run that is timed; default: 2")
     add("--flags", default="", help="more for `weft train`, such as --flags='--bf16 --recompute blocks'")
     with tempfile.TemporaryDirectory() as work:
         Benchmark(parser.parse_args(), Path(work)).report()

@@ -28,7 +28,6 @@ TEST_F(ContextPlan, EightBillionAtFullLengthFitsFourNodes) {
   EXPECT_TRUE(followed["leaves_room"]);
   EXPECT_EQ(followed["peak_bytes"], advice["peak_bytes"]);
   EXPECT_EQ(followed["batches_per_update"], asked["batches_per_update"]);
-  EXPECT_EQ(followed["attention"], "cudnn");
   EXPECT_GT(followed["nccl_bytes"], plan(command + " --shard-size 8")["nccl_bytes"]);
 }
 

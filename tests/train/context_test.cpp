@@ -26,7 +26,7 @@ class Context : public PlanTest {
   // Packed documents, with every kind of dropout and fewer key heads than four ranks.
   static std::string train(const std::string& save_dir, int parts, const std::string& more) {
     return fmt::format(
-        "train data --arch qwen3 --decoder-layers 2 --decoder-embed-dim 16 --decoder-ffn-embed-dim 24 "
+        "train data --arch gemma3 --decoder-layers 2 --decoder-embed-dim 16 --decoder-ffn-embed-dim 24 "
         "--decoder-attention-heads 4 --decoder-kv-heads 2 --decoder-head-dim 8 --sliding-window 5 --dropout 0.1 "
         "--attention-dropout 0.1 --isolate-documents --tokens-per-sample 23 --batch-size 1 --batches-per-update 3 "
         "--lr 0.003 --clip-norm 1 --threads 1 --no-epoch-checkpoints {} --save-dir {} --context-parallel {} {}",
@@ -110,7 +110,8 @@ TEST_F(ContextOnDevice, ServesAdaptersOffloadAndSlowLinks) {
 }
 
 TEST_F(Context, CountsEachCorpusOfAMixOnce) {
-  fs::copy(dir_ / "data", dir_ / "more");
+  write_file(dir_ / "more.txt", sample_text(30, 3));
+  succeed("prep --trainpref more.txt --validpref more.txt --srcdict data/dict.txt --destdir more");
   const auto mixing = [](const std::string& save_dir, int parts) {
     return train(save_dir, parts, "--data-weights 1,2 --max-update 3").replace(0, 10, "train data:more");
   };
