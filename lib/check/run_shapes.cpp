@@ -135,7 +135,8 @@ std::vector<CollectiveKind> collective_kinds(const TrainOptions& options, const 
     kinds.push_back({Call::all_gather, options.backend.dtype});
     kinds.push_back(solver.reproducible ? CollectiveKind{Call::all_to_all, DType::f32}
                                         : CollectiveKind{Call::reduce_scatter, solver.reduce_precision});
-    if (solver.expert_parallel > 1) kinds.push_back({Call::all_to_all, options.backend.dtype});
+    if (solver.expert_parallel > 1 && std::ranges::max(layout.group_sizes()) > solver.expert_parallel)
+      kinds.push_back({Call::all_to_all, options.backend.dtype});
   }
   if (layout.groups() > 1) {
     kinds.push_back({Call::all_reduce, solver.reproducible ? DType::i64 : DType::f32, solver.link.wire_format});

@@ -198,15 +198,19 @@ void check_before_training(const ShardedModel& model, const TrainOptions& option
     kind.is_between_replicas() ? collectives.between_replicas(kind) : collectives.inside_group(kind);
     stop_at_fault();
   }
-  TokenExchange* exchange = model.model.context_group().exchange;
-  if (exchange != nullptr) {
+  int64_t checked = std::ssize(kinds);
+  const TokenExchanges& exchanges = model.model.exchanges();
+  for (const auto& [axis, exchange] : {std::pair{mesh.layout().context(), exchanges.context},
+                                       {expert_axis(options.solver.expert_parallel), exchanges.experts}}) {
+    if (exchange == nullptr) continue;
     const Workload& workload = model.model.workload();
-    collectives.along(mesh.layout().context(), *exchange, workload.dtype, 4 * workload.tokens * workload.width);
+    collectives.along(axis, *exchange, workload.dtype, 4 * workload.tokens * workload.width);
     stop_at_fault();
+    ++checked;
   }
   activity::set_detail("");
   log::info("checked {} against the CPU's and {} against MPI's, in {:.1f} s", count_of(cases, "op"),
-            count_of(std::ssize(kinds) + (exchange != nullptr ? 1 : 0), "collective"), watch.seconds());
+            count_of(checked, "collective"), watch.seconds());
 }
 
 }  // namespace weft

@@ -34,8 +34,9 @@ void StragglerWatch::update(int64_t local_tokens, double busy_seconds) {
   if (slowest < 0 || strikes_ % kStrikesBetweenWarnings != kStrikes) return;
   log::warn(
       "{} has been the slowest for {} updates: it takes {:.1f} times as long per token as the rest, who wait for "
-      "it. Look for other load on that host, throttling, or a narrower binding.",
-      world_.name_of(slowest), strikes_ * kWindowUpdates, ratio);
+      "it. Look for other load on that host, throttling, or a narrower binding.{}",
+      world_.name_of(slowest), strikes_ * kWindowUpdates, ratio,
+      deals_experts_ ? " With --expert-parallel, its experts may also be the busiest: see --balance-loss." : "");
 }
 
 }  // namespace weft

@@ -85,12 +85,14 @@ double Model::forward_flops_per_token(int64_t length, double scored_share) const
   return flops_of(declared_.forward, length, scored_share);
 }
 
-int64_t Model::frozen_elements_visited() const {
+int64_t Model::frozen_elements_visited(bool only_in_parts) const {
   int64_t elements = 0;
   for (const std::vector<int>& route : {forward_route_, backward_route_}) {
     for (const int unit : std::set(route.begin(), route.end())) {
       const int part = declared_.parameters.units()[unit].frozen;
-      if (part >= frozen_table().resident_units()) elements += frozen_table().units()[part].size;
+      if (part < frozen_table().resident_units()) continue;
+      const Unit& frozen = frozen_table().units()[part];
+      if (!only_in_parts || frozen.parts > 1) elements += frozen.size;
     }
   }
   return elements;

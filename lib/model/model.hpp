@@ -37,7 +37,7 @@ class Model {
   int64_t exchanged_in_backward() const { return declared_.backward.exchanged; }
 
   // The elements of the blocks' frozen units that a forward and a backward pass ask for.
-  int64_t frozen_elements_visited() const;
+  int64_t frozen_elements_visited(bool only_in_parts = false) const;
 
   // A model whose tuning is partial needs this before its first pass. The other sources give the units of table().
   void take_frozen_weights_from(WeightSource& source) { frozen_ = &source; }
@@ -45,6 +45,8 @@ class Model {
   // So does one that shares its work along an axis of the mesh.
   void exchange_tokens_through(const TokenExchanges& exchanges) { declared_.exchanges = exchanges; }
   ContextGroup context_group() const { return {declared_.exchanges.context}; }
+
+  const TokenExchanges& exchanges() const { return declared_.exchanges; }
 
   // Once, before the first pass.
   void prepare();

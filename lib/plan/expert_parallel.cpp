@@ -1,19 +1,27 @@
 #include "plan/expert_parallel.hpp"
 
 #include <numeric>
+#include <set>
 
 #include "core/text.hpp"
 
 namespace weft {
 namespace {
 
-// Its divisors are the values that the flag can have.
-int largest_value(const RunShape& run, const Layout& layout) {
-  const std::vector<int>& sizes = layout.group_sizes();
-  return std::accumulate(sizes.begin(), sizes.end(), static_cast<int>(run.model.decoder.experts()), std::gcd<int, int>);
+// Its divisors are the values that divide the experts and all these counts of ranks.
+int largest_size(const RunShape& run, const std::vector<int>& ranks) {
+  return std::reduce(ranks.begin(), ranks.end(), static_cast<int>(run.model.decoder.experts()), std::gcd<int, int>);
 }
 
 }  // namespace
+
+std::vector<int> expert_sizes_to_try(const RunShape& run, const Cluster& cluster) {
+  if (run.model.decoder.experts() == 0 || run.options.solver.reproducible) return {1};
+  std::set<int> sizes{1, largest_size(run, cluster.node_sizes())};
+  if (const int own = run.options.solver.expert_parallel; largest_size(run, {cluster.ranks()}) % own == 0)
+    sizes.insert(own);
+  return {sizes.begin(), sizes.end()};
+}
 
 void check_expert_parallel(const RunShape& run, const Layout& layout) {
   const int asked = run.options.solver.expert_parallel;
@@ -22,7 +30,7 @@ void check_expert_parallel(const RunShape& run, const Layout& layout) {
   if (experts == 0)
     throw InputError("--expert-parallel needs a mixture of experts, and this {} has none. Leave it out.",
                      run.model.arch);
-  const int largest = largest_value(run, layout);
+  const int largest = largest_size(run, layout.group_sizes());
   if (largest % asked == 0) return;
   int below = asked;
   while (largest % below != 0) --below;

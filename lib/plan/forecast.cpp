@@ -37,6 +37,11 @@ struct Traffic {
     inside += bytes * (1 - crossing);
   }
 
+  void add(const Traffic& other, double times) {
+    inside += times * other.inside;
+    between += times * other.between;
+  }
+
   double seconds(const Cluster& cluster, const Rates& rates) const {
     return std::max(inside / cluster.ranks() / rates.inside_node,
                     between / static_cast<double>(cluster.nodes.size()) / rates.network);
@@ -45,12 +50,53 @@ struct Traffic {
 
 // The bytes of whole units that a group gathers in this many rounds. The few that stay gathered at each turn between
 // the passes are counted too. Frozen weights never change, so those that stay gathered travel only at the start.
-double gathered_bytes(const RunShape& run, const Footprint& footprint, int64_t rounds) {
+double gathered_bytes(const RunShape& run, const Footprint& footprint, int64_t rounds, bool only_in_parts = false) {
+  const int64_t blocks = only_in_parts ? footprint.block_elements_in_parts : footprint.block_elements;
+  const int64_t visited = only_in_parts ? footprint.frozen_elements_in_parts : footprint.frozen_elements_visited;
   const auto times = static_cast<double>(footprint.keeps_gathered ? 1 : 2 * rounds);
-  const auto frozen = static_cast<double>(footprint.keeps_gathered ? 0 : rounds * footprint.frozen_elements_visited);
+  const auto frozen = static_cast<double>(footprint.keeps_gathered ? 0 : rounds * visited);
   return static_cast<double>(size_of(run.options.backend.dtype)) *
-         (frozen + static_cast<double>(footprint.resident_elements) +
-          times * static_cast<double>(footprint.block_elements));
+         (frozen + static_cast<double>(only_in_parts ? 0 : footprint.resident_elements) +
+          times * static_cast<double>(blocks));
+}
+
+// What a group sends to gather or reduce one byte of a unit in parts. A rank's part lies in the slices of a run of
+// ranks.
+Traffic traffic_of_parts(Range group, int parts, const std::vector<int>& node_of_rank) {
+  const int64_t holders = group.size() / parts;
+  Traffic slices;
+  for (int64_t rank = group.begin; rank < group.end; ++rank) {
+    const int64_t first = group.begin + (rank - group.begin) % parts * holders;
+    const Range owners{first, first + holders};
+    const auto node = std::ranges::equal_range(node_of_rank, node_of_rank[rank]);
+    const int64_t near =
+        owners.intersect({node.begin() - node_of_rank.begin(), node.end() - node_of_rank.begin()}).size();
+    slices.inside += static_cast<double>(near - owners.intersect({rank, rank + 1}).size());
+    slices.between += static_cast<double>(holders - near);
+  }
+  const auto count = static_cast<double>(group.size());
+  return {slices.inside / count, slices.between / count};
+}
+
+// Each run of `size` neighbours exchanges `bytes`.
+Traffic among_neighbours(int size, double bytes, const std::vector<int>& node_of_rank) {
+  Traffic traffic;
+  std::vector<int> members(size);
+  for (int first = 0; bytes > 0 && first < std::ssize(node_of_rank); first += size) {
+    std::iota(members.begin(), members.end(), first);
+    traffic.add(bytes, members, node_of_rank, false);
+  }
+  return traffic;
+}
+
+// What is sent when all ranks' rows go to their experts once in every block, under an even load.
+Traffic sent_to_experts(const RunShape& run, const std::vector<int>& node_of_rank) {
+  const int parts = run.options.solver.expert_parallel;
+  int64_t rows = 0;
+  for (const BlockSpec& block : run.model.decoder.blocks) rows += block.experts.present() ? block.experts.active : 0;
+  const auto per_token = static_cast<double>(rows * run.model.decoder.width * size_of(run.options.backend.dtype));
+  const double tokens = static_cast<double>(run.batch_tokens) / run.options.context_parallel;
+  return among_neighbours(parts, per_token * tokens * (parts - 1), node_of_rank);
 }
 
 // What the context groups send in a round in which each has a micro-batch.
@@ -59,13 +105,7 @@ Traffic exchanged_in_round(const RunShape& run, const Footprint& footprint, cons
   const int64_t elements = forward_passes * footprint.exchanged_in_forward + footprint.exchanged_in_backward;
   const double bytes =
       static_cast<double>(elements * size_of(run.options.backend.dtype)) * static_cast<double>(run.batch_tokens);
-  Traffic traffic;
-  std::vector<int> members(footprint.layout.context().size);
-  for (int first = 0; elements > 0 && first < footprint.layout.ranks(); first = members.back() + 1) {
-    std::iota(members.begin(), members.end(), first);
-    traffic.add(bytes, members, node_of_rank, false);
-  }
-  return traffic;
+  return among_neighbours(footprint.layout.context().size, bytes, node_of_rank);
 }
 
 }  // namespace
@@ -96,8 +136,16 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
     const auto reductions = static_cast<double>(once ? 1 : rounds);
     const double reduced = static_cast<double>(size_of(solver.reduce_precision)) * elements;
     const auto others = static_cast<double>(mesh_ranks.size() - 1);
-    shards.add((gathered + reduced * reductions) * others, mesh_ranks, node_of_rank, cluster.gpu.has_value());
-    late.add(reduced * others, mesh_ranks, node_of_rank, cluster.gpu.has_value());
+    const double gathered_parts = gathered_bytes(run, footprint, rounds, true);
+    const auto reduced_parts =
+        static_cast<double>(size_of(solver.reduce_precision) * footprint.block_elements_in_parts);
+    const double reduced_whole = reduced - reduced_parts;
+    shards.add((gathered - gathered_parts + reduced_whole * reductions) * others, mesh_ranks, node_of_rank,
+               cluster.gpu.has_value());
+    late.add(reduced_whole * others, mesh_ranks, node_of_rank, cluster.gpu.has_value());
+    const Traffic parts = traffic_of_parts(layout.ranks_of(group), solver.expert_parallel, node_of_rank);
+    shards.add(parts, gathered_parts + reduced_parts * reductions);
+    late.add(parts, reduced_parts);
     const MuonCost& muon = footprint.muon.at(layout.group_sizes()[group]);
     directions.add(muon.bytes, mesh_ranks, node_of_rank, false);
     Traffic busiest;  // as if every rank of the cluster sent as much
@@ -128,9 +176,13 @@ Forecast forecast(const RunShape& run, const Footprint& footprint, const Cluster
   result.optimizer_seconds = adam_bytes(run.options) * elements * layout.groups() / memory_rate;
   const double hidden = solver.link.local_updates > 0 ? 0 : backward;
   const double exposed = std::max(0.0, late.seconds(cluster, rates) - backward);
-  const Traffic exchanged = exchanged_in_round(run, footprint, node_of_rank);
+  // Rows go to their experts and back in each pass. The backward pass sends x too, behind its matmuls.
+  Traffic exchanged = exchanged_in_round(run, footprint, node_of_rank);
+  const Traffic to_experts = sent_to_experts(run, node_of_rank);
+  exchanged.add(to_experts, 4);
   const double full_rounds = static_cast<double>(result.batches) / layout.context_groups();
   result.exchange_seconds = exchanged.seconds(cluster, rates) * static_cast<double>(update.rounds(layout, 0));
+  exchanged.add(to_experts, 1);
   result.inside_nodes += exchanged.inside * full_rounds;
   result.between_nodes += exchanged.between * full_rounds;
   const double overlapped = std::max({result.compute_seconds + result.exchange_seconds + exposed, result.shard_seconds,

@@ -23,7 +23,7 @@ struct Forecast {
   double replica_seconds = 0;
   double optimizer_seconds = 0;  // its passes over memory
   double muon_seconds = 0;       // the slowest group's matmuls and exchanges, which nothing hides
-  double exchange_seconds = 0;   // of tokens in context groups, which nothing hides either
+  double exchange_seconds = 0;   // of tokens along the mesh's axes, which nothing hides either
   double seconds = 0;
 };
 

@@ -65,6 +65,8 @@ struct Footprint {
   int64_t resident_elements = 0;  // these two are trained, and have the padding that all groups have
   int64_t block_elements = 0;
   int64_t frozen_elements_visited = 0;  // in one round
+  int64_t block_elements_in_parts = 0;  // of those two, what --expert-parallel deals out
+  int64_t frozen_elements_in_parts = 0;
   int64_t replica_bytes = 0;
   double flops_per_token = 0;
   double forward_flops_per_token = 0;
@@ -98,7 +100,7 @@ class Planner {
   Footprint plan(const RunShape& run, const std::string& shard_size) const;
 
   // The values of --shard-size whose groups lie within nodes or are made of whole nodes, from the smallest up. They
-  // are those that the run's context groups divide, or if there is none, `world`.
+  // are those that the run's context and expert axes divide, or if there is none, `world`.
   std::vector<std::string> shard_sizes(const RunShape& run) const;
 
   // Where the hosts' memory is not known, offload is not taken to make room for several copies of the model on a node.

@@ -6,6 +6,7 @@
 #include "batch/batching.hpp"
 #include "core/text.hpp"
 #include "plan/context_sizes.hpp"
+#include "plan/expert_parallel.hpp"
 
 namespace weft {
 namespace {
@@ -35,6 +36,7 @@ void name_changes(Remedy& remedy, const RunShape& asked) {
   number("--tokens-per-sample", before.data.batches.tokens_per_sample, after.data.batches.tokens_per_sample);
   remedy.flags.push_back("--shard-size " + remedy.footprint.shard_size);
   number("--context-parallel", before.context_parallel, after.context_parallel);
+  number("--expert-parallel", before.solver.expert_parallel, after.solver.expert_parallel);
   if (after.unit_size != before.unit_size) {
     remedy.flags.push_back(fmt::format("--unit-size {}", unit_size_names().of(remedy.footprint.unit_size)));
   }
@@ -89,7 +91,13 @@ std::vector<RunShape> with_all_switches(const RunShape& run, const Cluster& clus
   }
   std::vector<RunShape> shared;
   for (const int size : context_sizes_to_try(run, cluster.ranks())) {
-    for (const RunShape& each : runs) shared.emplace_back(each).options.context_parallel = size;
+    for (const int expert_size : expert_sizes_to_try(run, cluster)) {
+      for (const RunShape& each : runs) {
+        TrainOptions& options = shared.emplace_back(each).options;
+        options.context_parallel = size;
+        options.solver.expert_parallel = expert_size;
+      }
+    }
   }
   return shared;
 }
@@ -204,7 +212,10 @@ bool can_fit(const Planner& planner, const RunShape& run) {
   least.options.context_parallel = sizes.back();
   const auto fits = [&](bool offload) {
     least.options.backend.cpu_offload = offload;
-    return at_its_least(planner, least, "world").fits();
+    return std::ranges::any_of(expert_sizes_to_try(run, planner.cluster()), [&](int size) {
+      least.options.solver.expert_parallel = size;
+      return at_its_least(planner, least, "world").fits();
+    });
   };
   return fits(false) || (planner.cluster().gpu && fits(true));
 }

@@ -20,9 +20,9 @@ struct Remedy {
 // An estimate that is at most this many times another counts as equally fast.
 inline constexpr double kAsFast = 1.03;
 
-// Ways for `run` to fit, by its shard size, units, resharding, recomputation, offload, context parallelism, a state in
-// bf16 and smaller micro-batches. All keep the model and the size of an update. Their flags are the changes from
-// `asked`, and always name a shard size.
+// Ways for `run` to fit, by its shard size, units, resharding, recomputation, offload, context and expert parallelism,
+// a state in bf16 and smaller micro-batches. All keep the model and the size of an update. Their flags are the changes
+// from `asked`, and always name a shard size.
 std::vector<Remedy> ways_to_fit(const Planner& planner, const Speeds& speeds, const RunShape& asked,
                                 const RunShape& run);
 

@@ -28,6 +28,7 @@ Json to_json(const RunShape& run, const Footprint& footprint, const Forecast& up
           {"shard_size", footprint.shard_size},
           {"layout", footprint.layout.name()},
           {"context_parallel", footprint.layout.context().size},
+          {"expert_parallel", run.options.solver.expert_parallel},
           {"unit_size", unit_size_names().of(footprint.unit_size)},
           {"keeps_gathered", footprint.keeps_gathered},
           {"reduces_once", footprint.reduces_once},

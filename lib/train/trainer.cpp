@@ -122,7 +122,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world)
       mesh_(world, plan_.shard_size, options.context_parallel),
       feed_(*data_.train().plan),
       stop_(world, options.stop_time_hours * 3600),
-      stragglers_(world) {
+      stragglers_(world, options.solver.expert_parallel > 1) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
   Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr);

@@ -88,6 +88,8 @@ TEST_F(StartCheck, OneWrongBitInsideAGroupStopsTheJob) {
   expect_stop(fault + "ncclReduceScatter", "--arch gpt2", "reduce-scatter of fp32 within");
   expect_stop(fault + "all-to-all", "--arch gpt2 --reproducible", "all-to-all of fp32 within");
   expect_stop(fault + "all-to-all", "--arch gpt2 --context-parallel 2", "exchange of tokens along the context axis");
+  expect_stop(fault + "all-to-all", "--arch mixtral --decoder-kv-heads 1 --expert-parallel 2",
+              "exchange of tokens along the expert axis");
 }
 
 TEST_F(StartCheck, AWrongSumBetweenReplicasStopsTheJob) {

@@ -156,6 +156,16 @@ TEST_F(Faults, ARankStuckReadingDataIsNamed) {
               ElementsAre(AllOf(HasSubstr("rank 1 ("), HasSubstr("no progress for 3 s, in data, update "))));
 }
 
+// Sooner or later it sends eight rows to the other rank's experts, and that is the size at which it stops.
+TEST_F(Faults, ARankStoppedAsItSendsTokensToExpertsIsNamed) {
+  const Outcome outcome = run_until("stop-in-exchange",
+                                    "--arch mixtral --decoder-kv-heads 1 --activation-dropout 0 --active-experts 1 "
+                                    "--batch-size 1 --expert-parallel 2 "
+                                    "--reproducible=false --heartbeat-timeout 3");
+  EXPECT_EQ(outcome.exit_code, 1);
+  EXPECT_THAT(outcome.messages(), ElementsAre(testing::ContainsRegex(R"(rank 1 \(.+\) has been silent for 3 s)")));
+}
+
 TEST_F(Faults, ReplicasThatDriftAreStopped) {
   const Outcome outcome = run_until("miscalculate", "--shard-size 1 --hash-interval 5");
   EXPECT_EQ(outcome.exit_code, 1);

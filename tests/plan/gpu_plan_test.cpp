@@ -41,6 +41,7 @@ TEST_F(GpuPlan, EqualsTheEmulatorsPeakEvenForAGpuThatIsOnlyDescribed) {
            {"1", "a100", "--fp16 --freeze layers.0,k_proj,*norm --cpu-offload"},
            {"1x2", "h100", "--bf16 --reproducible --unit-size matrix"},
            {"1x2", "h100", "--bf16 --optimizer muon"},
+           {"1x4", "h100", "--bf16 --arch mixtral --decoder-kv-heads 1 --activation-dropout 0 --expert-parallel 2"},
            {"1+2", "a100", "--cpu-offload --no-reshard-after-forward --wire-format int8"}}) {
     SCOPED_TRACE(flags);
     const std::string name = fmt::format("run{}", ++number);

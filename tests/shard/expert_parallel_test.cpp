@@ -1,5 +1,6 @@
 // --expert-parallel changes where experts are computed, and not the run. Also on the emulator.
 
+#include <csignal>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -83,19 +84,20 @@ TEST_F(ExpertParallel, ARunSavedWithOneSizeResumesWithAnother) {
 }
 
 TEST_F(ExpertParallel, SavingMemoryOrTrafficChangesNothing) {
-  train("one", "--max-update 3");
+  train("one", "--max-update 3 --batches-per-update 13");
   int number = 0;
   for (const char* flags : {"--recompute blocks --reshard-after-forward --reduce-every micro-batch",
                             "--recompute cheap --no-reshard-after-forward --reduce-every update --unit-size matrix",
                             "--cpu-offload --recompute blocks --unit-size sublayer --reshard-after-forward"}) {
     const std::string name = std::to_string(++number);
-    train(name, fmt::format("--max-update 3 --batches-per-update 7 {}", flags), "2+4", 2);
+    train(name, fmt::format("--max-update 3 --batches-per-update 13 {}", flags), "2+4", 2);
     expect_alike(name, "one");
   }
 }
 
 TEST_F(ExpertParallel, SixteenBitsFollowARunWithoutIt) {
-  const std::string flags = "--max-update 3 --bf16 --state-precision bf16 --reduce-precision bf16";
+  const std::string flags =
+      "--max-update 3 --batches-per-update 13 --bf16 --state-precision bf16 --reduce-precision bf16";
   train("without", flags, "2+4");
   train("with", flags, "2+4", 2);
   expect_alike("with", "without", 0.02);
@@ -108,6 +110,17 @@ TEST_F(ExpertParallel, ServesFrozenExpertsAndExpertsAlone) {
     train("one" + name, fmt::format("--max-update 3 {}", flags));
     train(name, fmt::format("--max-update 3 {}", flags), "2+4", 2);
     expect_alike(name, "one" + name);
+  }
+}
+
+// The balancing loss is that of whole micro-batches, however they are shared.
+TEST_F(ExpertParallel, WorksWithContextParallelism) {
+  const std::string flags = "--max-update 4 --decoder-attention-heads 4 ";
+  train("one", flags);
+  for (const auto& [context, parts] : {std::pair{2, 1}, {2, 4}, {4, 2}}) {
+    const std::string name = fmt::format("{}_{}", context, parts);
+    train(name, fmt::format("{} --context-parallel {}", flags, context), "1x4", parts);
+    expect_alike(name, "one");
   }
 }
 
@@ -133,6 +146,18 @@ TEST_F(ExpertParallelOnCpus, ServesMuon) {
   train("one", "--max-update 3 --optimizer muon");
   train("many", "--max-update 3 --optimizer muon", "1x4", 2);
   expect_alike("many", "one", 1e-3);
+}
+
+TEST_F(ExpertParallelOnCpus, AStopSignalToOneRankLosesNoWork) {
+  const std::string flags = "--log-interval 1 --batches-per-update 13 --validate-interval 99999 --save-interval 99999 ";
+  Process job(weft_command(command("run", flags + "--expert-parallel 2"), "1x4"), launch());
+  job.wait_for_output("num_updates=2,");
+  kill(job.rank(3), SIGTERM);
+  EXPECT_EQ(job.finish(60).exit_code, 75);
+  const std::string to_the_end = fmt::format("{} --max-update {}", flags, metrics("run", "update").size() + 2);
+  train("run", to_the_end, "1x4", 2);
+  train("unbroken", to_the_end, "1x4", 2);
+  EXPECT_EQ(final_hash("run"), final_hash("unbroken"));
 }
 
 TEST_F(ExpertParallelOnCpus, WhatCannotWorkIsRefusedWithTheCure) {

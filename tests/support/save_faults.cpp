@@ -32,7 +32,8 @@ extern "C" ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
 }
 
 // A rank that freezes as it sends its keys and values, after its queries. They are told by their size in
-// tests/train/context_test.cpp. MPI's handles are pointers or integers, and either passes through as a pointer.
+// tests/train/context_test.cpp, which is also that of eight rows in other tests. MPI's handles are pointers or
+// integers, and either passes through as a pointer.
 extern "C" int MPI_Isend(const void* bytes, int count, void* type, int to, int tag, void* ranks, void* request) {
   constexpr int kStop = 19;
   if (count == 12 * 16 * int{sizeof(float)} && has_begun("stop-in-exchange")) raise(kStop);
