@@ -54,6 +54,7 @@ requeue_elsewhere() {
   # Slurm would requeue a job that has just been cancelled, too.
   IFS='|' read -r running partition before < <(squeue --noheader --job="$1" --format='%T|%P|%x')
   [[ $running == RUNNING ]] || return
+  trap '' TERM # the requeue sends it to all that this script runs, and only a job that waits can be given exclusions
   scontrol requeue "$1" || { echo "The job could not be requeued. Submit it again to carry on." >&2 && return; }
   [[ -n $excluded ]] || return
   all=$(scontrol show hostnames "${before:+$before,}$excluded")
