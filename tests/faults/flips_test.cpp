@@ -116,8 +116,9 @@ class Flips : public testing::Test {
     std::optional<Incident> incident;
     try {
       run(*make_train_command(),
-          fmt::format("{0}/data --save-dir {0}/run --arch transformer_lm --decoder-layers 1 --decoder-embed-dim 16 "
-                      "--decoder-ffn-embed-dim 24 --decoder-attention-heads 2 --tokens-per-sample 8 --batch-size 1 "
+          fmt::format("{0}/data --save-dir {0}/run --arch transformer_lm_gpt2_tiny --decoder-layers 1 "
+                      "--decoder-embed-dim 16 --decoder-ffn-embed-dim 24 --decoder-attention-heads 2 "
+                      "--tokens-per-sample 8 --batch-size 1 "
                       "--lr 0.01 --threads 1 --max-update {1} --save-interval-updates 2 {2} {3}",
                       folder_.string(), kUpdates, device_flags(), more));
     } catch (const FaultError& error) {
