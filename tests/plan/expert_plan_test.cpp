@@ -61,7 +61,8 @@ TEST_F(SmallExpertPlan, AdviceKeepsToWhatTheRunAllows) {
   for (const Json& row : with(4)["compared"].get<std::vector<Json>>())
     EXPECT_THAT(row["shard_size"].get<std::string>(), testing::AnyOf("4", "8"));
   EXPECT_EQ(with(4, "--shard-size auto")["shard_size"], "4");
-  EXPECT_EQ(with(1, "--reproducible --device-memory 5G")["recommended"]["expert_parallel"], 1);
+  EXPECT_EQ(with(1)["recommended"]["expert_parallel"], 8);
+  EXPECT_EQ(with(1, "--reproducible")["recommended"]["expert_parallel"], 1);
 }
 
 }  // namespace
