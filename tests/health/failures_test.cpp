@@ -138,8 +138,9 @@ class Faults : public Failures {
     Failures::SetUp();
   }
 
-  Outcome run_until(const std::string& fault, const std::string& flags) {
+  Outcome run_until(const std::string& fault, const std::string& flags, bool reproducible = true) {
     Words command = weft_command({{dir_.path(), endless(flags)}, {dir_.path(), endless(flags)}});
+    if (!reproducible) std::erase(command, "--reproducible");
     fs::copy(fs::read_symlink("/proc/self/exe").parent_path() / "libweft_test_faults.so", dir_.path());
     command.insert(std::ranges::find(command, ":") + 5, {"env", "LD_PRELOAD=./libweft_test_faults.so"});
     Process job(command, launch());
@@ -161,7 +162,8 @@ TEST_F(Faults, ARankStoppedAsItSendsTokensToExpertsIsNamed) {
   const Outcome outcome = run_until("stop-in-exchange",
                                     "--arch mixtral --decoder-kv-heads 1 --activation-dropout 0 --active-experts 1 "
                                     "--batch-size 1 --expert-parallel 2 "
-                                    "--reproducible=false --heartbeat-timeout 3");
+                                    "--heartbeat-timeout 3",
+                                    false);
   EXPECT_EQ(outcome.exit_code, 1);
   EXPECT_THAT(outcome.messages(), ElementsAre(testing::ContainsRegex(R"(rank 1 \(.+\) has been silent for 3 s)")));
 }
