@@ -17,10 +17,10 @@ HWY_INLINE void adam_in(const AdamState& state, ConstTensor gradient, const Adam
   const AdamStep step = settings;
   const RoundingKey key = step.rounding.from(range.begin);
   const int64_t position = step.checksums.first + range.begin;
-  GuardedRow weights({state.weights.flat(range).data, kState});
-  GuardedRow first({state.first_moment.flat(range).data, kState});
-  GuardedRow second({state.second_moment.flat(range).data, kState});
-  GuardedRow working(row_of(state.working_weights, 0, range.begin));
+  GuardedRow weights({state.weights.flat(range).data, kState}, step.checksums.of(StateChecksums::weights));
+  GuardedRow first({state.first_moment.flat(range).data, kState}, step.checksums.of(StateChecksums::first_moment));
+  GuardedRow second({state.second_moment.flat(range).data, kState}, step.checksums.of(StateChecksums::second_moment));
+  GuardedRow working(row_of(state.working_weights, 0, range.begin), step.checksums.of(StateChecksums::working_weights));
   const Row gradients = row_of(gradient, 0, range.begin);
   for_each_vector(range.size(), [&](Span at) WEFT_INLINE {
     const Floats g = load(gradients, at) * splat(step.gradient_scale);
@@ -40,10 +40,10 @@ HWY_INLINE void adam_in(const AdamState& state, ConstTensor gradient, const Adam
     weights.replace(w, at, keys);
     if (working.row) working.replace(w, at, keys);
   });
-  weights.report(step.checksums.of(StateChecksums::weights));
-  first.report(step.checksums.of(StateChecksums::first_moment));
-  second.report(step.checksums.of(StateChecksums::second_moment));
-  working.report(step.checksums.of(StateChecksums::working_weights));
+  weights.report();
+  first.report();
+  second.report();
+  working.report();
 }
 
 void adam_range(const AdamState& state, ConstTensor gradient, const AdamStep& step, Range range) {

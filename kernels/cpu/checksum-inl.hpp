@@ -46,26 +46,29 @@ class Checksum {
   hn::Vec<Tag> sum_;
 };
 
-// One thread's pass over an array of the optimizer's state.
+// One thread's pass over an array of the optimizer's state. With null `sums` it computes no checksum, which is what
+// guard_bench compares with.
 class GuardedRow {
  public:
-  HWY_INLINE explicit GuardedRow(Row<std::byte> values) : row(values) {}
+  HWY_INLINE GuardedRow(Row<std::byte> values, uint64_t* sums) : row(values), sums_(sums) {}
 
   HWY_INLINE void replace(Floats x, Span at, Words keys) {
+    if (sums_ == nullptr) return store(x, row, at);
     found_.add(row, at, keys);
     store(x, row, at);
     left_.add(row, at, keys);
   }
 
-  HWY_INLINE void report(uint64_t* sums) const {
-    if (sums == nullptr) return;
-    std::atomic_ref(sums[0]).fetch_add(found_.value(), std::memory_order_relaxed);
-    std::atomic_ref(sums[1]).fetch_add(left_.value(), std::memory_order_relaxed);
+  HWY_INLINE void report() const {
+    if (sums_ == nullptr) return;
+    std::atomic_ref(sums_[0]).fetch_add(found_.value(), std::memory_order_relaxed);
+    std::atomic_ref(sums_[1]).fetch_add(left_.value(), std::memory_order_relaxed);
   }
 
   Row<std::byte> row;
 
  private:
+  uint64_t* sums_;
   Checksum found_;
   Checksum left_;
 };

@@ -18,7 +18,7 @@ namespace {
 void direction_range(Tensor direction, Tensor momentum, ConstTensor gradient, MuonStep step, Range range) {
   const RoundingKey key = step.rounding.from(range.begin);
   const Row<std::byte> directions{direction.flat(range).data, DType::bf16};
-  GuardedRow moments(row_of(momentum, 0, range.begin));
+  GuardedRow moments(row_of(momentum, 0, range.begin), step.checksums.of(StateChecksums::first_moment));
   const Row gradients = row_of(gradient, 0, range.begin);
   for_each_vector(range.size(), [&](Span at) WEFT_INLINE {
     const Floats g = load(gradients, at) * splat(step.gradient_scale);
@@ -28,13 +28,13 @@ void direction_range(Tensor direction, Tensor momentum, ConstTensor gradient, Mu
     if (momentum.dtype == DType::bf16) m = rounded(m, hn::ShiftRight<16>(draws(key, at)));
     moments.replace(m, at, checksum_keys(step.checksums.first + range.begin, at));
   });
-  moments.report(step.checksums.of(StateChecksums::first_moment));
+  moments.report();
 }
 
 void update_range(Tensor weights, Tensor working_weights, ConstTensor direction, MuonStep step, Range range) {
   const RoundingKey key = step.rounding.from(range.begin);
-  GuardedRow master(row_of(weights, 0, range.begin));
-  GuardedRow working(row_of(working_weights, 0, range.begin));
+  GuardedRow master(row_of(weights, 0, range.begin), step.checksums.of(StateChecksums::weights));
+  GuardedRow working(row_of(working_weights, 0, range.begin), step.checksums.of(StateChecksums::working_weights));
   const Row<const std::byte> directions{direction.flat(range).data, DType::bf16};
   for_each_vector(range.size(), [&](Span at) WEFT_INLINE {
     Floats w = load(master.row, at) * splat(step.decay) - splat(step.step_size) * load(directions, at);
@@ -43,8 +43,8 @@ void update_range(Tensor weights, Tensor working_weights, ConstTensor direction,
     master.replace(w, at, keys);
     if (working.row) working.replace(w, at, keys);
   });
-  master.report(step.checksums.of(StateChecksums::weights));
-  working.report(step.checksums.of(StateChecksums::working_weights));
+  master.report();
+  working.report();
 }
 
 // A run of at most kRun elements is summed in 16 lanes, however many a vector has.
