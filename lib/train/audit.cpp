@@ -234,9 +234,10 @@ UpdateResult Audit::repeat_update(const UpdatePlan& step, const UpdateResult& re
   return third.result;
 }
 
-// Two runs of an update have differed, though all its micro-batches repeat now. Ends the job if it is known where.
+// Two runs of an update have differed, though all its micro-batches repeat now. Ends the job if it is known where. A
+// gradient that ranks have summed tells nothing of that, since a library need not add in the same order each time.
 void Audit::judge_first_run(const UpdatePlan& step, const std::vector<TeamResults>& losses) const {
-  if (teams_.size() == 1) blame(step, {Finding::Kind::unsteady, {0}});
+  if (mesh_.world().size() == 1) blame(step, {Finding::Kind::unsteady, {0}});
   const Finding finding = judge_repeats(losses, precedent_);
   if (!finding.suspects.empty()) blame(step, finding);
 }

@@ -1,5 +1,6 @@
 #include "train/auditor.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/activity.hpp"
@@ -90,10 +91,11 @@ bool Auditor::is_due(int64_t number) const {
   return number % period == 0 && number % interval_ < period;
 }
 
-// A checkpoint that has been audited is one to go back to. It may cost two passes in every `interval_`.
+// A checkpoint that has been audited is one to go back to. It may cost two passes in every `interval_`. The last
+// is the run's result, so all of the run pays for its audit, however short this launch has been.
 bool Auditor::affords_save(Next next) {
   if (next == Next::update) return false;
-  const int64_t rounds = rounds_ - (next == Next::last_save ? 0 : rounds_at_saving_);
+  const int64_t rounds = next == Next::last_save ? std::max(rounds_, progress_.work()) : rounds_ - rounds_at_saving_;
   if (2 * rounds < interval_ * audit_.spot_check_passes()) return false;
   rounds_at_saving_ = rounds_;
   return true;

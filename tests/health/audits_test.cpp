@@ -134,6 +134,15 @@ TEST_F(Audits, APassingFaultInTheGradientIsUndoneWhereNoRankCanBeNamed) {
   expect_blame(run_with(fault, "alone", "--max-update 5", "1"), "alone", {0}, 3, 0);
 }
 
+// The order of their sum is the library's, so one gradient that differs must not cost them the job.
+TEST_F(Audits, TheOnlyTeamIsNotBlamedForItsSumAlone) {
+  const std::string fault = fmt::format("0 backward 3 {} -1", kOnce);
+  const Outcome outcome = run_with(fault, "run", "--context-parallel 2 --max-update 4", "1x2");
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+  ASSERT_EQ(incidents("run").size(), 1);
+  EXPECT_THAT(incidents("run").front().ranks, IsEmpty());
+}
+
 TEST_F(Audits, TheSameWrongBitsAreOutvotedOrElseLeaveTwoSuspects) {
   const std::string flags = "--audit-interval 2 --max-update 4";
   expect_blame(run_with("1 backward 3 0 0", "three", flags, "1x3"), "three", {1}, 4, 2);
@@ -179,6 +188,17 @@ TEST_F(Audits, ChangeNoBitInAnyMode) {
                    "1+2");
 }
 
+// So few tokens leave some experts with none, and some ranks with no micro-batch.
+TEST_F(Audits, ChangeNoBitWithExpertsAndTellTheirDivergenceFromAFault) {
+  const std::string flags =
+      "--arch mixtral --experts 16 --decoder-layers 2 --decoder-kv-heads 1 --activation-dropout 0 "
+      "--tokens-per-sample 4 --max-update 3 --batches-per-update 5 ";
+  expect_no_effect(flags + "--bf16 --cpu-offload", "1+2");
+  expect_no_effect(flags + "--expert-parallel 2", "2x2");
+  EXPECT_THAT(run(command("diverges", flags + "--expert-parallel 2 --lr 1e30 --clip-norm 0"), "2x2").output,
+              HasSubstr("not bad hardware"));
+}
+
 // A mix's micro-batches depend on all before them, so an audit takes it back.
 TEST_F(Audits, ChangeNoBitInAMix) {
   write_file(dir_ / "other.txt", sample_text(200, 5));
@@ -217,6 +237,12 @@ TEST_F(Audits, SavesAreAuditedWithinABudgetAndALaterLaunchKnowsHowFar) {
   succeed(command("run", flags + "--max-update 19"), "1x2");
   EXPECT_THAT(audited("run"), ElementsAre(6, 10, 12, 18, 19));
   expect_blame(run_with("0 forward 20 1009 0", "run", flags + "--max-update 30", "1x2"), "run", {0}, 20, 19);
+}
+
+TEST_F(Audits, TheResultOfALongRunIsAuditedThoughItsLastLaunchIsShort) {
+  succeed(command("run", "--audit-interval 10 --max-update 11"), "1x2");
+  expect_blame(run_with("1 forward 12 1009 0", "run", "--audit-interval 10 --max-update 12", "1x2"), "run", {1}, 12,
+               11);
 }
 
 // The fault is there for its signal, which comes in the update that is to be audited.
