@@ -50,6 +50,7 @@ class Trainer {
   void allocate(const Resume& resume);
   RunShape with_traffic_settled(RunShape run);
   bool is_finished() const { return ending_flag(options_, schedule_, progress_) != nullptr; }
+  uint64_t agreed_hash();
   bool train_and_save();
   bool train_to_the_end();
   bool update();
@@ -112,6 +113,16 @@ Ending Trainer::run() {
   return finish(stopped);
 }
 
+// Throws if the replicas differ. That does not tell which is wrong, but the guard may.
+uint64_t Trainer::agreed_hash() {
+  try {
+    return weights_hash(solver_->model(), mesh_);
+  } catch (const SharedError&) {
+    solver_->verify_state();
+    throw;
+  }
+}
+
 // Both return false if the ranks chose to stop first.
 bool Trainer::train_and_save() {
   if (std::exchange(went_back_, false)) save({});
@@ -172,7 +183,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
   went_back_ = resume.decision().goes_back;
   rewinder_.emplace(options, data_, mesh_, saver_ ? &*saver_ : nullptr, resume.facts(), run_);
   first_update_ = progress_.updates;
-  if (mesh_.layout().groups() > 1) weights_hash(solver_->model(), mesh_);
+  if (mesh_.layout().groups() > 1) agreed_hash();
   log::info("data: {} tokens in {} micro-batches an epoch, {} in an update",
             format_count(data_.train().mixed_tokens.value_or(data_.info().tokens)),
             format_count(progress_.epoch_batches), progress_.batches_per_update);
@@ -314,7 +325,7 @@ bool Trainer::update() {
   if (saver_ && !saver_->poll(progress_, reporter_->pace(progress_))) stop_.request();
   if (solver_->link().comparison_is_due(step.number, options_.hash_interval)) {
     replicas_agree_ = false;  // stays so if the comparison throws
-    weights_hash(solver_->model(), mesh_);
+    agreed_hash();
     replicas_agree_ = true;
   }
   return true;
@@ -424,7 +435,7 @@ Ending Trainer::finish(bool stopped) {
   const bool copied = !saver_ || saver_->finish(progress_);
   solver_->link().show_model();
   solver_->verify_state();
-  const uint64_t hash = weights_hash(solver_->model(), mesh_);
+  const uint64_t hash = agreed_hash();
   const int64_t peak = peak_memory(arena_, *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
   record_end(progress_.updates, progress_.seconds, world_);
