@@ -8,7 +8,7 @@ namespace {
 constexpr int64_t kReach = Spikes::kSettlingUpdates;  // for so long a spike is recent, and a stretch may be so long
 constexpr size_t kLatest = 4;
 constexpr size_t kOnsets = 3;
-constexpr int64_t kBeforeOnset = 2;
+constexpr int64_t kBeforeOnset = kLatest - 1;  // so a spike hides none of the latest that came before it
 constexpr size_t kMostSingles = 8;
 constexpr int64_t kMostInARow = 3;  // that are passed over on the spot
 
@@ -64,8 +64,10 @@ int64_t before_pass(const BatchSpan& pass) {
 std::optional<Blame> blame_weights(const Progress& progress) {
   Rewinds rewinds = progress.rewinds;
   const bool is_on_trial = rewinds.trial_until > 0;
-  const bool retries = is_on_trial && !rewinds.untried.empty();
-  // A trial's last suspect stays passed over, and then only later batches can be at fault.
+  // A trial's last suspect stays passed over, and then only later batches can be at fault. So does a course's first
+  // update, since no save is sure to be from before that pass.
+  const bool retries =
+      is_on_trial && !rewinds.untried.empty() && before_pass(rewinds.blamed.back()) >= progress.course.since;
   if (!retries) rewinds.untried = line_up(progress, is_on_trial ? rewinds.blamed.back() : BatchSpan{.epoch = 0});
   if (rewinds.untried.empty()) return std::nullopt;
   const BatchSpan suspect = rewinds.untried.front();

@@ -17,6 +17,10 @@ using Counts = std::map<std::string, int64_t>;
 constexpr int64_t kEpoch = 37;
 constexpr int64_t kUpdates = 400;
 
+int64_t batch_number(int64_t epoch, int64_t batch) {
+  return (epoch - 1) * kEpoch + batch;
+}
+
 struct Poison {
   enum class Kind { not_finite, spiking, silent, harmless_spike };
 
@@ -66,6 +70,7 @@ class Trial {
   }
 
   const ModelFolder& folder() const { return hosts_.front(); }
+  const Rewinds& rewinds() const { return progress_.rewinds; }
 
  private:
   int64_t below(int64_t count) { return static_cast<int64_t>(random_() % count); }
@@ -115,7 +120,7 @@ class Trial {
     while (progress_.updates < kUpdates) {
       if (chance(150) && !is_faulty_) throw Killed{};  // or the fault would go unnoticed
       const Update next = Update::after(progress_);
-      const int64_t batch = (next.epoch - 1) * kEpoch + next.batches.begin;
+      const int64_t batch = batch_number(next.epoch, next.batches.begin);
       const Poison* poison = poisons_.contains(batch) ? &poisons_.at(batch) : nullptr;
       if (passed_over(progress_, next) != nullptr) {
         next.mark_done(progress_);
@@ -243,19 +248,37 @@ TEST(GoingBack, APoisonedBatchCostsItsOwnUpdateWhateverElseBefallsTheRun) {
   }
 }
 
+// Here sound batches may be lost too, but only from where a suspect lies: among the latest four updates at a
+// divergence, or the three before a spike.
 TEST(GoingBack, CrowdedPoisonsEndAlikeWithAnySavesKillsAndFaults) {
   Counts counts;
   for (unsigned seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     Poisons poisons;
     for (int count = 0; count < 6; ++count) poisons[static_cast<int64_t>(random() % 120)] = any_poison(random);
-    const std::optional<uint64_t> calm = Trial(poisons, seed, true, counts).play();
-    EXPECT_EQ(Trial(poisons, seed, false, counts).play(), calm) << "seed " << seed;
-    ++counts[!calm ? "stopped" : calm == hash_without(poisons) ? "only the poisons" : "more than the poisons"];
+    Trial calm(poisons, seed, true, counts);
+    const std::optional<uint64_t> hash = calm.play();
+    EXPECT_EQ(Trial(poisons, seed, false, counts).play(), hash);
+
+    Poisons recorded;
+    for (const std::vector<BatchSpan>* passes : {&calm.rewinds().not_finite, &calm.rewinds().blamed}) {
+      for (const BatchSpan& pass : *passes) {
+        const int64_t first = batch_number(pass.epoch, pass.begin);
+        EXPECT_NE(poisons.lower_bound(first - 4), poisons.upper_bound(first + 4)) << "no poison is near " << first;
+        for (int64_t batch = first; batch < batch_number(pass.last_epoch, pass.end); ++batch) recorded[batch] = {};
+      }
+    }
+    EXPECT_EQ(hash, hash_without(recorded));
+    for (const auto& [batch, poison] : poisons)
+      EXPECT_TRUE(poison.kind == Kind::harmless_spike || recorded.contains(batch)) << batch;
   }
-  for (const auto& [event, count] : counts) fmt::print("{}: {}\n", event, count);
-  EXPECT_GT(counts["only the poisons"], 150);
-  EXPECT_LT(counts["stopped"], 63);
+}
+
+TEST(GoingBack, ASpikeDoesNotHideTheBatchThatDidTheHarm) {
+  Counts counts;
+  const Poisons poisons{{14, {Kind::silent, 3}}, {17, {Kind::harmless_spike}}};
+  EXPECT_EQ(Trial(poisons, 0, true, counts).play(), hash_without(poisons));
 }
 
 TEST(GoingBack, PoisonsInARowAreEachPassedOverOnTheSpot) {
