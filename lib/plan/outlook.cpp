@@ -38,7 +38,9 @@ double unnumbered_files(const TrainOptions& options, bool has_numbered) {
 // Audits and rewinds each keep a save to go back to, and the one that will take its place, unless all are kept anyway.
 double fallback_files(const TrainOptions& options) {
   const RetentionOptions& keep = options.save.retention;
-  const bool keeps_all = options.save.save_interval_minutes <= 0 && !keep.no_epoch_checkpoints &&
+  const bool saves_for_score = !options.validation.disable_validation &&
+                               (options.validation.validate_interval_updates > 0 || keep.save_interval > 1);
+  const bool keeps_all = options.save.save_interval_minutes <= 0 && !saves_for_score && !keep.no_epoch_checkpoints &&
                          keep.keep_last_epochs <= 0 && keep.keep_interval_updates <= 0;
   if (keeps_all) return 0;
   return (options.audit_interval > 0 ? 2 : 0) + (options.on_divergence == OnDivergence::rewind ? 2 : 0);

@@ -178,6 +178,7 @@ TEST_F(PlanAdvice, AWholeRunHasItsDaysGpuHoursAndDisk) {
            {"--keep-interval-updates 3", 3 + 7},
            {"--keep-interval-updates 3 --keep-interval-updates-pattern 1000", 3 + 10 + 7},
            {"--save-interval-updates 0 --disable-validation --save-interval-minutes 0", 4},
+           {"--save-interval-updates 0 --validate-interval-updates 10 --save-interval-minutes 0", 7},
            {"--no-save", 0}}) {
     EXPECT_EQ(plan(bounded + flags)["disk_bytes"], files * endless["checkpoint_bytes"].get<int64_t>()) << flags;
   }
