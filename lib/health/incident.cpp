@@ -160,7 +160,7 @@ std::string Record::add(std::string_view lines) {
   for (const std::string& line : split(lines, '\n')) {
     if (!trim(line).empty()) news += add_line(*this, line);
   }
-  std::ranges::stable_sort(launches, {}, &Launch::began);
+  std::ranges::stable_sort(launches, {}, [](const Launch& each) { return std::pair(each.began, each.resumed.time); });
   std::ranges::stable_sort(incidents, {}, &Incident::time);
   return news;
 }

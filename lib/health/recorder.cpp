@@ -83,6 +83,21 @@ std::string unreported_end(const Record& known, const Path& save_dir) {
                           .launch = last.id});
 }
 
+// What a launch has done until it rewinds becomes an entry of its own, with its incidents. The rest keeps the id,
+// since a job script knows the launch by that.
+std::string part_left_behind() {
+  Launch part = launch;
+  part.id += fmt::format("~{}", ++launch.revision);
+  std::string lines = line_of(part);
+  for (Incident incident : known_record().incidents) {
+    if (incident.launch != launch.id) continue;
+    incident.launch = part.id;
+    ++incident.revision;
+    lines += line_of(incident);
+  }
+  return lines;
+}
+
 }  // namespace
 
 void announce_launch(const World& world) {
@@ -141,10 +156,12 @@ void set_descent(Descent saves) {
 }
 
 void record_launch(int64_t update, double trained_seconds, double save_time, const World& world) {
+  const bool has_trained = launch.resumed.time > 0;
+  const std::string earlier = has_trained ? part_left_behind() : "";
   launch.resumed_save_time = save_time;
   launch.resumed = {seconds_now(), update, trained_seconds};
-  add_from_root(line_of(launch), world);
-  if (has_script) log::info("{} {}", kTrainingBegins, update);
+  add_from_root(earlier + line_of(launch), world);
+  if (has_script && !has_trained) log::info("{} {}", kTrainingBegins, update);
 }
 
 void record_end(int64_t update, double trained_seconds, const World& world) {

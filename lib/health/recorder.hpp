@@ -31,7 +31,8 @@ Record known_record();
 // Not collective. For the incidents from now on.
 void set_descent(Descent saves);
 
-// Both are collective. The first is for a launch that is ready to train, and the second for one that ends in order.
+// Both are collective. The first is for a launch that is ready to train, also after a rewind, and the second for one
+// that ends in order.
 void record_launch(int64_t update, double trained_seconds, double save_time, const World& world);
 void record_end(int64_t update, double trained_seconds, const World& world);
 

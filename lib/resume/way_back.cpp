@@ -48,13 +48,13 @@ std::optional<SaveRecord> earliest_on_course(const WayBack& way, const LaunchFac
   return earliest;
 }
 
-// A run that has come from other hosts with only its last checkpoint does not begin again for the doubt of a few
-// updates. Retention keeps its first save until that is vouched for, so a young run is known by that one.
+// A run that has come from other hosts with only its last checkpoint does not give up all its work unasked. Retention
+// keeps the first save while the run may have to go back behind it, so a young run is known by that one.
 bool can_begin_again(const WayBack& way, const LaunchFacts& facts) {
   if (began_at_restore_file(way, facts)) return true;
   const bool has_start_model = (way.from.start_model.place == 0) == (facts.fresh.start_model.place == 0);
   if (way.from.progress.course.turns > 0 || !has_start_model) return false;
-  if (way.cause == Cause::divergence || way.work == 0) return true;
+  if (way.work == 0) return true;
   const std::optional<SaveRecord> earliest = earliest_on_course(way, facts);
   return !earliest || earliest->lineage.parent.empty();
 }
@@ -72,16 +72,9 @@ RestartOptions requests_on(const WayBack& way, bool begins_course, const TrainOp
           .reset_meters = course.reset_meters || is_new("--reset-meters")};
 }
 
-LaunchDecision::Line fault_notice(const WayBack& way, const std::optional<CheckpointHeader>& earlier) {
-  const int64_t sound = way.work - way.from.progress.updates_before_reset;
-  if (earlier && earlier->progress.work() > way.work) {
-    return {fmt::format("a rank may have computed wrongly after update {}, but NO CHECKPOINT FROM BEFORE IS AT HAND. "
-                        "The run goes on from the earliest. If you have an older one, give it as --restore-file.",
-                        sound),
-            true};
-  }
-  return {fmt::format("a rank may have computed wrongly after update {}, so the run goes back from update {}{}", sound,
-                      way.from.progress.updates, earlier ? "" : " to its start"),
+LaunchDecision::Line fault_notice(const WayBack& way, bool to_start) {
+  return {fmt::format("a rank may have computed wrongly after update {}, so the run goes back from update {}{}",
+                      way.last_update(), way.from.progress.updates, to_start ? " to its start" : ""),
           true};
 }
 
@@ -113,10 +106,7 @@ std::optional<WayBack> way_back_from(const std::vector<Fault>& faults, const Lau
 }
 
 std::vector<FolderView> folders_on(const WayBack& way, const LaunchFacts& facts) {
-  if (has_save_on(way, facts)) return ancestors_until(way.work, way, facts.folders);
-  const bool makes_do = way.cause == Cause::fault && !can_begin_again(way, facts);
-  const std::optional<SaveRecord> earliest = makes_do ? earliest_on_course(way, facts) : std::nullopt;
-  return ancestors_until(earliest ? earliest->work : -1, way, facts.folders);
+  return ancestors_until(has_save_on(way, facts) ? way.work : -1, way, facts.folders);
 }
 
 bool is_open(const WayBack& way, const LaunchFacts& facts) {
@@ -128,8 +118,11 @@ LaunchDecision decide_return(const TrainOptions& options, const LaunchFacts& fac
                              const std::optional<CheckpointHeader>& earlier) {
   const CheckpointHeader& left = way.from;
   if (!earlier && !can_begin_again(way, facts)) {
-    throw InputError("{} has no whole checkpoint of update {} or before to go back to. Give one as --restore-file.",
-                     options.save.save_dir.string(), way.work - left.progress.updates_before_reset);
+    throw InputError(
+        "{} after update {}, and {} has no whole checkpoint from then or before. Give an older one as --restore-file, "
+        "or a later one if you trust it.",
+        way.cause == Cause::fault ? "a rank may have computed wrongly" : "the weights may have been harmed",
+        way.last_update(), options.save.save_dir.string());
   }
   LaunchFacts then{facts.fresh, folders_on(way, facts), earlier};
   then.fresh.run_id = left.run_id;
@@ -151,7 +144,7 @@ LaunchDecision decide_return(const TrainOptions& options, const LaunchFacts& fac
   Progress& progress = header.progress;
   if (way.cause == Cause::fault) {
     progress.audited_work = progress.work();
-    decision.log.insert(decision.log.begin(), fault_notice(way, earlier));
+    decision.log.insert(decision.log.begin(), fault_notice(way, !earlier));
   } else {
     progress.audited_work = std::max(progress.audited_work, std::min(left.progress.audited_work, progress.work()));
     progress.course = left.progress.course;

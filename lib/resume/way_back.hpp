@@ -19,6 +19,8 @@ struct WayBack {
   Cause cause = Cause::divergence;
   CheckpointHeader from;  // the state that is left; after a divergence, with the rewinds that are to hold
   int64_t work = 0;       // the most that the state to go on from may have
+
+  int64_t last_update() const { return work - from.progress.updates_before_reset; }
 };
 
 // Fills in CheckpointHeader::fallbacks for a save, so that retention keeps a way back from it. A run that has ended
@@ -30,7 +32,7 @@ std::optional<WayBack> way_back_from(const std::vector<Fault>& faults, const Lau
                                      const LaunchDecision& decision);
 
 // The folders with only the files that lie on the way, of which newest_save() is the one to go on from. They have none
-// if the run goes back to where it began. If a fault leaves neither, they lead to the earliest save at hand.
+// if the run goes back to where it began.
 std::vector<FolderView> folders_on(const WayBack& way, const LaunchFacts& facts);
 
 // Whether there is such a save or beginning. Of `facts`, these two use only the folders, the start model and the file

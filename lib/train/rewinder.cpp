@@ -54,7 +54,10 @@ bool Rewinder::mend(const Diverged& divergence) {
   way.from.progress.rewinds = blame->rewinds;
   if (!can_take(way)) return false;
   report(divergence, *blame);
-  if (saver_ != nullptr) saver_->finish(progress_);
+  if (saver_ != nullptr) {
+    saver_->finish(progress_);
+    saver_->keep_lease();
+  }
   throw GoingBack(std::move(way));
 }
 
@@ -69,7 +72,7 @@ bool Rewinder::can_take(const WayBack& way) {
   }
   if (is_open(way, launch_)) return true;
   log::warn("the run cannot rewind, since it has no checkpoint of update {} or before with its present options",
-            way.work - progress_.updates_before_reset);
+            way.last_update());
   return false;
 }
 

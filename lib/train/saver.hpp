@@ -53,6 +53,11 @@ class Saver {
   // Collective. Waits for the save and for --after-save. Returns whether that has succeeded on all, on every host.
   bool finish(const Progress& progress);
 
+  // For the next Saver of this process, so that no other job takes the folder in between.
+  void keep_lease() {
+    if (keeper_) keeper_->lease().leave_in_place();
+  }
+
  private:
   // All that the thread needs of a save.
   struct Job {

@@ -90,6 +90,7 @@ class Trainer {
   int64_t first_update_ = 0;  // the updates that were done before this launch
   SaveRequest due_;           // if the failure of the save before has kept it from being made
   bool unsaved_ = true;
+  bool follows_rewind_;     // so this process has trained before
   bool went_back_ = false;  // and has not saved since, which sets aside what it has left
   bool stop_voted_ = false;
   bool save_voted_ = false;
@@ -151,7 +152,8 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
       mesh_(world, plan_.shard_size, options.context_parallel),
       feed_(*data_.train().plan),
       stop_(world, options.stop_time_hours * 3600),
-      stragglers_(world, options.solver.expert_parallel > 1) {
+      stragglers_(world, options.solver.expert_parallel > 1),
+      follows_rewind_(rewind.has_value()) {
   world.together([&] { check_update_size(options, data_, world.size()); });
   if (!options.save.no_save) saver_.emplace(options.save, mesh_);
   if (!rewind) open_record(options.save.save_dir, saver_ && saver_->catalog() != nullptr, world);
@@ -191,8 +193,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
   metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
-  if (!rewind)
-    record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
+  record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
 }
 
 // Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.
@@ -437,7 +438,7 @@ Ending Trainer::finish(bool stopped) {
   if (stopped && !saver_)
     throw SharedError(fmt::format("stopped by {}. With --no-save there is no checkpoint.", reason), false);
   // The job scripts look for the first sentence. A launch that follows a failure has not had the job's whole time.
-  if (stopped && progress_.updates == first_update_ && script_state().launch == 1)
+  if (stopped && progress_.updates == first_update_ && !follows_rewind_ && script_state().launch == 1)
     log::warn("this launch finished no update. If that repeats, give it more time.");
   if (stopped) log::info("stopped by {}. Run the same command again to carry on.", reason);
   if (!stopped && !copied)
@@ -449,8 +450,9 @@ Ending Trainer::finish(bool stopped) {
 
 Ending train(const TrainOptions& options, const World& world) {
   for (std::optional<WayBack> rewind;;) {
+    Trainer trainer(options, world, rewind);  // outlives the exception, whose unwinding frees no communicator
     try {
-      return Trainer(options, world, rewind).run();
+      return trainer.run();
     } catch (const GoingBack& back) {
       rewind = back.way;
     }

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <thread>
 
+#include "checkpoint/folder/lease.hpp"
 #include "interop/safetensors.hpp"
 #include "support/saving.hpp"
 
@@ -167,6 +168,14 @@ TEST_F(SaveFolders, ALeaseOrAFolderThatVanishesCostsNothing) {
     EXPECT_EQ(job.finish().exit_code, 75);
     EXPECT_THAT(files_in("run"), Contains("checkpoint_last.h5"));
   }
+}
+
+TEST_F(SaveFolders, ALeaseThatIsLeftInPlaceForARewindKeepsRivalsOut) {
+  fs::create_directory(dir_ / "run");
+  Lease(dir_ / "run").leave_in_place();
+  EXPECT_THAT(run(to_update(1)).messages(), ElementsAre(HasSubstr("in use by another job")));
+  Lease(dir_ / "run").renew();
+  succeed(to_update(1));
 }
 
 TEST_F(SaveFolders, AJobWhoseFolderARivalHasTakenSavesBesideIt) {

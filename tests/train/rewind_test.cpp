@@ -5,7 +5,9 @@
 #include "health/abort.hpp"
 #include "health/incident.hpp"
 #include "interop/safetensors.hpp"
+#include "support/sanitizers.hpp"
 #include "support/saving.hpp"
+#include "telemetry/account.hpp"
 
 namespace weft::test {
 namespace {
@@ -75,17 +77,34 @@ class Rewind : public SavingTest {
     succeed(on("clean") + " --device cpu --lr 0.03 --max-update 150 --adam-betas 0.9,0.9 --save-dir start");
   }
 
-  static std::string on(const std::string& data) {
-    return "train " + data +
-           " --arch transformer_lm_gpt2_tiny --decoder-layers 1 --decoder-embed-dim 24 --decoder-ffn-embed-dim 40 "
+  std::string on(const std::string& data) const {
+    return "train " + data + " --arch " + arch_ +
+           " --decoder-layers 1 --decoder-embed-dim 24 --decoder-ffn-embed-dim 40 "
            "--decoder-attention-heads 2 --dropout 0 --attention-dropout 0 --tokens-per-sample 16 --batch-size 1 "
            "--batches-per-update 2 --threads 1 --no-epoch-checkpoints --reproducible ";
   }
 
-  static std::string wreck(const std::string& data = "data") {
+  std::string wreck(const std::string& data = "data") const {
     return on(data) + device_flags() +
            " --lr 1000 --adam-eps 1 --max-update 42 --finetune-from-model start/checkpoint_last.h5 ";
   }
+
+  // Rank 1 is wrong from that update on.
+  void meet_faulty_rank(const std::string& command, int update) const {
+    Words faulty = weft_command(command, "2x1");
+    faulty.at(3) = WEFT_FAULTY_PROGRAM;
+    Process job(faulty, {dir_.path(), {fmt::format("WEFT_FAULT=1 forward {} 1000 6", update)}});
+    EXPECT_EQ(job.finish().exit_code, kExitFault);
+  }
+
+  // As on a host that has been given only that one.
+  void keep_only(const std::string& checkpoint) const {
+    for (const std::string& name : files_in("run")) {
+      if (name.ends_with(".h5") && name != checkpoint) fs::remove(dir_ / "run" / name);
+    }
+  }
+
+  std::string arch_ = "transformer_lm_gpt2_tiny";
 };
 
 class RewindOnDevice : public Rewind {};
@@ -175,6 +194,71 @@ TEST_F(Rewind, ItServesMixesFp16AndLocalUpdates) {
   }
 }
 
+TEST_F(Rewind, ItServesExpertsAndBothParallelisms) {
+  arch_ = "mixtral --experts 2 --decoder-kv-heads 2";
+  prepare_wreck();
+  std::string command = wreck() + "--disable-validation --save-interval-updates 5 ";
+  command.erase(command.find("--reproducible"), std::string_view("--reproducible").size());
+  for (const char* flag : {"--expert-parallel 2 ", "--context-parallel 2 "}) {
+    SCOPED_TRACE(flag);
+    for (const char* folder : {"run", "skipping"}) fs::remove_all(dir_ / folder);
+    EXPECT_THAT(succeed(command + flag + kRewind + "--save-dir run", "1x2").output, HasSubstr("went back"));
+    EXPECT_EQ(final_hash("run"), skipping(command + flag, blamed_update("run"), "1x2"));
+  }
+}
+
+TEST_F(Rewind, GoingBackFreesItsCommunicatorsAndIsInTheAccount) {
+  if (is_sanitized()) GTEST_SKIP() << "AddressSanitizer must be the first library to load";
+  prepare_wreck();
+  fs::create_symlink(WEFT_COMMUNICATOR_COUNTER, dir_ / "counter.so");
+  Words command = weft_command(wreck() + kRewind + "--save-interval-updates 20 --save-dir run", "2x1");
+  command.insert(command.begin() + 3, {"env", "LD_PRELOAD=./counter.so"});
+  const Outcome outcome = Process(command, launch()).finish();
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.errors, HasSubstr("communicators left: 0"));
+
+  // At the least, the updates are lost that the run has made between the save and the rewind.
+  double discarded = 0;
+  int64_t before = 0;
+  for (const Metric& update : metrics("run", "update")) {
+    if (update["num_updates"] <= static_cast<double>(before++)) break;
+    if (before > 20) discarded += update["seconds"];
+  }
+  const Account account = read_account(dir_ / "run");
+  ASSERT_EQ(account.incidents.size(), 1);
+  EXPECT_GT(discarded, 0);
+  EXPECT_GT(account.incidents[0].lost_seconds, discarded);
+  EXPECT_LE(account.incidents[0].lost_seconds + account.useful_seconds, account.held_seconds);
+}
+
+// A rewind waits for --after-save, so the signal comes before the run trains again. The job scripts do not requeue a
+// launch that has finished no update.
+TEST_F(Rewind, ASignalDuringARewindStopsALaunchThatHasMadeProgress) {
+  prepare_wreck();
+  write_script("hold.sh", "until [ -e go ]; do sleep 0.05; done");
+  const std::string command = wreck() + kRewind + "--save-interval-updates 20 --after-save ./hold.sh --save-dir run";
+  Process job(weft_command(command), launch());
+  job.wait_for_output("Rewind 1 of");
+  kill(job.pid(), SIGUSR1);
+  write_file(dir_ / "go", "");
+  const Outcome outcome = job.finish();
+  EXPECT_EQ(outcome.exit_code, kExitStopped);
+  EXPECT_THAT(outcome.output, AllOf(HasSubstr("stopped at update 20"), Not(HasSubstr("finished no update"))));
+  EXPECT_THAT(files_in("run"), Not(Contains("weft.lease")));
+  EXPECT_THAT(succeed(command).output, AllOf(HasSubstr("passing over"), Not(HasSubstr("Rewind"))));
+}
+
+TEST_F(Rewind, AnOldRunWithNoWayBackStopsRatherThanBeginAgain) {
+  prepare_wreck();
+  const std::string command = wreck() + "--disable-validation --save-interval-updates 1 --save-dir run";
+  EXPECT_EQ(run(command).exit_code, kExitFailure);
+  keep_only("checkpoint_last.h5");
+  const Outcome outcome = run(command + kRewind);
+  EXPECT_EQ(outcome.exit_code, kExitFailure);
+  EXPECT_THAT(outcome.output, HasSubstr("the run cannot rewind"));
+  EXPECT_THAT(files_in("run"), Not(Contains(HasSubstr("abandoned"))));
+}
+
 TEST_F(Rewind, ATranslatorNamesBothSidesOfWhatItPassesOver) {
   std::string source;
   std::string target;
@@ -209,9 +293,7 @@ TEST_F(Rewind, ARunThatAlwaysDivergesStopsAfterItsRewinds) {
 TEST_F(Rewind, AfterAFaultyRankTheNextLaunchGoesBackOnce) {
   prepare_data();
   const std::string flags = "--save-interval-updates 1 --keep-interval-updates 1 --audit-interval 6 ";
-  Words faulty = weft_command(to_update(20, "run", flags), "2x1");
-  faulty.at(3) = WEFT_FAULTY_PROGRAM;
-  EXPECT_EQ(Process(faulty, {dir_.path(), {"WEFT_FAULT=1 forward 8 1000 6"}}).finish().exit_code, kExitFault);
+  meet_faulty_rank(to_update(20, "run", flags), 8);
   const int64_t sound = incidents("run").at(0).sound_update.value();
   const int64_t last = header_of("run/checkpoint_last.h5").progress.updates;
   ASSERT_GE(last, 8);
@@ -225,6 +307,20 @@ TEST_F(Rewind, AfterAFaultyRankTheNextLaunchGoesBackOnce) {
   EXPECT_THAT(updates_in("run"), ElementsAre(20));
 }
 
+TEST_F(Rewind, ACheckpointThatIsInDoubtIsTakenOnlyOnRequest) {
+  prepare_data();
+  const std::string command = to_update(20, "run", "--save-interval-updates 1 --audit-interval 6 ");
+  meet_faulty_rank(command, 8);
+  keep_only("checkpoint_last.h5");
+  const Words files = files_in("run");
+  const Outcome refused = run(command);
+  EXPECT_EQ(refused.exit_code, kExitBadInput);
+  EXPECT_THAT(refused.messages(), ElementsAre(AllOf(HasSubstr("computed wrongly"), HasSubstr("--restore-file"))));
+  EXPECT_EQ(files_in("run"), files);
+  EXPECT_THAT(succeed(command + "--restore-file run/checkpoint_last.h5").output, Not(HasSubstr("goes back")));
+  EXPECT_THAT(succeed(command).output, HasSubstr("already finished"));
+}
+
 // The run goes back to the checkpoint from before the reset, and does that again.
 TEST_F(Rewind, AFaultSoonAfterARequestRepeatsTheRequest) {
   prepare_data();
@@ -232,9 +328,7 @@ TEST_F(Rewind, AFaultSoonAfterARequestRepeatsTheRequest) {
   const std::string request = "--reset-optimizer --skip-updates 2 ";
   for (const char* name : {"run", "sound"}) succeed(to_update(4, name, "--save-interval-updates 0"));
   succeed(to_update(9, "sound", request));
-  Words faulty = weft_command(to_update(900, "run", flags + request + "--audit-interval 8"), "2x1");
-  faulty.at(3) = WEFT_FAULTY_PROGRAM;
-  EXPECT_EQ(Process(faulty, {dir_.path(), {"WEFT_FAULT=1 forward 1 1000 6"}}).finish().exit_code, kExitFault);
+  meet_faulty_rank(to_update(900, "run", flags + request + "--audit-interval 8"), 1);
   EXPECT_THAT(succeed(to_update(9, "run", flags + request)).output, HasSubstr("goes back"));
   EXPECT_EQ(final_hash("run"), final_hash("sound"));
 }

@@ -134,6 +134,7 @@ Lease::Lease(const Path& folder, std::chrono::milliseconds term)
 
 Lease::~Lease() {
   refresher_ = {};
+  if (stays_) return;
   try {
     if (is_own(look_at(path_).text)) remove_file(path_);
   } catch (const IoError& error) {

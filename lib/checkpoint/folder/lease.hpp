@@ -37,6 +37,9 @@ class Lease {
   // once, on whichever host it was made.
   static void succeed_earlier_launches(const std::string& script, int launch);
 
+  // The claim then outlasts this object, and the process's next Lease has it at once.
+  void leave_in_place() { stays_ = true; }
+
   // For the next refresh.
   void set_pace(const Pace& pace);
 
@@ -63,6 +66,7 @@ class Lease {
   std::mutex claiming_;
   std::mutex pace_mutex_;
   Pace pace_;
+  bool stays_ = false;
   std::jthread refresher_;
 };
 
