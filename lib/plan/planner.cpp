@@ -7,6 +7,7 @@
 #include "comm/reach.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
+#include "plan/checkpoint_index.hpp"
 #include "plan/context_sizes.hpp"
 #include "plan/expert_parallel.hpp"
 
@@ -188,6 +189,7 @@ Footprint Planner::count(const RunShape& run, const std::string& shard_size, Uni
     if (by_group_size.contains(layout.group_sizes()[group])) continue;
     Arena counter;
     SolverBuffers buffers(setup, layout, static_cast<int>(layout.ranks_of(group).begin), backend, counter);
+    if (!run.options.save.no_save) count_checkpoint_index(counter, buffers.model().model.table());
     by_group_size[layout.group_sizes()[group]] = RankMemory::of(counter, *backend.device, program_bytes);
     copy_by_group_size[layout.group_sizes()[group]] = footprint.saves_in_background ? buffers.state_bytes() : 0;
     footprint.muon[layout.group_sizes()[group]] = buffers.optimizer().muon_cost();

@@ -8,6 +8,7 @@
 #include "health/script_state.hpp"
 #include "health/stragglers.hpp"
 #include "plan/advice.hpp"
+#include "plan/checkpoint_index.hpp"
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
 #include "run/mixed_corpora.hpp"
@@ -241,6 +242,7 @@ void Trainer::allocate(const Resume& resume) {
   } else if (options_.solver.reduce_precision != DType::f32 || options_.solver.reduce_once) {
     log::info("--reduce-precision and --reduce-every have no effect in groups of one rank. See --shard-size.");
   }
+  if (saver_) count_checkpoint_index(counter, counted.model().model.table());
   const int64_t copy_bytes = saver_ ? saver_->copy_bytes(counted) : 0;
   const bool copies = options_.may_save_in_background(launch.header.progress.updates) &&
                       plan_save_copy(counter, copy_bytes, *backend_.device, world_);

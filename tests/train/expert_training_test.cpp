@@ -2,6 +2,7 @@
 
 #include "hdf5/archive.hpp"
 #include "support/program.hpp"
+#include "support/sanitizers.hpp"
 
 namespace weft::test {
 namespace {
@@ -64,6 +65,17 @@ TEST_F(ExpertTraining, TheBalancingLossIsNoPartOfTheLossAndTakesTheLossScale) {
   for (const char* key : {"loss", "balance_loss"}) EXPECT_EQ(series("with", key), series("without", key)) << key;
   EXPECT_GT(series("with", "gnorm").at(0), 2 * series("without", "gnorm").at(0));
   EXPECT_NEAR(series("fp16", "gnorm").at(0) / series("with", "gnorm").at(0), 1, 0.05);
+}
+
+// The index of 4,700 tensors and their moments is a third of this run's memory.
+TEST_F(ExpertTraining, ThePlanCountsTheIndexOfACheckpointWithManyExperts) {
+  if (is_sanitized() || device_flags().find("cuda") != std::string::npos)
+    GTEST_SKIP() << "the peak is not the program's resident memory";
+  train("run",
+        "--experts 128 --decoder-layers 12 --decoder-ffn-embed-dim 4 --batches-per-update 1 --max-update 1 "
+        "--disable-validation");
+  const double peak = metrics("run", "end").at(0)["peak_bytes"];
+  EXPECT_NEAR(metrics("run", "start").at(0)["planned_peak_bytes"], peak, 0.1 * peak);
 }
 
 // The file is update 8 of this command, and is never made again.
