@@ -110,7 +110,7 @@ TEST_F(CudaDevice, TheCheckOfARunStaysWellInsideItsAllowanceAtAwkwardSizes) {
                          .state = size > 2 ? DType::bf16 : DType::f32,
                          .fixed_point = true};
       const std::vector<OpCheck> checks = check_ops(device(), *cpu, run);
-      EXPECT_EQ(checks.size(), size > 1 ? 33 : 31);
+      EXPECT_EQ(checks.size(), size > 1 ? 34 : 32);
       for (const OpCheck& check : checks) {
         EXPECT_EQ(check.error, "");
         EXPECT_LE(check.disagreement, check.allowance / 2) << check.op << " in " << name_of(dtype) << " at " << size;
