@@ -7,6 +7,7 @@ An update is one batch of 8 samples of 512 tokens, with Adam, clipping and the b
 
 Each run begins from random weights, and its first update is not timed. A figure is the median of the other updates.
 transformers runs with each implementation of experts that suits training on a CPU, and the fastest counts.
+A ratio that is to be quoted needs --compile, which lets torch.compile take part.
 """
 
 import argparse
