@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <future>
 #include <mutex>
+#include <thread>
 
 #include "core/folder.hpp"
 #include "core/log.hpp"
@@ -198,7 +201,12 @@ void report_alone(Incident incident) {
   incident.id = fatal_id(incident.launch);
   incident.action = "ended the job";
   tell_script(incident);
-  if (!save_dir.empty() && !incident.hosts.empty()) append(save_dir, line_of(incident));
+  if (save_dir.empty() || incident.hosts.empty()) return;
+  // The file server may be what this rank is stuck on.
+  std::packaged_task<void()> task([save_dir, line = line_of(incident)] { append(save_dir, line); });
+  const std::future<void> written = task.get_future();
+  std::thread(std::move(task)).detach();
+  written.wait_for(std::chrono::seconds(1));
 }
 
 }  // namespace weft

@@ -18,7 +18,7 @@ void announce_orderly_end(int exit_code);
 void tell_script(const Incident& incident);
 
 // For a rank that is ending the job by itself, from any thread. It tells the script and, if the incident names a host,
-// writes it to the save folder. That may block, so announce_failure() comes first.
+// writes it to the save folder. That may take a second, so announce_failure() comes first.
 void report_alone(Incident incident);
 
 // Collective, before the others, which write nothing without it. Reads every copy, and brings each up to date. `writes`
