@@ -178,10 +178,14 @@ TEST_F(PlanAdvice, AWholeRunHasItsDaysGpuHoursAndDisk) {
            {"--keep-interval-updates 3", 3 + 7},
            {"--keep-interval-updates 3 --keep-interval-updates-pattern 1000", 3 + 10 + 7},
            {"--save-interval-updates 0 --disable-validation --save-interval-minutes 0", 4},
-           {"--save-interval-updates 0 --validate-interval-updates 10 --save-interval-minutes 0", 7},
            {"--no-save", 0}}) {
     EXPECT_EQ(plan(bounded + flags)["disk_bytes"], files * endless["checkpoint_bytes"].get<int64_t>()) << flags;
   }
+  // Every epoch's save is kept, so audits need more only where there are saves for a score between.
+  const std::string by_epoch = llama("8b", 4) + "--bf16 --max-update 30000 --save-interval-minutes 0 ";
+  EXPECT_EQ(plan(by_epoch + "--validate-interval-updates 10")["disk_bytes"].get<int64_t>() -
+                plan(by_epoch)["disk_bytes"].get<int64_t>(),
+            2 * endless["checkpoint_bytes"].get<int64_t>());
 }
 
 TEST_F(PlanAdvice, EpochsAndFilesAreThoseOfTraining) {
