@@ -146,17 +146,18 @@ carry_on() {
 
 # Runs Weft until it ends or the time is nearly up, and sets `status`.
 run_weft() {
-  local limit margin=${WEFT_SAVE_SECONDS:-180} launcher watcher
+  local limit walltime margin=${WEFT_SAVE_SECONDS:-180} launcher watcher
   # PBS gives no warning, so the job keeps its own clock. Torque tells it the limit, and Pro has to be asked.
   limit=${PBS_WALLTIME:-$(attribute Resource_List.walltime "$record" | awk -F: 'NF { print $1 * 3600 + $2 * 60 + $3 }')}
   [[ -n $limit ]] || say "this job has no known walltime, so it stops only on a signal or --stop-time-hours."
+  walltime=$limit
   [[ -z $limit ]] || limit=$(((limit > 2 * margin ? limit - margin : limit / 2) - SECONDS)) limit=$((limit > 1 ? limit : 1))
 
-  # The log passes through tee, which outlives an output that is closed or full. grep keeps the line that tells of a
-  # launch that got nowhere.
+  # The log passes through tee, which outlives an output that is closed or full. grep keeps the lines that tell of a
+  # save, or of a launch that got nowhere.
   exec 3> >(
     trap '' USR1 TERM INT HUP
-    { tee -p /dev/fd/5 5>&1 >&4 | grep -a 'this launch finished no update' >"$scratch/idle"; } 4>&1
+    { tee -p /dev/fd/5 5>&1 >&4 | grep -a --line-buffered -e "$idle_line" -e "$saved_line" >"$scratch/marks"; } 4>&1
   )
   watcher=$!
 
@@ -169,8 +170,15 @@ run_weft() {
   # shellcheck disable=SC2016  # expanded by the guard
   exec 6> >(exec setsid bash -c 'cat; kill -KILL $(pgrep -s "$0")' "$launcher" &>/dev/null)
   trap 'kill -ALRM "$launcher"' URG USR1 HUP    # from qsig: the clock runs out now
-  trap 'ended=yes; kill -ALRM "$launcher"' TERM # from qdel
-  while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
+  trap 'ended=yes; kill -ALRM "$launcher"' TERM # from qdel, or at the walltime
+  while kill -0 "$launcher" 2>/dev/null; do
+    wait "$launcher"
+    # A rank may hang, and KILL soon follows. Only a job that has saved gets a next one, so that the chain has an end.
+    if [[ -n $ended && -n $walltime ]] && ((SECONDS >= walltime - 5)) && grep -qa "$saved_line" "$scratch/marks"; then
+      walltime=''
+      ended='' carry_on
+    fi
+  done
   wait "$launcher"
   status=$?
   trap '' URG USR1 HUP
@@ -185,6 +193,7 @@ run_job() {
   trap : PIPE
   trap 'say "this job was stopped before Weft began, so no next job is submitted."; exit 75' URG USR1 HUP TERM
   hosts=() placement=() ended=''
+  idle_line='this launch finished no update' saved_line='| INFO | weft | saved .* (update '
   # Without its record, a job of PBS Pro knows neither its GPUs nor its walltime. Torque tells it both.
   for pause in 1 4 15 none; do
     record=$(record_of "$job")
@@ -196,7 +205,7 @@ run_job() {
   unset OMP_NUM_THREADS
   place_ranks
   run_weft
-  if [[ $status == 75 && -z $ended && -s $scratch/idle ]]; then
+  if [[ $status == 75 && -z $ended ]] && grep -qa "$idle_line" "$scratch/marks"; then
     say "no next job is submitted, since this one finished no update. Give a longer walltime."
   elif [[ ($status == 75 || -e $scratch/requeue) && -z $ended ]]; then
     carry_on

@@ -43,7 +43,7 @@ gpus=${SLURM_GPUS_ON_NODE:-}${SLURM_JOB_GPUS:-}${SLURM_GPUS_PER_TASK:-}
 [[ -z $gpus && -n ${SLURM_CPUS_PER_TASK:-} ]] || flags+=(--cpu-bind=none)
 
 # sbatch runs a copy of this script, so the part that starts again is looked for beside the program.
-state='' step=''
+state='' step='' incident_line='^weft-incident: ' saved_line=''
 for part in {"$(dirname "$(readlink -f "$(type -P "$weft")")")/../share/weft/jobs","$(dirname "$0")"}/parts/restart.sh; do
   # shellcheck source=jobs/parts/restart.sh
   [[ -n $state || ! -e $part ]] || source "$part"
@@ -55,7 +55,8 @@ scratch=$(mktemp -d) || exit 1
 trap 'rm -rf "$scratch"' EXIT
 trap : PIPE
 asked='' ended=''
-trap 'ended=yes' TERM # from scancel or preemption. The ranks get it too, and this shell must outlive their save.
+# TERM comes from scancel, preemption or the time limit. The ranks get it too, and this shell must outlive their save.
+trap 'ended=yes; [[ -z $state ]] || requeue_at_limit "$job" "$scratch/saves" "$scratch/output"' TERM
 trap 'asked=yes ask_at=$SECONDS' USR1 HUP
 
 # FILE: the log passes through tee, which outlives an output that is closed or full.
@@ -72,7 +73,8 @@ launch() {
   exec 3>&- 4>&-
   # srun waits for ever for a lost node, and gives the ranks KillWait to notice a dead one. They get 3 s to speak.
   while kill -0 "$srun" 2>/dev/null; do
-    grep -qaP 'weft-incident: |^srun: error: \S+: tasks? \S+: (?!Exited|Terminated)' "$scratch/errors" || healthy_at=$SECONDS
+    grep -qaP "$incident_line"'|^srun: error: \S+: tasks? \S+: (?!Exited|Terminated)' "$scratch/errors" ||
+      healthy_at=$SECONDS
     ((SECONDS - healthy_at < 4)) || kill -KILL "$srun"
     if [[ -n $asked ]] && ((SECONDS >= ask_at)); then
       ask_at=$((SECONDS + 15)) # again, since ranks that are just starting do not hear it
@@ -92,6 +94,7 @@ while [[ $1 == train && -n $state && -z $ended ]] && has_failed "$status" "$scra
   after_failure by_srun "$status" "$scratch/log" --launch-may-requeue ${asked:+--launch-time-is-up} "${@:2}"
   [[ $step == start-again && -z $ended ]] || break
   [[ -z $asked ]] || { status=75 && break; } # the signal came between two launches
+  grep -a -m1 "$saved_line" "$scratch/output" >>"$scratch/saves"
   commas=${next_hosts//[^,]/}
   launch "${flags[@]}" --nodelist="$next_hosts" --nodes=$((${#commas} + 1)) \
     --ntasks=$((${next_ranks//,/+})) "$weft" "$@"

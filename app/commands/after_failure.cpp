@@ -73,6 +73,8 @@ class AfterFailureCommand final : public Command {
     log::warn("{}: {} The job is {}.", incident_kinds().of(incident.kind), incident.cause, incident.action);
     print(decision);
     in_spite_of_errors([&] {
+      // The count of failures passes from job to job in the record, or the chain would have no end.
+      if (decision.step == Decision::Step::requeue) make_folder(folder);
       if (launch_.saves && stamp_of(folder)) append_to_record(folder, line_of(incident));
     });
     return 0;

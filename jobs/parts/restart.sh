@@ -7,6 +7,9 @@ state=$this_script
 job_hosts='' job_ranks=''   # all of the job's, between commas
 next_hosts='' next_ranks='' # those of a launch that follows a failure
 excluded=''                 # from the next job
+# What a rank of this script says as it ends the job. No other text has the script's word.
+incident_line="weft-incident: .*\"launch\":\"$this_script"
+saved_line='| INFO | weft | saved .* (update '
 
 take_hosts_of_slurm() {
   export SLURM_OVERLAP=1 # the step that has failed keeps its cores for as long as a lost node is not given up
@@ -46,6 +49,18 @@ after_failure() {
   step=${lines[0]}
   [[ $step != requeue ]] || excluded=${lines[1]:-}
   [[ $step != start-again ]] || next_hosts=${lines[1]} next_ranks=${lines[2]} state=${lines[3]}
+}
+
+# JOB LOG...: for TERM. Slurm sends that at the time limit too, if a rank hangs or the warning was missed. KILL soon
+# follows, so this cannot wait for the ranks. Only a job that has saved is requeued, so that the chain has an end.
+requeue_at_limit() {
+  trap '' TERM
+  [[ $(squeue --noheader --job="$1" --format=%r) == TimeLimit ]] || return 0
+  if grep -qas "$saved_line" "${@:2}" && scontrol requeue "$1"; then
+    echo "The job has reached its time limit, and is requeued to go on from its last checkpoint."
+  else
+    echo "The job has reached its time limit, and is not requeued. Submit it again to carry on."
+  fi
 }
 
 # JOB: requeues it after a failure, and keeps it off the $excluded hosts unless it could then never start.

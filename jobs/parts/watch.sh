@@ -52,12 +52,13 @@ log_of_launch() {
 }
 
 # Notes when the job has failed. Open MPI 4 sometimes loses its notice of an abort, so the watchdog's counts too.
+# Lines of Weft's log may quote the user's text, and do not count.
 watch_errors() {
-  local failure='weft-incident: |MPI_ABORT was invoked|application called MPI_Abort|link is down, so .* ends the job\.$'
+  local failure=$incident_line'|MPI_ABORT was invoked|application called MPI_Abort|link is down, so .* ends the job\.$'
   failure+='|has lost communication with a remote daemon'
   trap '' USR1 TERM INT HUP
   tail -c "+$((errors_before + 1))" -f -s 0.1 --pid="$job" "/proc/$$/fd/$errors" |
-    { grep -qaE "$failure" && touch "$scratch/failed.$job"; }
+    { LC_ALL=C grep -qaP "^(?!.*\| (INFO|WARNING) \| ).*($failure)" && touch "$scratch/failed.$job"; }
 } >/dev/null 2>&1
 
 # Asks the ranks to save, and again later, since those that are just starting do not hear it.

@@ -19,6 +19,7 @@ constexpr int kTooManyIncidents = 2;
 
 // The most that the state hands on. A launch that gets as far as the save folder writes them there.
 constexpr size_t kIncidentsHandedOn = 8;
+constexpr size_t kBytesHandedOn = 32 << 10;  // Linux starts no program with a variable of 128 KiB
 
 bool has(const Hosts& hosts, const std::string& host) {
   return std::ranges::find(hosts, host) != hosts.end();
@@ -147,7 +148,9 @@ class Decider {
     std::vector<Incident>& incidents = handed_on_.incidents;
     std::erase_if(incidents, [&](const Incident& known) { return known.id == incident_.id; });
     incidents.push_back(incident_);
-    if (incidents.size() > kIncidentsHandedOn) incidents.erase(incidents.begin());
+    while (incidents.size() > kIncidentsHandedOn ||
+           (incidents.size() > 1 && handed_on_.lines().size() > kBytesHandedOn))
+      incidents.erase(incidents.begin());
     state_.record = handed_on_.lines();
 
     Decision decision{.step = Step::start_again, .incident = incident_, .state = state_};

@@ -1,5 +1,6 @@
 #include "restart/launch_log.hpp"
 
+#include <algorithm>
 #include <regex>
 
 #include "health/recorder.hpp"
@@ -12,19 +13,21 @@ class Pattern {
  public:
   Pattern(std::string start, const char* rest) : start_(std::move(start)), rest_(rest) {}
 
-  bool matches(const std::string& line) {
-    constexpr size_t kLongest = 600;
-    const size_t at = line.find(start_);
-    if (at == std::string::npos) return false;
-    text_ = line.substr(at + start_.size(), kLongest);
-    return std::regex_search(text_, groups_, rest_, std::regex_constants::match_continuous);
-  }
+  bool matches(const std::string& line) { return matches_at(line, line.rfind(start_)); }
+  bool begins(const std::string& line) { return line.starts_with(start_) && matches_at(line, 0); }
 
   std::string text(int group) const { return groups_[group]; }
   int number(int group) const { return std::stoi(text(group)); }
   int64_t update(int group) const { return std::stoll(text(group)); }
 
  private:
+  bool matches_at(const std::string& line, size_t at) {
+    constexpr size_t kLongest = 600;
+    if (at == std::string::npos) return false;
+    text_ = line.substr(at + start_.size(), kLongest);
+    return std::regex_search(text_, groups_, rest_, std::regex_constants::match_continuous);
+  }
+
   std::string start_;
   std::regex rest_;
   std::string text_;
@@ -35,6 +38,14 @@ std::string logged(const char* text) {
   return fmt::format("| INFO | weft | {} ", text);
 }
 
+// Weft's own lines may quote paths and data, so only their beginning counts. This cuts off the time, and returns false
+// for another line.
+bool trim_if_logged(std::string& line) {
+  const size_t at = std::min(line.find("| INFO | "), line.find("| WARNING | "));
+  if (at != std::string::npos) line.erase(0, at);
+  return at != std::string::npos;
+}
+
 Incident death_of(std::optional<int> rank, const std::string& host, const std::string& how) {
   if (!rank) return {.hosts = {host}, .cause = fmt::format("a rank on {} has died.", host)};
   return {.ranks = {*rank}, .hosts = {host}, .cause = fmt::format("rank {} ({}) has died{}.", *rank, host, how)};
@@ -43,7 +54,7 @@ Incident death_of(std::optional<int> rank, const std::string& host, const std::s
 }  // namespace
 
 LaunchLog LaunchLog::read(std::istream& lines) {
-  Pattern begins(logged(kLaunchBegins), R"(\d+, on (\d{1,9}) rank)");
+  Pattern launch(logged(kLaunchBegins), R"(\d+, on (\d{1,9}) rank)");
   Pattern threads(logged("--reproducible: threads per rank are fixed at"), R"((\d{1,9}))");
   Pattern trains(logged(kTrainingBegins), R"((\d{1,18}))");
   Pattern saved(logged("saved"), "");
@@ -59,21 +70,17 @@ LaunchLog LaunchLog::read(std::istream& lines) {
   for (std::string line; std::getline(lines, line);) {
     // After a rank's own report, srun and Hydra list the ranks that they have killed themselves.
     const bool is_first_word = log.reports.empty() && !log.death;
-    if (const size_t at = line.find(kIncidentMark); at != std::string::npos) {
+    if (trim_if_logged(line)) {
+      if (launch.begins(line)) log.ranks = launch.number(1);
+      if (threads.begins(line)) log.threads = threads.number(1);
+      if (trains.begins(line)) log.saved_update = trains.update(1);
+      if (saved.begins(line) && saved_update.matches(line)) log.saved_update = saved_update.update(1);
+      if (in_order.begins(line)) log.orderly_exit_code = in_order.number(1);
+    } else if (const size_t at = line.find(kIncidentMark); at != std::string::npos) {
       Record record;
       record.add(line.substr(at + std::string_view(kIncidentMark).size()));
       log.reports.insert(log.reports.end(), record.incidents.begin(), record.incidents.end());
-    } else if (begins.matches(line)) {
-      log.ranks = begins.number(1);
-    } else if (threads.matches(line)) {
-      log.threads = threads.number(1);
-    } else if (trains.matches(line)) {
-      log.saved_update = trains.update(1);
-    } else if (saved.matches(line) && saved_update.matches(line)) {
-      log.saved_update = saved_update.update(1);
-    } else if (in_order.matches(line)) {
-      log.orderly_exit_code = in_order.number(1);
-    } else if (answer.matches(line)) {
+    } else if (answer.begins(line)) {
       log.answers[answer.text(1)] = answer.text(2);
     } else if (open_mpi.matches(line)) {
       log.death =

@@ -83,6 +83,33 @@ TEST_P(SlurmScript, IsSignalledRequeuesAndEndsAsAnUnbrokenRun) {
   expect_an_unbroken_run();
 }
 
+// The ranks hang, and the job gets no warning. Slurm looks at time limits every 30 s.
+TEST_F(Slurm, AJobThatHangsUntilItsLimitIsRequeuedIfItHasSaved) {
+  for (const char* folder : {"bin", "share/weft"}) fs::create_directories(dir_ / folder);
+  fs::copy(job_script("mpirun.sh"), dir_ / "bin/weft-mpirun");
+  fs::create_directory_symlink(source_dir() / "jobs", dir_ / "share/weft/jobs");
+  write_mock_weft(dir_ / "bin/weft", R"(trap '' USR1 TERM; [[ $1 == train && -z $SLURM_RESTART_COUNT ]] || exit 0
+[[ $3 == idle ]] || echo '| INFO | weft | saved a in b (update 5, 1 MiB)'; touch $SLURM_JOB_ID.up; exec sleep 200)");
+  environment_.emplace_back("WEFT_PROGRAM=" + (dir_ / "bin/weft").string());
+  // Copies that share the nodes.
+  const auto start = [&](const std::string& script, const std::string& deck) {
+    std::string text = read_file(job_script(script));
+    for (const std::string line : {"#SBATCH --exclusive\n", "#SBATCH --mem=0\n", "#SBATCH --signal=B:USR1@180\n"})
+      text.erase(text.find(line), line.size());
+    write_file(dir_ / script, text);
+    return slurm(words("sbatch --parsable --output=log -N1") + Words{script, deck});
+  };
+  const Words jobs{start("slurm-srun.sh", "saves"), start("slurm-mpirun.sh", "saves"), start("slurm-srun.sh", "idle")};
+  for (const std::string& job : jobs) {
+    await([&] { return fs::exists(dir_ / (job + ".up")); });
+    slurm({"scontrol", "update", "JobId=" + job, "EndTime=now+2"});
+  }
+  for (const std::string& job : jobs) {
+    job_ = job;
+    EXPECT_THAT(final_record(), HasSubstr(job == jobs.back() ? "Restarts=0" : "Restarts=1")) << log();
+  }
+}
+
 TEST_P(SlurmScript, StaysCancelled) {
   submit("slurm-" + GetParam().first + ".sh", "");
   EXPECT_EQ(metrics("a run", "start").at(0).fields.at("shard_sizes"), "[1,1]");

@@ -121,6 +121,13 @@ TEST_F(PbsWithMockWeft, KeepsItsOwnClock) {
   EXPECT_THAT(ready_jobs(), ElementsAre("2.s"));
 }
 
+// The ranks hang, and so hear neither the warning nor the TERM at the walltime.
+TEST_F(PbsWithMockWeft, AJobThatHangsUntilItsWalltimeHasANextOneIfItHasSaved) {
+  let_weft("trap '' USR1 TERM; echo '| INFO | weft | saved a in b (update 5, 1 MiB)'; exec sleep 99");
+  const Outcome outcome = run_job(submit("-l walltime=00:00:15"));
+  EXPECT_THAT(ready_jobs(), ElementsAre("2.s")) << outcome.all();
+}
+
 // As where a site insists on its own shell. That also shows that the mock's login shell is as frail as the real one.
 TEST_F(PbsWithMockWeft, UrgNeedsNoHelpFromTheLoginShellAndNothingOutlivesAKilledJob) {
   let_weft_wait();

@@ -196,6 +196,33 @@ TEST_P(Requeuing, ARunThatDoesNotFitTheRestGetsANewJob) {
 INSTANTIATE_TEST_SUITE_P(Script, Requeuing, testing::Values("slurm-srun", "slurm-mpirun", "pbs"),
                          [](const auto& script) { return script.param.substr(script.param.find('-') + 1); });
 
+// Update 5 is saved before the audit of update 8 finds that the rank on c has been wrong since then.
+TEST_F(Recovery, AHostThatAnAuditNamesIsDroppedAndItsWorkIsDoneAgain) {
+  write_deck(10);
+  environment_.emplace_back("WEFT_PROGRAM=" WEFT_FAULTY_PROGRAM);
+  environment_.emplace_back("WEFT_FAULT=2 backward 5 1009 6");
+  start("mpirun", "--audit-interval 4 --save-interval-updates 1", "a:1,b:1,c:1");
+  expect_the_unbroken_runs_hash();
+  const Record known = record();
+  ASSERT_EQ(known.incidents.size(), 1) << log();
+  EXPECT_EQ(known.incidents[0].kind, Kind::wrong_computation);
+  EXPECT_EQ(known.incidents[0].update, 8);
+  EXPECT_EQ(known.incidents[0].action, "started again without c");
+  EXPECT_THAT(known.launches.at(1).hosts, ElementsAre("a", "b"));
+  EXPECT_EQ(known.launches.at(1).resumed.update, 4) << log();
+}
+
+TEST_F(Recovery, AHostIsTakenBackIfContextGroupsDoNotDivideTheRest) {
+  start("mpirun", "--shard-size world --context-parallel 2 --save-interval-updates 0", "a:1,b:1");
+  await_updates(1, 1);
+  write_deck(2);
+  kill(ranks_on("b").at(0), SIGKILL);
+  ASSERT_EQ(job_->finish(600).exit_code, 0) << log();
+  EXPECT_THAT(log(), HasSubstr("--context-parallel 2 does not divide"));
+  ASSERT_EQ(record().incidents.size(), 1);
+  EXPECT_EQ(record().incidents[0].action, "started again on all hosts");
+}
+
 // No checkpoint holds the size of an update yet, and by default it follows from the ranks.
 TEST_F(Recovery, ARunThatFailsBeforeItsFirstSaveStaysTheSameRun) {
   const auto write_default_deck = [&](int64_t updates) {

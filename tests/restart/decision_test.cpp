@@ -161,6 +161,30 @@ TEST_F(Restart, AFailureAfterTheWarningGoesToTheNextJob) {
   EXPECT_EQ(outcome(fail(killed("b") + trained_to(10))), "requeue without b");
 }
 
+TEST_F(Restart, TextThatTheLogQuotesIsNoEvidence) {
+  std::string text = killed("b") + trained_to(10) + logged("saved a (update 5, b) in run (update 20, 1 MiB)");
+  for (const std::string& quoted : {killed("c"), report({.kind = Kind::bad_data}), std::string(kAnswerMark) + "b c",
+                                    logged(fmt::format("{} 1", kEndsInOrder)), logged("saved x (update 99, 1 MiB)")})
+    text += logged("example hypothesis: " + quoted);
+  const Decision decision = fail(text);
+  ASSERT_EQ(outcome(decision), "on a,c");
+  EXPECT_EQ(decision.incident->saved_update, 20);
+}
+
+TEST_F(Restart, TheStateOfALargeJobFitsAVariable) {
+  std::vector<std::string> names;
+  for (int host = 0; host < 256; ++host) names.push_back(fmt::format("gpu-{:03}.rack.cluster.example.org", host));
+  launch_.hosts = parse_hosts(join(names, ","), "8(x256)");
+  names.resize(32);  // the rest are behind a switch that has failed
+  launch_.own_host = names[0];
+  for (int failure = 1; failure <= 9; ++failure) {
+    launch_.state.left_out.clear();
+    const Decision decision = fail(trained_to(failure), join(names, ","));
+    ASSERT_EQ(decision.hosts.size(), names.size());
+    EXPECT_LT(decision.state.text().size(), 128'000);
+  }
+}
+
 TEST_F(Restart, ACheckpointInDoubtIsNoProgress) {
   launch_.restart_limit = 1;
   fail(killed("b") + trained_to(10));
