@@ -83,6 +83,14 @@ TEST_P(SlurmScript, IsSignalledRequeuesAndEndsAsAnUnbrokenRun) {
   expect_an_unbroken_run();
 }
 
+// As `sbatch --signal=USR1@N` does.
+TEST_F(Slurm, AWarningThatOnlyTheRanksHearRequeuesToo) {
+  submit("slurm-srun.sh", "");
+  slurm({"scancel", "--signal=USR1", job_});
+  await([&] { return log().find("stopped by SIGUSR1") != std::string::npos; });
+  await([&] { return slurm({"scontrol", "show", "job", job_}).find("Restarts=1") != std::string::npos; });
+}
+
 // The ranks hang, and the job gets no warning. Slurm looks at time limits every 30 s.
 TEST_F(Slurm, AJobThatHangsUntilItsLimitIsRequeuedIfItHasSaved) {
   for (const char* folder : {"bin", "share/weft"}) fs::create_directories(dir_ / folder);

@@ -157,6 +157,12 @@ TEST_F(Launching, CheckFailsOnASaveFolderThatCannotBeWritten) {
   EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr("--save-dir")));
 }
 
+TEST_F(Launching, ACopyOfTheScriptFindsItsPartsBesideTheProgram) {
+  std::filesystem::copy(job_script("mpirun.sh"), dir_ / "copy.sh");
+  const Outcome outcome = execute({"./copy.sh", "--help"});
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+}
+
 // sbatch reads its options only up to the first command.
 TEST_F(Launching, TheSlurmScriptsAskForTheirWarning) {
   for (const char* name : {"slurm-srun.sh", "slurm-mpirun.sh"}) {

@@ -196,12 +196,12 @@ TEST_P(Requeuing, ARunThatDoesNotFitTheRestGetsANewJob) {
 INSTANTIATE_TEST_SUITE_P(Script, Requeuing, testing::Values("slurm-srun", "slurm-mpirun", "pbs"),
                          [](const auto& script) { return script.param.substr(script.param.find('-') + 1); });
 
-// Update 5 is saved before the audit of update 8 finds that the rank on c has been wrong since then.
+// This interval affords an audit of every fourth save. The rank on c is wrong from update 5, so 5 to 7 are saved wrong.
 TEST_F(Recovery, AHostThatAnAuditNamesIsDroppedAndItsWorkIsDoneAgain) {
   write_deck(10);
   environment_.emplace_back("WEFT_PROGRAM=" WEFT_FAULTY_PROGRAM);
   environment_.emplace_back("WEFT_FAULT=2 backward 5 1009 6");
-  start("mpirun", "--audit-interval 4 --save-interval-updates 1", "a:1,b:1,c:1");
+  start("mpirun", "--audit-interval 40 --save-interval-updates 1", "a:1,b:1,c:1");
   expect_the_unbroken_runs_hash();
   const Record known = record();
   ASSERT_EQ(known.incidents.size(), 1) << log();
