@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "support/program.hpp"
 
@@ -113,6 +114,14 @@ TEST_F(ExpertParallel, ServesFrozenExpertsAndExpertsAlone) {
   }
 }
 
+TEST_F(ExpertParallel, ServesAdapters) {
+  train("base", "--max-update 1 --disable-validation");
+  const std::string flags = "--finetune-from-model base/checkpoint_last.h5 --lora-rank 2 --max-update 3 ";
+  train("one", flags);
+  train("many", flags + "--context-parallel 2 --recompute blocks --cpu-offload", "1x4", 2);
+  expect_alike("many", "one");
+}
+
 // The balancing loss is that of whole micro-batches, however they are shared.
 TEST_F(ExpertParallel, WorksWithContextParallelism) {
   const std::string flags = "--max-update 4 --decoder-attention-heads 4 ";
@@ -121,6 +130,33 @@ TEST_F(ExpertParallel, WorksWithContextParallelism) {
     const std::string name = fmt::format("{}_{}", context, parts);
     train(name, fmt::format("{} --context-parallel {}", flags, context), "1x4", parts);
     expect_alike(name, "one");
+  }
+}
+
+// Four kinds of communicator are in use, and the groups differ in their rounds. With the older NCCL they take turns.
+TEST_F(ExpertParallel, NoScheduleOfAGpuBlocksOrChangesABit) {
+  if (!device_flags().ends_with("cuda")) GTEST_SKIP() << "this is for the emulator";
+  for (const auto& [schedule, version] : {std::pair{"latest", 22500}, {"earliest", 22809}}) {
+    environment_ = {fmt::format("WEFT_EMULATOR_SCHEDULE={}", schedule),
+                    fmt::format("WEFT_EMULATOR_NCCL_VERSION={}", version)};
+    train(schedule, "--max-update 2 --batches-per-update 4 --disable-validation --context-parallel 2", "2+4", 2);
+  }
+  EXPECT_EQ(final_hash("latest"), final_hash("earliest"));
+}
+
+// Pairs share a micro-batch and threes share the experts, so only all six ranks of a group compute together.
+TEST_F(ExpertParallel, AuditsChangeNoBitAndRaiseNoAlarm) {
+  int number = 0;
+  for (const auto& [layout, parts, more] :
+       {std::tuple{"2+4", 2, "--recompute blocks"}, {"1x6", 3, "--experts 6 --context-parallel 2"}}) {
+    const std::string name = std::to_string(++number);
+    const std::string flags =
+        fmt::format("--max-update 2 --disable-validation --expert-parallel {} {} --audit-interval ", parts, more);
+    succeed(command("plain" + name, flags + "0"), layout);
+    const Outcome audited = succeed(command(name, flags + "1"), layout);
+    EXPECT_THAT(metrics(name, "update").back().fields.at("phases"), HasSubstr("audit"));
+    EXPECT_THAT(audited.all(), testing::Not(HasSubstr("in the audit of")));
+    EXPECT_EQ(final_hash(name), final_hash("plain" + name));
   }
 }
 
