@@ -1,5 +1,6 @@
 #include "plan/report.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -62,6 +63,18 @@ std::string speed_text(const RunShape& run, const Forecast& update) {
 std::string verdict(const Footprint& footprint) {
   if (footprint.fits()) return footprint.leaves_room ? "yes" : "barely";
   return footprint.fits_device ? "no: host" : (footprint.fits_host ? "no: GPU" : "no: both");
+}
+
+Objections objections_of(const PlanReport& report) {
+  return objections_to_cudnn(report.asked.footprint.workload, report.cluster.gpu.value(),
+                             lacks_cudnn() ? kNoCudnn : kNewestCudnn);
+}
+
+// The share of the peak is that of cuDNN's attention, and at long lengths attention is most of the work.
+std::string attention_caveat(const PlanReport& report) {
+  if (!report.cluster.gpu || objections_of(report).at({.backward = true}).empty()) return "";
+  return "These times do not allow for Weft's own attention, which is slower than cuDNN's and costs most on long "
+         "samples.\n";
 }
 
 std::string attention_line(const PlanReport& report) {
@@ -163,7 +176,7 @@ std::string time_table(const PlanReport& report) {
                on_gpus && update.offloaded == 0
                    ? fmt::format("{:g} GB/s of memory for each GPU", rates.gpu_memory * 1e-9)
                    : fmt::format("{:g} GB/s of memory for each node", rates.host_memory * 1e-9));
-  return text + line("total", update.seconds, speed_text(report.run, update));
+  return text + line("total", update.seconds, speed_text(report.run, update)) + attention_caveat(report);
 }
 
 std::string idle_line(const RunShape& run, const Forecast& update, const Layout& layout) {
@@ -241,12 +254,16 @@ std::string memory_text(const Footprint& footprint, const Cluster& cluster) {
 }
 
 // The advice then rests on a rate that may be only the default.
-std::string network_line(const Forecast& update, const PlanReport& report) {
+std::string network_line(const Remedy& way, const PlanReport& report) {
   constexpr double kWorthSaying = 0.1;
-  const double waiting =
-      1 - (std::max(update.compute_seconds, update.offload_seconds) + update.optimizer_seconds + update.muon_seconds) /
-              update.seconds;
+  const Forecast& update = way.forecast;
   const Cluster& cluster = report.cluster;
+  const int team = std::lcm(way.run.options.context_parallel, way.run.options.solver.expert_parallel);
+  const bool tokens_stay = std::ranges::all_of(cluster.node_sizes(), [&](int ranks) { return ranks % team == 0; });
+  const double in_passes = update.compute_seconds + (tokens_stay ? update.exchange_seconds : 0);
+  const double waiting =
+      1 -
+      (std::max(in_passes, update.offload_seconds) + update.optimizer_seconds + update.muon_seconds) / update.seconds;
   const bool is_network = update.between_nodes / static_cast<double>(cluster.nodes.size()) / report.rates.network >
                           update.inside_nodes / cluster.ranks() / report.rates.inside_node;
   if (waiting < kWorthSaying || !is_network) return "";
@@ -261,7 +278,7 @@ std::string advice_text(const PlanReport& report) {
   std::string text = fmt::format("Recommended: {}.\n  {:<10}{}\n  {:<10}{}, at {}\n", best.text(), "memory",
                                  memory_text(best.footprint, report.cluster), "update",
                                  seconds_text(best.forecast.seconds), speed_text(best.run, best.forecast));
-  text += network_line(best.forecast, report) + totals_text(best.run, best.footprint, best.forecast, report.cluster);
+  text += network_line(best, report) + totals_text(best.run, best.footprint, best.forecast, report.cluster);
   if (!best.footprint.leaves_room)
     text += "No layout leaves a tenth of the memory free, so try this one briefly first.\n";
   const auto other = [&](const char* what, const std::optional<Remedy>& way) {
@@ -306,9 +323,7 @@ PlanReport::PlanReport(const RunShape& shape, const Planner& planner, const Spee
 
 std::optional<AttentionChoice> PlanReport::attention() const {
   if (!cluster.gpu) return {};
-  const Workload& workload = asked.footprint.workload;
-  const int version = lacks_cudnn() ? kNoCudnn : kNewestCudnn;
-  return describe_attention(workload, objections_to_cudnn(workload, *cluster.gpu, version));
+  return describe_attention(asked.footprint.workload, objections_of(*this));
 }
 
 std::string PlanReport::text() const {

@@ -31,6 +31,16 @@ TEST_F(ContextPlan, EightBillionAtFullLengthFitsFourNodes) {
   EXPECT_GT(followed["nccl_bytes"], plan(command + " --shard-size 8")["nccl_bytes"]);
 }
 
+TEST_F(ContextPlan, SaysWhenItsTimesLeaveOutSlowerAttention) {
+  const auto text = [&](int length) {
+    return succeed(fmt::format("plan {} --context-parallel 8 --tokens-per-sample {}", kEightBillion, length)).output;
+  };
+  const char* caveat = "times do not allow for Weft's own attention";
+  EXPECT_THAT(text(131072), HasSubstr(caveat));
+  const std::string shorter = text(16384);
+  EXPECT_EQ(shorter.find(caveat) != std::string::npos, shorter.find("has no cuDNN") != std::string::npos);
+}
+
 TEST_F(ContextPlan, IsNotRecommendedForShortSamples) {
   EXPECT_EQ(plan(kEightBillion + std::string("--tokens-per-sample 2048"))["recommended"]["context_parallel"], 1);
 }
@@ -61,6 +71,20 @@ TEST_F(ContextPlan, CountsTheExchangeAndTheIdleRanks) {
   EXPECT_THAT(succeed("plan " + command + "--batches-per-update 3").output,
               AllOf(HasSubstr("each shared by 8 ranks"), HasSubstr("exchange of tokens"),
                     HasSubstr("3 micro-batches for 4 context groups, which leaves ranks 24 to 31 idle")));
+}
+
+// Compute takes no time here, so an update is the exchange inside nodes and the wait for the network.
+TEST_F(ContextPlan, TheNetworkIsNotBlamedForAnExchangeInsideNodes) {
+  const std::string command =
+      "--arch llama --decoder-layers 2 --decoder-embed-dim 1024 --decoder-ffn-embed-dim 512 --decoder-attention-heads "
+      "8 "
+      "--vocab-size 1024 --bf16 --tokens-per-sample 8192 --batch-size 1 --batches-per-update 2 --context-parallel 8 "
+      "--gpu h100 --nodes 2 --ranks-per-node 8 --device-tflops 100000 --node-link-gbps 10 --link-gbps 3";
+  const Json best = plan(command)["recommended"];
+  const double exchanging = best["exchange_seconds"].get<double>() / best["seconds"].get<double>();
+  EXPECT_GT(exchanging, 0.1);
+  EXPECT_THAT(succeed("plan " + command).output,
+              HasSubstr(fmt::format("network   {:.0f}% of that time", 100 * (1 - exchanging))));
 }
 
 }  // namespace
