@@ -73,14 +73,17 @@ TEST_F(PlanAdvice, OffloadIsTakenOnlyWhereItIsFaster) {
   const std::string command = llama("70b", 8) + "--bf16 --checkpoint-activations --host-memory 2T ";
   const Json fast = plan(command + "--cpu-offload")["recommended"];
   EXPECT_THAT(fast["without"], ElementsAre("--cpu-offload"));
-  EXPECT_EQ(plan(command + "--link-gbps 100")["recommended"]["flags"], "--shard-size 8 --cpu-offload");
+  EXPECT_EQ(plan(command + "--link-gbps 100")["recommended"]["flags"],
+            "--shard-size 8 --context-parallel 4 --cpu-offload --recompute none");
   EXPECT_THAT(text(command + "--link-gbps 100"), ContainsRegex("network +[0-9]+% of that time.*--link-gbps 100"));
   const Json small_hosts = plan(command + "--link-gbps 100 --host-memory 128G")["recommended"];
   EXPECT_EQ(small_hosts["offload_bytes"], 0);
 }
 
+// All ranks share each sample already, so only recomputation can make room.
 TEST_F(PlanAdvice, AFasterLayoutWithLessRoomIsNamedBesideIt) {
-  const std::string command = llama("8b", 1) + "--bf16 --host-memory 64G --device-memory 55G";
+  const std::string command =
+      llama("8b", 1) + "--bf16 --host-memory 64G --device-memory 55G --tokens-per-sample 65536 --context-parallel 8";
   const Json planned = plan(command);
   EXPECT_EQ(planned["recommended"]["flags"], "--shard-size 8 --checkpoint-activations");
   EXPECT_EQ(planned["fastest"]["flags"], "--shard-size 8 --recompute cheap");
@@ -96,7 +99,7 @@ TEST_F(PlanAdvice, AFasterLayoutWithLessRoomIsNamedBesideIt) {
 TEST_F(PlanAdvice, SixteenBitsAndShorterSamplesComeBeforeFewerLayers) {
   const std::string command =
       "--arch llama --vocab-size 32000 --batch-size 2 --ranks-per-node 8 --nodes 1 --host-memory 64G "
-      "--tokens-per-sample 65536 ";
+      "--tokens-per-sample 524288 ";
   EXPECT_THAT(text(command + "--gpu h100"), ContainsRegex("In 16 bits it would fit, with --bf16 .* --decoder-layers"));
   EXPECT_THAT(text(command + "--gpu v100 --device-memory 80G"), HasSubstr("would fit, with --fp16"));
 
@@ -104,7 +107,7 @@ TEST_F(PlanAdvice, SixteenBitsAndShorterSamplesComeBeforeFewerLayers) {
   EXPECT_THAT(text(small), ContainsRegex("Shorter samples would fit, with --tokens-per-sample .* --decoder-layers"));
   const Json shorter = plan(small)["with_shorter_samples"];
   const int64_t length = std::stoll(words(shorter["flags"]).at(1));
-  EXPECT_EQ(shorter["batches_per_update"].get<int64_t>() * length, 8 * 2 * 65536);
+  EXPECT_EQ(shorter["batches_per_update"].get<int64_t>() * length, 8 * 2 * 524288);
   EXPECT_TRUE(plan(small + fmt::format(" --tokens-per-sample {}", 2 * length))["recommended"].is_null());
 
   EXPECT_THAT(text(llama("8b", 4)), HasSubstr("Faster in 16 bits: --bf16 --shard-size 8."));
