@@ -223,8 +223,8 @@ TEST_F(PlanAdvice, WhatItAdvisesFitsAndNoRivalWithRoomIsFaster) {
   std::mt19937 random(5);
   const auto one_of = [&](const Words& choices) { return choices[random() % choices.size()] + " "; };
   std::set<std::string> seen;
-  for (int trial = 0; trial < 24; ++trial) {
-    const int gibibytes = std::stoi(one_of({"0", "12", "24", "80"}));
+  for (int trial = 0; trial <= 24; ++trial) {
+    int gibibytes = std::stoi(one_of({"0", "12", "24", "80"}));
     std::string base = "--vocab-size 32000 --ranks-per-node 4 --device-tflops 100 ";
     base += gibibytes > 0 ? fmt::format("--device-memory {} ", gibibytes) : "--device cpu ";
     for (const Words& choices : std::vector<Words>{
@@ -237,6 +237,12 @@ TEST_F(PlanAdvice, WhatItAdvisesFitsAndNoRivalWithRoomIsFaster) {
              {"--link-gbps 10", "--link-gbps 1600"},
              {"", "--fp16", "--bf16 --reproducible"}}) {
       base += one_of(choices);
+    }
+    if (trial == 24) {  // a GPU whose 16 bits are faster, which --device-tflops rules out
+      gibibytes = 80;
+      base =
+          "--vocab-size 32000 --ranks-per-node 4 --nodes 1 --gpu h100 --arch transformer_lm_gpt3_xl "
+          "--tokens-per-sample 2048 --batch-size 2 ";
     }
     const std::string command = base + one_of({"", "--cpu-offload", "--no-reshard-after-forward",
                                                "--checkpoint-activations", "--unit-size block"});
