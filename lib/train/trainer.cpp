@@ -1,6 +1,5 @@
 #include "train/trainer.hpp"
 
-#include "check/start_check.hpp"
 #include "checkpoint/checksum.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
@@ -8,14 +7,13 @@
 #include "health/script_state.hpp"
 #include "health/stragglers.hpp"
 #include "plan/advice.hpp"
-#include "plan/checkpoint_index.hpp"
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
 #include "run/mixed_corpora.hpp"
-#include "shard/axis_exchange.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
 #include "telemetry/summary.hpp"
+#include "train/allocation.hpp"
 #include "train/auditor.hpp"
 #include "train/divergence.hpp"
 #include "train/resume.hpp"
@@ -48,8 +46,6 @@ class Trainer {
   Ending run();
 
  private:
-  void allocate(const Resume& resume);
-  RunShape with_traffic_settled(RunShape run);
   bool is_finished() const { return ending_flag(options_, schedule_, progress_) != nullptr; }
   uint64_t agreed_hash();
   bool train_and_save();
@@ -76,9 +72,8 @@ class Trainer {
   StragglerWatch stragglers_;
   NetworkWatch network_{options_, mesh_};
   Backend backend_;
-  std::optional<MeshExchanges> exchanges_;
-  Arena arena_;
-  std::optional<Solver> solver_;
+  Allocation allocation_{options_, planner_, plan_, mesh_, backend_};
+  Solver* solver_ = nullptr;
   std::optional<Saver> saver_;  // whose thread uses those above
   std::optional<Auditor> auditor_;
   std::optional<Metrics> metrics_;
@@ -87,8 +82,6 @@ class Trainer {
   Progress& progress_ = run_.progress;
   DivergenceWatch divergence_{options_, progress_};
   std::optional<Rewinder> rewinder_;
-  std::optional<bool> reduced_once_;  // as Resume has it, and then with this launch
-  int64_t planned_bytes_ = 0;
   int64_t first_update_ = 0;  // the updates that were done before this launch
   SaveRequest due_;           // if the failure of the save before has kept it from being made
   bool unsaved_ = true;
@@ -172,9 +165,9 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
   Resume resume(options, data_, mesh_, saver_ ? &*saver_ : nullptr, rewind);
   data_.model.decoder.embedding.frozen_id = resume.decision().header.model.decoder.embedding.frozen_id;
   backend_ = open_backend(mesh_, resume.backend_options());
-  allocate(resume);
+  solver_ = &allocation_.build_solver(data_, resume, saver_ ? &*saver_ : nullptr);
   run_ = resume.start(*solver_, backend_.threads);
-  run_.options[kReductionOption] = reduced_once_ ? reduction_names().of(*reduced_once_) : "";
+  run_.options[kReductionOption] = allocation_.reduction();
   const std::optional<Tokenizers> saved = resume.saved_tokenizers();
   world.together([&] {
     if (saved) data_.inherit(*saved, options.data.tokenizer);
@@ -204,71 +197,9 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
   auditor_.emplace(options, *solver_, feed_, stop_, progress_, mesh_, *backend_.device);
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
-  metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind, planned_bytes_);
+  metrics_->start(first_update_, mesh_.layout(), model.parameter_count(), backend_.device->info().kind,
+                  allocation_.planned_bytes());
   record_launch(first_update_, progress_.seconds, static_cast<double>(run_.lineage.id.saved_at) / 1e6, world);
-}
-
-// Reducing once in an update changes the rounding, so a run goes on as it began unless a flag or the memory forbids it.
-RunShape Trainer::with_traffic_settled(RunShape run) {
-  SolverOptions& solver = run.options.solver;
-  run.options.unit_size = plan_.unit_size;
-  const bool matters = !solver.reproducible && reduces_repeatedly(run, mesh_.layout());
-  const bool inherits = matters && !solver.reduce_once && reduced_once_;
-  if (inherits) solver.reduce_once = reduced_once_;
-  plan_ = planner_.plan(run, plan_.shard_size);
-  if (inherits && plan_.reduces_once && !plan_.fits()) {
-    log::warn("changed: there is no room for --reduce-every update, so the bits may differ from an unbroken run's");
-    solver.reduce_once = false;
-    plan_ = planner_.plan(run, plan_.shard_size);
-  } else if (inherits) {
-    log::info("the run keeps its --reduce-every {}", reduction_names().of(plan_.reduces_once));
-  }
-  if (matters) reduced_once_ = plan_.reduces_once;
-  solver.keep_gathered = plan_.keeps_gathered;
-  solver.reduce_once = plan_.reduces_once;
-  return run;
-}
-
-// The solver is built twice: first on an arena that only counts, to see whether it fits.
-void Trainer::allocate(const Resume& resume) {
-  const LaunchDecision& launch = resume.decision();
-  const int64_t batches_per_update = launch.header.progress.batches_per_update;
-  const int64_t batches = std::min(batches_per_update, data_.train().plan->size());
-  RunShape run(options_, data_);
-  // Advice must start from the size of update that a checkpoint keeps, which the flags do not tell.
-  DataOptions& data = run.options.data;
-  const bool differs = batches_per_update != first_batches_per_update(data, world_.size());
-  const bool goes_on = launch.source == LaunchDecision::Source::newest && !launch.has_new_requests;
-  if (goes_on || differs) data.batches_per_update = batches_per_update;
-  reduced_once_ = resume.reduced_once();
-  const SolverSetup setup = with_traffic_settled(run).setup(plan_.unit_size, batches, world_.size());
-  Arena counter;
-  SolverBuffers counted(setup, mesh_.layout(), mesh_.rank(), backend_, counter);
-  backend_.collectives->connect_replicas(counted.model().slicing.teams());  // before free memory is measured
-  exchanges_.emplace(mesh_, *backend_.collectives, setup.use.expert_parts);
-  counted.model().model.exchange_tokens_through(exchanges_->for_model());
-  log_setup(mesh_, backend_, counted.model().model, options_.backend.dtype);
-  log_experts(data_.model);
-  if (const std::string inside = traffic_text(run, plan_); !inside.empty()) {
-    log::info("inside a group, {}", inside);
-  } else if (options_.solver.reduce_precision != DType::f32 || options_.solver.reduce_once) {
-    log::info("--reduce-precision and --reduce-every have no effect in groups of one rank. See --shard-size.");
-  }
-  if (saver_) count_checkpoint_index(counter, counted.model().model.table());
-  const int64_t copy_bytes = saver_ ? saver_->copy_bytes(counted) : 0;
-  const bool copies = options_.may_save_in_background(launch.header.progress.updates) &&
-                      plan_save_copy(counter, copy_bytes, *backend_.device, world_);
-  if (copies) counter.take_on_host(Use::save_copy, DType::f32, ceil_div(copy_bytes, size_of(DType::f32)));
-  planned_bytes_ = plan_memory(counter, plan_.nccl_bytes, *backend_.device, world_,
-                               [&] { return Advice(planner_, {}, run).cures(); });
-  check_before_training(counted.model(), run.options, mesh_, backend_);  // in the memory that the arena will take
-  arena_ = Arena(*backend_.device);
-  world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });
-  solver_->model().model.exchange_tokens_through(exchanges_->for_model());
-  solver_->link().connect_hosts();
-  solver_->optimizer().agree_on_matmuls(mesh_);
-  world_.together([&] { solver_->model().model.prepare(); });
-  if (copies) world_.together([&] { saver_->work_in_background(copy_bytes, arena_); });
 }
 
 // Returns false if the ranks dropped it, to stop.
@@ -439,7 +370,7 @@ Ending Trainer::finish(bool stopped) {
   solver_->link().show_model();
   solver_->verify_state();
   const uint64_t hash = agreed_hash();
-  const int64_t peak = peak_memory(arena_, *backend_.device, world_);
+  const int64_t peak = peak_memory(allocation_.arena(), *backend_.device, world_);
   metrics_->end(progress_.updates, hash, peak);
   record_end(progress_.updates, progress_.seconds, world_);
   log_phase_times(world_);
