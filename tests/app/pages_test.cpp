@@ -67,7 +67,8 @@ TEST_F(Pages, NameOnlyFlagsThatExist) {
   // Those of mpirun, Slurm, CMake, pip, micromamba, hf and the benchmarks
   std::string known =
       "--host --hostfile --bind-to --allow-run-as-root --ntasks-per-node --gpus-per-node --mpi --signal --batch "
-      "--preset --build --install --prefix --target --no-deps --file --local-dir --corpora --torch --fairseq --version";
+      "--preset --build --install --prefix --target --no-deps --file --local-dir --corpora --torch --fairseq --version "
+      "--no-kill --compile --corpus";
   for (const char* command : {"prep", "train", "eval", "generate", "export", "plan", "check", "status", "report"}) {
     known += succeed(fmt::format("{} --help all", command)).all();
   }

@@ -250,7 +250,7 @@ TEST_F(Audits, AnAuditThatAStopLeftOutIsMadeUpFor) {
   const std::string flags = "--audit-interval 4 --max-update 6";
   EXPECT_EQ(run_with(fmt::format("0 forward 4 {} 0 {}", kOnce, SIGUSR1), "run", flags, "1").exit_code, kExitStopped);
   succeed(command("run", flags));
-  EXPECT_THAT(audited("run"), ElementsAre(4, 5)) << "the first ends as it begins";
+  EXPECT_THAT(audited("run"), ElementsAre(4, 5, 6)) << "the first ends as it begins, and the last is of the result";
 }
 
 // The signal comes with the first wrong result, when the update is past its last vote.
