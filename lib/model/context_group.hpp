@@ -32,6 +32,7 @@ struct ContextGroup {
     sum(lacking);
     return lacking[0] > 0 ? none : batch;
   }
+  const MicroBatch& agreed(MicroBatch&&) const = delete;
 };
 
 }  // namespace weft
