@@ -43,7 +43,7 @@ ModelDescription parse_metadata(const Safetensors::Metadata& metadata) {
     if (!metadata.contains(key)) throw InputError("{} is missing", key);
     return metadata.at(key);
   };
-  const std::string version = text("weft.version");
+  const std::string& version = text("weft.version");
   if (version.size() != 1 || version < "1" || version > "5")
     throw InputError("it has version {}, and this Weft reads versions 1 to 5", version);
   const auto json = [&](const char* key) { return parse_json(text(key), key); };

@@ -10,6 +10,7 @@ namespace {
 
 std::vector<int64_t> head_counts(const ModelSpec& model) {
   std::vector<int64_t> counts;
+  counts.reserve(model.decoder.blocks.size());
   for (const BlockSpec& block : model.decoder.blocks) counts.push_back(block.attention.heads);
   if (!model.encoder) return counts;
   for (const BlockSpec& block : model.encoder->blocks) counts.push_back(block.attention.heads);

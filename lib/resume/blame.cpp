@@ -1,5 +1,7 @@
 #include "resume/blame.hpp"
 
+#include <ranges>
+
 #include <algorithm>
 
 namespace weft {
@@ -36,9 +38,9 @@ std::vector<BatchSpan> line_up(const Progress& progress, const BatchSpan& after)
   const Suspects& suspects = progress.suspects;
   std::vector<BatchSpan> line;
   const auto add = [&](const std::vector<BatchSpan>& updates) {
-    for (auto update = updates.rbegin(); update != updates.rend(); ++update) {
-      if (update->start() <= after.start()) continue;
-      if (line.size() < kMostSingles && std::ranges::count(line, *update) == 0) line.push_back(*update);
+    for (const BatchSpan& update : std::views::reverse(updates)) {
+      if (update.start() <= after.start()) continue;
+      if (line.size() < kMostSingles && std::ranges::count(line, update) == 0) line.push_back(update);
     }
   };
   add(suspects.onsets);

@@ -133,7 +133,7 @@ class Flips : public testing::Test {
   void expect_all_caught(int flips, const std::string& layout, const Words& variants) const {
     std::mt19937_64 random(hash_bytes(layout));
     for (const std::string& variant : variants) {
-      const std::string flags = layout + " " + variant;
+      const std::string flags = fmt::format("{} {}", layout, variant);
       flipper.plan(std::nullopt, 0);
       ASSERT_FALSE(train(flags)) << "a false alarm with " << flags;
       const int64_t ticks = flipper.ticks();
