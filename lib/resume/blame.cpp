@@ -1,8 +1,7 @@
 #include "resume/blame.hpp"
 
-#include <ranges>
-
 #include <algorithm>
+#include <ranges>
 
 namespace weft {
 namespace {

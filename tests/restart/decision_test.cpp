@@ -61,6 +61,7 @@ class Restart : public testing::Test {
     if (decision.step == Step::end) return "end";
     if (decision.step == Step::requeue) return "requeue without " + join(decision.exclude, ",");
     std::vector<std::string> names;
+    names.reserve(decision.hosts.size());
     for (const HostRanks& host : decision.hosts) names.push_back(host.name);
     return "on " + join(names, ",");
   }
@@ -173,6 +174,7 @@ TEST_F(Restart, TextThatTheLogQuotesIsNoEvidence) {
 
 TEST_F(Restart, TheStateOfALargeJobFitsAVariable) {
   std::vector<std::string> names;
+  names.reserve(256);
   for (int host = 0; host < 256; ++host) names.push_back(fmt::format("gpu-{:03}.rack.cluster.example.org", host));
   launch_.hosts = parse_hosts(join(names, ","), "8(x256)");
   names.resize(32);  // the rest are behind a switch that has failed

@@ -66,10 +66,11 @@ class Rewind : public SavingTest {
   // A model has learnt one line by heart, so its gradients are tiny, and the rate is huge. One line has an odd word.
   // Its update is finite, but throws the weights out, and the run diverges some updates later.
   void prepare_wreck() const {
+    constexpr size_t kLine = 30;
     std::string clean;
     for (int line = 0; line < 50; ++line) clean += "w0 w1 w2 w3 w4 w5 w6 w7 w8 w9\n";
     write_file(dir_ / "train.txt",
-               clean.substr(0, 40 * 30) + "w0 w1 w2 odd w4 w5 w6 w7 w8 w9\n" + clean + clean.substr(0, 9 * 30));
+               clean.substr(0, 40 * kLine) + "w0 w1 w2 odd w4 w5 w6 w7 w8 w9\n" + clean + clean.substr(0, 9 * kLine));
     write_file(dir_ / "clean.txt", clean + clean);
     write_file(dir_ / "valid.txt", clean.substr(0, 60));
     succeed("prep --trainpref train.txt --validpref valid.txt --destdir data");
