@@ -22,22 +22,6 @@ int64_t block_cost(const AttentionInputs& inputs, int64_t sequence, int64_t bloc
   return keys + kQueryBlock;
 }
 
-// Tells the tasks of each shared head who shares it.
-void join_shared_heads(std::vector<std::vector<HeadTask>>& tasks) {
-  for (size_t first = 0; first < tasks.size();) {
-    size_t end = first + 1;
-    while (end < tasks.size() && tasks[end].front().blocks.begin > 0 &&
-           (end == first + 1 || tasks[end - 1].size() == 1))
-      ++end;
-    for (size_t worker = first; worker < end && end > first + 1; ++worker) {
-      HeadTask& task = worker == first ? tasks[worker].back() : tasks[worker].front();
-      task.first_worker = static_cast<int>(first);
-      task.workers = static_cast<int>(end - first);
-    }
-    first = end > first + 1 && tasks[end - 1].size() > 1 ? end - 1 : end;
-  }
-}
-
 }  // namespace
 
 int64_t longest_keys(const AttentionInputs& inputs) {
@@ -69,17 +53,20 @@ std::vector<std::vector<HeadTask>> split_heads(const AttentionInputs& inputs, in
   for (int64_t sequence = 0; sequence < inputs.queries.count(); ++sequence) {
     const int64_t blocks = query_blocks(inputs, sequence);
     for (int64_t head = 0; head < heads; ++head) {
+      int first_worker = 0;
       for (int64_t block = 0; block < group * blocks; ++block) {
         const int64_t cost = block_cost(inputs, sequence, block % blocks);
         const int64_t owner = (done + cost / 2) * workers / total;
         if (owner != std::exchange(last_owner, owner)) tasks.emplace_back();
-        if (tasks.back().empty() || block == 0) tasks.back().push_back({sequence, head, {block, block}});
+        if (block == 0) first_worker = static_cast<int>(tasks.size()) - 1;
+        if (tasks.back().empty() || block == 0) tasks.back().push_back({sequence, head, {block, block}, first_worker});
         ++tasks.back().back().blocks.end;
         done += cost;
       }
+      const auto end = static_cast<int>(tasks.size());
+      for (int worker = first_worker; worker < end; ++worker) tasks[worker].back().workers = end - first_worker;
     }
   }
-  join_shared_heads(tasks);
   return tasks;
 }
 

@@ -10,14 +10,15 @@ namespace {
 using testing::Contains;
 using testing::HasSubstr;
 
-class GuideOnSlurm : public ReaderTest<ClusterTest> {};
+class GuideOnSlurm : public ReaderTest<ClusterTest> {
+ protected:
+  void SetUp() override {
+    ClusterTest::SetUp();
+    if (!IsSkipped() && !HasFailure()) start_slurm();
+  }
+};
 
 TEST_F(GuideOnSlurm, AModelIsPretrained) {
-  if (execute({"sh", "-c", "command -v sbatch"}).exit_code != 0) {
-    ASSERT_NE(environment("CI"), "true") << "Slurm is not installed";
-    GTEST_SKIP() << "needs Slurm: install the cluster_packages of jobs/packages.sh";
-  }
-  ASSERT_EQ(execute(tool("slurm.sh") + Words{"up"}).exit_code, 0);
   const auto step = [&](const std::string& heading) {
     // The test hosts have no GPUs, and the text is too small for so many ids.
     std::string commands = block_after("docs/guides/pretrain.md", heading);
