@@ -15,11 +15,12 @@ using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 inline constexpr int64_t kBufferAlignment = 256;
 
 struct DeviceInfo {
-  std::string kind;          // "cpu" or "cuda"
-  std::string description;   // for the log: the processor, and what the kernels use of it
-  bool is_host = false;      // device memory is ordinary memory, and work is done when a call returns
-  int64_t logits_bytes = 0;  // how many bytes of logits to compute at a time
-  std::string matmuls;       // devices for which this is the same get the same bits from matmul()
+  std::string kind;                      // "cpu" or "cuda"
+  std::string description;               // for the log: the processor, and what the kernels use of it
+  bool is_host = false;                  // device memory is ordinary memory, and work is done when a call returns
+  int64_t logits_bytes = 0;              // how many bytes of logits to compute at a time
+  std::string matmuls;                   // devices for which this is the same get the same bits from matmul()
+  int64_t most_logits_rows = INT64_MAX;  // if more at a time would gain nothing
 };
 
 // The largest shapes that ops will be given, from which a device sizes its scratch memory.

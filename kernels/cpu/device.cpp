@@ -59,8 +59,9 @@ namespace weft::cpu {
 
 namespace {
 
-// The output matrix is packed, and its gradient read and written, once for each chunk of logits. At GPT-2's vocabulary
-// this is 1024 rows in 16 bits.
+// The output matrix is packed, and its gradient read and written, once for each chunk of logits. With so many rows for
+// each thread, that takes a hundredth of the head's time.
+constexpr int64_t kLogitsRowsPerThread = 384;
 constexpr int64_t kLogitsBytes = int64_t{100} << 20;
 
 // WEFT_CPU_PRODUCTS overrides the choice of kernels, so that all can be tested and timed on one processor.
@@ -97,7 +98,7 @@ CpuDevice::CpuDevice(int threads)
     : team_(threads),
       onednn_(threads),
       paired_(multiplies_pairs()),
-      library_fp32_(library_takes(OneDnn::has_avx512())),
+      library_fp32_(library_takes(false)),
       library_bf16_(library_takes(OneDnn::has_amx()) && OneDnn::has_bf16_instructions()) {
   info_ = {.kind = "cpu",
            .description = fmt::format("{}, {}, {}, oneDNN {} with {} bf16", processor_name(),
@@ -106,7 +107,8 @@ CpuDevice::CpuDevice(int threads)
            .is_host = true,
            .logits_bytes = kLogitsBytes,
            .matmuls = library_bf16_ ? "oneDNN " + OneDnn::library_version() + " on " + processor_name()
-                                    : (paired_ ? "paired" : "packed")};
+                                    : (paired_ ? "paired" : "packed"),
+           .most_logits_rows = kLogitsRowsPerThread * threads};
 }
 
 double CpuDevice::peak_flops(DType dtype) const {

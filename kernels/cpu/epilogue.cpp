@@ -7,65 +7,73 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/epilogue.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/panel-inl.hpp"
+#include "kernels/cpu/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-// result = residual + dropout(transform(the tile's row)), in one loop, so that arithmetic hides the cache misses.
+// A block of a matrix, from the tile's first row and column on. One that is absent is false.
+template <class Byte>
+struct Rows {
+  Rows(const TensorView<Byte>& matrix, const Tile& tile)
+      : first(row_of(matrix, tile.rows.begin, tile.cols.begin)), stride(matrix.stride * size_of(matrix.dtype)) {}
+
+  explicit operator bool() const { return static_cast<bool>(first); }
+  Row<Byte> operator[](int64_t row) const { return {first.data + row * stride, first.dtype}; }
+
+  Row<Byte> first;
+  int64_t stride;
+};
+
+// result = residual + dropout(transform(the tile + bias, row, span)). Most tiles are three vectors wide, so the inner
+// loop runs down a few rows.
 template <class Transform>
-HWY_INLINE void write_row(Tensor results, const Tile& tile, int64_t row, const Epilogue& epilogue,
-                          const Transform& transform) {
+HWY_INLINE void write_tile(const Output& output, const Tile& tile, const Transform& transform) {
+  constexpr int64_t kRowsAtOnce = 8;
+  const float* const values = tile.values.as<float>();
+  const int64_t stride = tile.values.stride;
   const int64_t first_col = tile.cols.begin;
-  const Row<const std::byte> values{tile.values.row_range(row - tile.rows.begin, 1).data, DType::f32};
-  const Row result = row_of(results, row, first_col);
-  const Row residual = row_of(epilogue.residual, row, first_col);
-  const DropoutMask mask(epilogue.dropout);
-  const uint32_t seed = mask.seed(row);
-  for_each_vector(tile.cols.size(), [&](Span at) WEFT_INLINE {
-    Floats x = transform(load(values, at), at);
-    if (mask) x = x * mask.along_row(seed, first_col + at.first);
-    if (residual) x = x + load(residual, at);
-    store(x, result, at);
-  });
-}
-
-bool is_plain(const Epilogue& epilogue) {
-  return epilogue.activation == Activation::none && !epilogue.dropout.active() && epilogue.residual.empty();
-}
-
-// The commonest case, logits and gradients of weights, in a loop with no branch.
-void write_plain(Tensor results, const Tile& tile) {
-  const ConstTensor values = tile.values;
-  const Tensor block = results.row_range(tile.rows.begin, values.rows).col_range(tile.cols.begin, values.cols);
-  if (block.data == values.data) return;  // an fp32 tile may lie in the result already
-  with_constant_type(block, [=](Tensor typed) WEFT_INLINE {
-    for (int64_t row = 0; row < values.rows; ++row) {
-      const Row<const std::byte> from{values.row_range(row, 1).data, DType::f32};
-      const Row to = row_of(typed, row);
-      for_each_vector(values.cols, [=](Span at) WEFT_INLINE { store(load(from, at), to, at); });
-    }
-  });
-}
-
-void finish_forward(Tensor y, const Tile& tile, ConstTensor biases, const Epilogue& epilogue) {
-  if (biases.empty() && is_plain(epilogue)) return write_plain(y, tile);
-  const Activation activation = epilogue.activation;
-  const Row bias = row_of(biases, 0, tile.cols.begin);
-  const auto add_bias = [=](Floats x, Span at) WEFT_INLINE { return bias ? x + load(bias, at) : x; };
-  for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
-    if (activation == Activation::none) {
-      write_row(y, tile, row, epilogue, add_bias);
-      continue;
-    }
-    const Row pre_activation = row_of(epilogue.pre_activation, row, tile.cols.begin);
-    write_row(y, tile, row, epilogue, [=](Floats matmul, Span at) WEFT_INLINE {
-      const Floats x = add_bias(matmul, at);
-      if (pre_activation) store(x, pre_activation, at);
-      return activate(activation, x);
+  const Rows result(output.result, tile);
+  const Rows residual(output.epilogue.residual, tile);
+  const Row bias = row_of(output.bias, 0, first_col);
+  const DropoutMask mask(output.epilogue.dropout);
+  for (int64_t first = 0; first < tile.rows.size(); first += kRowsAtOnce) {
+    const int64_t end = std::min(first + kRowsAtOnce, tile.rows.size());
+    uint32_t seeds[kRowsAtOnce];
+    for (int64_t row = first; mask && row < end; ++row) seeds[row - first] = mask.seed(tile.rows.begin + row);
+    for_each_vector(tile.cols.size(), [&](Span at) WEFT_INLINE {
+      const Floats biases = bias ? load(bias, at) : splat(-0.0F);  // which changes no number
+      for (int64_t row = first; row < end; ++row) {
+        const Row<const std::byte> from{reinterpret_cast<const std::byte*>(values + row * stride), DType::f32};
+        Floats x = transform(load(from, at) + biases, row, at);
+        if (mask) x = x * mask.along_row(seeds[row - first], first_col + at.first);
+        if (residual) x = x + load(residual[row], at);
+        store(x, result[row], at);
+      }
     });
   }
+}
+
+void finish_linear(const Output& output, const Tile& tile) {
+  write_tile(output, tile, [](Floats x, int64_t, Span) WEFT_INLINE { return x; });
+}
+
+void finish_activated(const Output& output, const Tile& tile) {
+  const Activation activation = output.epilogue.activation;
+  const Rows pre_activation(output.epilogue.pre_activation, tile);
+  write_tile(output, tile, [=](Floats x, int64_t row, Span at) WEFT_INLINE {
+    if (pre_activation) store(x, pre_activation[row], at);
+    return activate(activation, x);
+  });
+}
+
+void finish_backward(const Output& output, const Tile& tile) {
+  const Activation activation = output.epilogue.activation;
+  const Rows pre_activation(output.epilogue.pre_activation, tile);
+  write_tile(output, tile, [=](Floats x, int64_t row, Span at) WEFT_INLINE {
+    return x * activation_slope(activation, load(pre_activation[row], at));
+  });
 }
 
 void finish_scaled(const Output& output, const Tile& tile) {
@@ -82,17 +90,6 @@ void finish_scaled(const Output& output, const Tile& tile) {
   }
 }
 
-void finish_backward(Tensor dx, const Tile& tile, const Epilogue& epilogue) {
-  if (is_plain(epilogue)) return write_plain(dx, tile);
-  const Activation activation = epilogue.activation;
-  for (int64_t row = tile.rows.begin; row < tile.rows.end; ++row) {
-    const Row pre_activation = row_of(epilogue.pre_activation, row, tile.cols.begin);
-    write_row(dx, tile, row, epilogue, [=](Floats x, Span at) WEFT_INLINE {
-      return activation == Activation::none ? x : x * activation_slope(activation, load(pre_activation, at));
-    });
-  }
-}
-
 }  // namespace
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -102,8 +99,9 @@ namespace weft::cpu {
 
 void finish(const Output& output, const Tile& tile) {
   if (output.alpha != 1 || output.beta != 1) return WEFT_SIMD(finish_scaled)(output, tile);
-  if (output.backward) return WEFT_SIMD(finish_backward)(output.result, tile, output.epilogue);
-  WEFT_SIMD(finish_forward)(output.result, tile, output.bias, output.epilogue);
+  if (output.epilogue.activation == Activation::none) return WEFT_SIMD(finish_linear)(output, tile);
+  if (output.backward) return WEFT_SIMD(finish_backward)(output, tile);
+  WEFT_SIMD(finish_activated)(output, tile);
 }
 
 void CpuDevice::activate(Tensor y, ConstTensor x, Activation activation, const Dropout& dropout) {

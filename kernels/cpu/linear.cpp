@@ -5,8 +5,8 @@
 #include "kernels/cpu/cpu_device.hpp"
 #include "kernels/cpu/packed_matmul.hpp"
 
-// Each thread computes its own rectangle of a matmul, so threads meet only at the end. oneDNN has the best kernels
-// for fp32 on AVX-512, and the only ones for AMX. All else takes Weft's own matmuls.
+// Each thread computes its own rectangle of a matmul, so threads meet only at the end. oneDNN has the only
+// kernels for AMX. All else takes Weft's own matmuls.
 namespace weft::cpu {
 namespace {
 
@@ -62,7 +62,9 @@ bool multiply_with_library(OneDnn& onednn, const MatmulPart& tile, bool sizes_re
           ? output.result.row_range(tile.rows.begin, tile.rows.size()).col_range(tile.cols.begin, tile.cols.size())
           : fp32_matrix(scratch, tile.rows.size(), tile.cols.size());  // oneDNN 2's best kernels want no gaps
   if (!onednn.multiply(values, matmul)) return false;
-  finish(output, {values, tile.rows, tile.cols});
+  const bool plain = output.bias.empty() && epilogue.activation == Activation::none && !epilogue.dropout.active() &&
+                     epilogue.residual.empty() && output.alpha == 1;
+  if (!plain || values.as<float>() == scratch) finish(output, {values, tile.rows, tile.cols});
   if (!tile.left_sums.empty() && tile.cols.begin == 0) {
     add_column_sums(tile.left_sums.col_range(tile.rows.begin, tile.rows.size()), matmul.left.stored);
   }
@@ -135,8 +137,7 @@ void check_native(OneDnn& onednn, Matmul matmul, int64_t gap, float* scratch) {
 }  // namespace
 
 int64_t CpuDevice::linear_scratch() const {
-  return std::max({packed_matmul_scratch(), paired_ ? paired_matmul_scratch() : 0,
-                   library_fp32_ || library_bf16_ ? kTileSide * kTileSide : 0});
+  return std::max(packed_matmul_scratch(), kTileSide * kTileSide);
 }
 
 bool CpuDevice::library_bf16_works() {

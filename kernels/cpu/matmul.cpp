@@ -160,10 +160,6 @@ bool OneDnn::has_amx() {
   return has_isa(dnnl_cpu_isa_avx512_core_amx);
 }
 
-bool OneDnn::has_avx512() {
-  return has_isa(dnnl_cpu_isa_avx512_core);
-}
-
 std::string OneDnn::library_version() {
   return fmt::format("{}.{}.{}", dnnl_version()->major, dnnl_version()->minor, dnnl_version()->patch);
 }

@@ -45,7 +45,6 @@ class OneDnn {
   // Whether oneDNN would use bf16 instructions rather than emulate them, and whether they are AMX's.
   static bool has_bf16_instructions();
   static bool has_amx();
-  static bool has_avx512();
 
   static std::string library_version();
 

@@ -18,9 +18,8 @@ struct MatmulPart {
   Tensor left_sums;  // fp32 [1, M] += the sums of the rows of a transposed left operand; or absent
 };
 
-// In floats.
+// In floats, for either of the next two.
 int64_t packed_matmul_scratch();
-int64_t paired_matmul_scratch();
 
 // Computes in fp32, whatever the operands' type. They are widened as they are packed, and the epilogue runs on a few
 // rows at a time, while those are in the first cache. An element's bits do not depend on the rectangle that it is in.

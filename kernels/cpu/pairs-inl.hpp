@@ -43,10 +43,10 @@ HWY_INLINE Floats load_pairs(ConstTensor matrix, int64_t row, Span at) {
 }
 
 // to[rows, cols / 2], from a bf16 matrix whose depth runs along its rows. They are padded with zeros.
-inline void pair_columns(Panel to, ConstTensor from, int64_t rows_ahead = kRowsAhead) {
+inline void pair_columns(Panel to, ConstTensor from) {
   const int64_t pairs = from.cols / 2;
   for (int64_t i = 0; i < from.rows; ++i) {
-    if (rows_ahead > 0) prefetch_row(from, i + rows_ahead, {0, from.cols});
+    prefetch_row(from, i + kRowsAhead, {0, from.cols});
     const std::byte* row = from.data + 2 * i * from.stride;
     if (from.cols % 2 != 0) store(splat(0), to.row(i) + pairs / kLanes * kLanes);
     widen_row(to.row(i), {row, DType::f32}, pairs);

@@ -66,30 +66,39 @@ inline void narrow(Tensor to, Panel from) {
   }
 }
 
-// to[cols, rows] = the transpose of from[rows, cols]. Both sizes are padded to whole vectors with zeros.
-inline void transpose(const Panel to, const Panel from, int64_t rows, int64_t cols) {
-  const int64_t padded_rows = round_up(rows, kLanes);
-  std::fill(from.row(rows), from.row(padded_rows), 0.0F);
-#if HWY_TARGET == HWY_SCALAR
-  for (int64_t col = 0; col < cols; ++col) {
-    for (int64_t row = 0; row < rows; ++row) std::memcpy(to.row(col) + row, from.row(row) + col, sizeof(float));
+// kLanes rows of one vector, in registers.
+struct Square {
+  Floats rows[kLanes];
+
+  // Each round parts the even elements from the odd ones, and so moves one bit of an index from the column to the row.
+  HWY_INLINE void store_transposed(Panel to) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 4
+    for (int round = 1; round < kLanes; round *= 2) {
+      const Square before = *this;
+#pragma GCC unroll 8
+      for (int i = 0; i < kLanes / 2; ++i) {
+        rows[i] = hn::ConcatEven(kFloats, before.rows[2 * i + 1], before.rows[2 * i]);
+        rows[i + kLanes / 2] = hn::ConcatOdd(kFloats, before.rows[2 * i + 1], before.rows[2 * i]);
+      }
+    }
+#endif
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) store(rows[i], to.row(i));
   }
-#else
-  const hn::FixedTag<float, 4> four;
-  for (int64_t row = 0; row < padded_rows; row += 4) {
-    for (int64_t col = 0; col < cols; col += 4) {
-      const auto in = [&](int i) WEFT_INLINE { return hn::LoadU(four, from.row(row + i) + col); };
-      const auto even_low = hn::InterleaveLower(four, in(0), in(2));
-      const auto even_high = hn::InterleaveUpper(four, in(0), in(2));
-      const auto odd_low = hn::InterleaveLower(four, in(1), in(3));
-      const auto odd_high = hn::InterleaveUpper(four, in(1), in(3));
-      hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, to.row(col) + row);
-      hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, to.row(col + 1) + row);
-      hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, to.row(col + 2) + row);
-      hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, to.row(col + 3) + row);
+};
+
+// to[cols, rows] = the transpose of from[rows, cols]. Both sizes are padded to whole vectors, the rows with zeros.
+inline HWY_NOINLINE void transpose(const Panel to, const Panel from, int64_t rows, int64_t cols) {
+  std::fill(from.row(rows), from.row(round_up(rows, kLanes)), 0.0F);
+  for (int64_t row = 0; row < rows; row += kLanes) {
+    for (int64_t col = 0; col < cols; col += kLanes) {
+      Square square;
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i) square.rows[i] = load(from.row(row + i) + col);
+      square.store_transposed(to.from(col, row));
     }
   }
-#endif
 }
 
 }  // namespace weft::cpu::HWY_NAMESPACE

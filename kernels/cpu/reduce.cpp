@@ -6,18 +6,25 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/simd-inl.hpp"
+#include "kernels/cpu/panel-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
 void column_sums(Tensor sums, ConstTensor x) {
-  const Row total = row_of(sums.as<float>());
-  for (int64_t row = 0; row < x.rows; ++row) {
-    const Row terms = row_of(x, row);
-    for_each_vector(x.cols, [=](Span at) WEFT_INLINE { store(load(total, at) + load(terms, at), total, at); });
-  }
+  constexpr int64_t kRowsAtOnce = 8;
+  float* const totals = sums.as<float>();
+  with_constant_type(x, [=](ConstTensor typed) WEFT_INLINE {
+    for (int64_t first = 0; first < typed.rows; first += kRowsAtOnce) {
+      const int64_t end = std::min(first + kRowsAtOnce, typed.rows);
+      for_each_vector(typed.cols, [=](Span at) WEFT_INLINE {
+        Floats total = load(row_of(totals), at);
+        for (int64_t row = first; row < end; ++row) total = total + load(row_of(typed, row), at);
+        store(total, row_of(totals), at);
+      });
+    }
+  });
 }
 
 void dot_rows(Tensor y, ConstTensor x, ConstTensor matrix) {

@@ -49,7 +49,7 @@ Model::Model(ModelSpec spec, const ModelUse& use, Device& device, Arena& arena)
              spec_.decoder.embedding.first_position, spec_.decoder.short_length()),
       embedding_({declared_, spec_.decoder, false, use, arena}),
       head_({declared_, spec_.decoder, false, use, arena, use.mode == Mode::decode ? 1 : 0}, spec_.head,
-            embedding_.token_table(), device.info().logits_bytes / use.context_parallel) {
+            embedding_.token_table(), device.info()) {
   if (spec_.encoder) {
     const Builder builder(declared_, *spec_.encoder, true, use, arena);
     encoder_.emplace(builder, spec_.shared_embeddings ? embedding_.token_table() : Slot{});

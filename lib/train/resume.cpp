@@ -192,7 +192,7 @@ void Resume::decide() {
   if (decision_.source != Source::start_model) found_ = decision_.source == Source::newest ? newest : restore.found;
 }
 
-// The bits of a matmul on a CPU depend on the number of threads.
+// The bits of a gradient on a CPU depend on the number of threads.
 BackendOptions Resume::backend_options() const {
   BackendOptions backend = options_.backend;
   if (!options_.solver.reproducible) return backend;

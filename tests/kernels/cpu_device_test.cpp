@@ -54,6 +54,43 @@ TEST_P(CpuMatmuls, EpiloguesReachEveryTile) {
   EXPECT_TRUE(near(y.read(), expected, dtype(), 2e-7));
 }
 
+// Sizes fall on either side of every block's edge. With small whole numbers each sum is exact, in 16 bits too.
+TEST_P(CpuMatmuls, BlocksOfAnySizeGiveExactSums) {
+  const auto size_near = [&](std::initializer_list<int64_t> edges) {
+    return edges.begin()[random_bits() % edges.size()] + static_cast<int64_t>(random_bits() % 7) - 3;
+  };
+  const auto sparse = [&](int64_t rows, int64_t cols) {
+    Matrix matrix(rows, cols);
+    for (double& value : matrix.values) value = random_bits() % 8 == 0 ? static_cast<double>(random_bits() % 3) - 1 : 0;
+    return matrix;
+  };
+  const auto transposed = [](const Matrix& x) {
+    Matrix y(x.cols, x.rows);
+    for (int64_t i = 0; i < x.rows * x.cols; ++i) y(i % x.cols, i / x.cols) = x.values[i];
+    return y;
+  };
+  for (int trial = 0; trial < 24; ++trial) {
+    const int64_t rows = trial % 3 == 0 ? size_near({1056}) : size_near({8, 48});
+    const int64_t cols = trial % 3 == 1 ? size_near({192, 768, 1584}) : size_near({16, 48, 96});
+    const int64_t depth = size_near({4, 32, 256, 512, 1024, 1100});
+    const Placement placement = trial % 2 == 0 ? Placement::dense : Placement::strided;
+    SCOPED_TRACE(fmt::format("trial {}: {} x {} by {} x {}", trial, rows, depth, depth, cols));
+    const Matrix left = sparse(rows, depth), right = sparse(depth, cols);
+    Matrix expected(rows, cols);
+    for (int64_t i = 0; i < rows * depth; ++i) {
+      for (int64_t j = 0; left.values[i] != 0 && j < cols; ++j)
+        expected(i / depth, j) += left.values[i] * right(i % depth, j);
+    }
+    const auto operand = [&](const Matrix& matrix) { return put(matrix, dtype(), placement); };
+    const DeviceMatrix y = blank(dtype(), rows, cols, placement), dx = blank(dtype(), rows, cols, placement);
+    const DeviceMatrix gradient = blank(DType::f32, rows, cols, placement);
+    device().linear(y, operand(left), {operand(transposed(right))}, {});
+    device().linear_input_gradient(dx, operand(left), operand(right), {});
+    device().linear_weight_gradient({gradient, {}, {.overwrite = true}}, operand(transposed(left)), operand(right));
+    for (const DeviceMatrix* result : {&y, &dx, &gradient}) EXPECT_TRUE(result->read().values == expected.values);
+  }
+}
+
 WEFT_FOR_EACH_DTYPE(CpuMatmuls);
 
 // More shapes than the cache of primitives holds.

@@ -178,7 +178,7 @@ TEST(Model, TheLossDoesNotDependOnItsChunks) {
     Declarations declared;
     const ModelUse use{.limits = {150, 1, 150}};
     Builder buffers(declared, spec.decoder, false, use, arena);
-    const Head head(buffers, spec.head, {}, logits_bytes);
+    const Head head(buffers, spec.head, {}, {.logits_bytes = logits_bytes});
     EXPECT_EQ(declared.workload.logits_rows, logits_bytes == 1 ? 64 : 150);
     const auto waves = [&](Tensor tensor) {
       for (int64_t i = 0; i < tensor.size(); ++i) tensor.as<float>()[i] = std::sin(static_cast<float>(i));

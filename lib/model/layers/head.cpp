@@ -2,7 +2,7 @@
 
 namespace weft {
 
-Head::Head(Builder builder, const HeadSpec& spec, Slot token_table, int64_t logits_bytes)
+Head::Head(Builder builder, const HeadSpec& spec, Slot token_table, const DeviceInfo& device)
     : eos_id_(builder.stack.vocabulary.eos_id),
       unit_(spec.tied ? kRootUnit : kHeadUnit),
       soft_cap_(static_cast<float>(spec.soft_cap)) {
@@ -41,7 +41,8 @@ Head::Head(Builder builder, const HeadSpec& spec, Slot token_table, int64_t logi
 
   // Aligned rows, and whole tiles of them.
   const int64_t stride = round_up(vocabulary, 64);
-  const int64_t rows = std::max<int64_t>(logits_bytes / (stride * size_of(dtype)) / 64, 1) * 64;
+  const int64_t fitting = device.logits_bytes / builder.use.context_parallel / (stride * size_of(dtype));
+  const int64_t rows = std::max<int64_t>(std::min(fitting, device.most_logits_rows) / 64, 1) * 64;
   logits_ =
       builder.arena.take(Use::activations, dtype, std::min(rows, builder.tokens), stride).col_range(0, vocabulary);
 

@@ -28,7 +28,7 @@ struct Criterion {
 // loss get none.
 class Head {
  public:
-  Head(Builder builder, const HeadSpec& spec, Slot token_table, int64_t logits_bytes);
+  Head(Builder builder, const HeadSpec& spec, Slot token_table, const DeviceInfo& device);
 
   // That of the table. The functions below take a pass through the root, and `table`, a pass through this unit.
   int unit() const { return unit_; }
