@@ -14,7 +14,7 @@ void BatchFeed::read_ahead(const std::stop_token& stop) {
     lock.unlock();
     try {
       ahead_error_ = nullptr;
-      plan_.load(ahead_, place.epoch, place.index);
+      plan_.load_share(ahead_, place.epoch, place.index, place.update);
     } catch (const std::exception&) {
       ahead_error_ = std::current_exception();
     }

@@ -13,6 +13,7 @@ namespace weft {
 struct BatchPlace {
   int64_t epoch = 1;
   int64_t index = 0;
+  Range update;  // in training, the micro-batches that it may exchange samples with
 
   friend bool operator==(BatchPlace, BatchPlace) = default;
 };

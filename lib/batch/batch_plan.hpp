@@ -62,6 +62,12 @@ class BatchPlan {
   // Overwrites `batch`, keeping its capacity. Epochs count from 1.
   virtual void load(MicroBatch& batch, int64_t epoch, int64_t index) const = 0;
 
+  // The same for one of the micro-batches of an `update`. Together they have the samples that load() gives them, but a
+  // plan may move samples between them, so that no rank waits for another.
+  virtual void load_share(MicroBatch& batch, int64_t epoch, int64_t index, Range /*update*/) const {
+    load(batch, epoch, index);
+  }
+
   // Makes this token the first input of each of a language model's documents, or of a decoder's sentences. It
   // changes neither the size nor the limits. Call it before any load().
   virtual void begin_documents_with(std::optional<int32_t> token) { start_token_ = token; }

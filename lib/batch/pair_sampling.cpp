@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "batch/batching.hpp"
+#include "batch/pair_plan.hpp"
 #include "batch/sentence_pairs.hpp"
 #include "core/activity.hpp"
 #include "core/hash.hpp"
@@ -24,35 +25,27 @@ struct Slot {
   int32_t target_length;
 };
 
-class MixedTranslationPlan final : public BatchPlan {
+class MixedTranslationPlan final : public PairPlan {
  public:
   MixedTranslationPlan(std::vector<SentencePairs> pairs, std::vector<int64_t> samples, const BatchOptions& options)
-      : pairs_(std::move(pairs)), samples_(std::move(samples)), options_(options) {
+      : PairPlan(options), pairs_(std::move(pairs)), samples_(std::move(samples)) {
     slots_.reserve(std::reduce(samples_.begin(), samples_.end()));
     for (int32_t pair = 0; pair < std::ssize(pairs_); ++pair) add_slots(pair);
     sort_slots();
-    starts_ = batch_pairs(
-        std::ssize(slots_), [&](int64_t s) -> int64_t { return slots_[s].source_length; },
-        [&](int64_t s) -> int64_t { return slots_[s].target_length; }, options, limits_);
-  }
-
-  int64_t size() const override { return std::ssize(starts_) - 1; }
-
-  void load(MicroBatch& batch, int64_t epoch, int64_t index) const override {
-    begin_batch(batch, index, size());
-    const uint64_t source_key = stream_key(options_, RandomStream::source_dropout, epoch);
-    const uint64_t target_key = stream_key(options_, RandomStream::dropout, epoch);
-    const int64_t chosen = shuffled(options_, index, size(), epoch);
-    for (int64_t s = starts_[chosen]; s < starts_[chosen + 1]; ++s) {
-      const Slot& slot = slots_[s];
-      const int64_t count = pairs_[slot.pair].size();
-      const int64_t phase = (epoch - 1) % count * (samples_[slot.pair] % count) % count;
-      pairs_[slot.pair].append(batch, sentence_of(slot, phase), start_token_, keyed_random(source_key, name_of(slot)),
-                               keyed_random(target_key, name_of(slot)));
-    }
+    form_batches(std::ssize(slots_));
   }
 
  private:
+  Lengths lengths_of(int64_t pair) const override { return {slots_[pair].source_length, slots_[pair].target_length}; }
+
+  void append(MicroBatch& batch, int64_t pair, int64_t epoch, DropoutKeys keys) const override {
+    const Slot& slot = slots_[pair];
+    const int64_t count = pairs_[slot.pair].size();
+    const int64_t phase = (epoch - 1) % count * (samples_[slot.pair] % count) % count;
+    pairs_[slot.pair].append(batch, sentence_of(slot, phase), start_token_, keyed_random(keys.source, name_of(slot)),
+                             keyed_random(keys.target, name_of(slot)));
+  }
+
   static uint64_t name_of(const Slot& slot) { return static_cast<uint64_t>(slot.pair) << 32 | slot.number; }
 
   // Whole passes over the pair come first. The samples that are left over are spaced evenly, and each epoch moves them
@@ -91,9 +84,7 @@ class MixedTranslationPlan final : public BatchPlan {
 
   std::vector<SentencePairs> pairs_;
   std::vector<int64_t> samples_;
-  BatchOptions options_;
   std::vector<Slot> slots_;
-  std::vector<int64_t> starts_;  // batch b is slots [starts_[b], starts_[b + 1])
 };
 
 }  // namespace

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <algorithm>
-
 #include "batch/batch_plan.hpp"
-#include "batch/batching.hpp"
 
 namespace weft {
 
@@ -45,18 +42,5 @@ class SentencePairs {
   Side target_;
   std::vector<Pair> pairs_;
 };
-
-// Forms micro-batches of `count` sorted pairs by fairseq's rule, and raises `limits` to hold them. Batch b is the pairs
-// [starts[b], starts[b + 1]).
-template <class SourceLength, class TargetLength>
-std::vector<int64_t> batch_pairs(int64_t count, const SourceLength& source_length, const TargetLength& target_length,
-                                 const BatchOptions& options, BatchLimits& limits) {
-  const auto padded = [&](int64_t p) -> int64_t { return std::max(source_length(p), target_length(p)); };
-  std::vector<int64_t> starts = batch_starts(count, padded, options);
-  raise_limits(limits, starts, source_length);
-  raise_limits(limits, starts, target_length);
-  check_batch_limits(limits);
-  return starts;
-}
 
 }  // namespace weft

@@ -1,39 +1,28 @@
 #include "batch/batch_plan.hpp"
 
-#include <algorithm>
-#include <vector>
-
 #include "batch/batching.hpp"
+#include "batch/pair_plan.hpp"
 #include "batch/sentence_pairs.hpp"
 
 namespace weft {
 namespace {
 
-class TranslationPlan final : public BatchPlan {
+class TranslationPlan final : public PairPlan {
  public:
   TranslationPlan(const ParallelCorpus& corpus, const BatchOptions& options)
-      : options_(options), pairs_(corpus, options) {
+      : PairPlan(options), pairs_(corpus, options) {
     skipped_ = pairs_.skipped();
-    starts_ = batch_pairs(
-        pairs_.size(), [&](int64_t p) -> int64_t { return pairs_.source_length(p); },
-        [&](int64_t p) -> int64_t { return pairs_.target_length(p); }, options, limits_);
-  }
-
-  int64_t size() const override { return std::ssize(starts_) - 1; }
-
-  void load(MicroBatch& batch, int64_t epoch, int64_t index) const override {
-    begin_batch(batch, index, size());
-    const uint64_t source_key = stream_key(options_, RandomStream::source_dropout, epoch);
-    const uint64_t target_key = stream_key(options_, RandomStream::dropout, epoch);
-    const int64_t chosen = shuffled(options_, index, size(), epoch);
-    for (int64_t p = starts_[chosen]; p < starts_[chosen + 1]; ++p)
-      pairs_.append(batch, p, start_token_, source_key, target_key);
+    form_batches(pairs_.size());
   }
 
  private:
-  BatchOptions options_;
+  Lengths lengths_of(int64_t pair) const override { return {pairs_.source_length(pair), pairs_.target_length(pair)}; }
+
+  void append(MicroBatch& batch, int64_t pair, int64_t /*epoch*/, DropoutKeys keys) const override {
+    pairs_.append(batch, pair, start_token_, keys.source, keys.target);
+  }
+
   SentencePairs pairs_;
-  std::vector<int64_t> starts_;  // batch b is pairs [starts_[b], starts_[b + 1])
 };
 
 }  // namespace

@@ -102,7 +102,7 @@ std::optional<Audit::Checksums> Audit::run(const UpdatePlan& step, const Update&
   bool unreadable = false;
   try {
     const std::optional<BatchPlace> place = update.place(mesh_.layout(), rank, work.round);
-    if (place) feed_.plan().load(batch_, place->epoch, place->index);
+    if (place) feed_.plan().load_share(batch_, place->epoch, place->index, place->update);
     if (!place) batch_ = {};
   } catch (const Error&) {
     unreadable = true;

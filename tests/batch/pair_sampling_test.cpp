@@ -134,5 +134,68 @@ TEST(PairSampling, AMicroBatchMixesThePairsAndARepeatHasItsOwnDropout) {
   EXPECT_EQ(std::set(batch.dropout_keys.begin(), batch.dropout_keys.end()).size(), batch.targets.size());
 }
 
+// Each sentence's ids and dropout keys, on both sides.
+void collect_sentences(const MicroBatch& batch, std::multiset<std::vector<int64_t>>& sentences) {
+  for (int64_t s = 0; s < batch.sequences(); ++s) {
+    std::vector<int64_t> all;
+    for (int64_t i = batch.offsets[s]; i < batch.offsets[s + 1]; ++i)
+      all.insert(all.end(), {batch.inputs[i], batch.targets[i], batch.dropout_keys[i]});
+    for (int64_t i = batch.source_offsets[s]; i < batch.source_offsets[s + 1]; ++i)
+      all.insert(all.end(), {batch.source[i], batch.source_dropout_keys[i]});
+    sentences.insert(all);
+  }
+}
+
+TEST(PairShares, AnUpdateKeepsItsSentencesAndItsLimits) {
+  std::mt19937 random(11);
+  for (int trial = 0; trial < 200; ++trial) {
+    Mixture mixture({1 + static_cast<int64_t>(random() % 900), 40}, {.method = Method::uniform}, random);
+    if (trial % 2 == 0) {
+      const auto most_tokens = static_cast<int64_t>(11 + random() % 200);
+      mixture.plan = plan_translation(mixture.corpora[0], {.max_tokens = most_tokens});
+    }
+    const BatchPlan& plan = *mixture.plan;
+    const auto first = static_cast<int64_t>(random() % plan.size());
+    const Range update{first, std::min(first + 1 + static_cast<int64_t>(random() % 40), plan.size())};
+    std::multiset<std::vector<int64_t>> batched, shared;
+    MicroBatch batch;
+    for (int64_t index = update.begin; index < update.end; ++index) {
+      plan.load(batch, 1 + trial, index);
+      collect_sentences(batch, batched);
+      plan.load_share(batch, 1 + trial, index, update);
+      collect_sentences(batch, shared);
+      mixture.count(batch);
+      EXPECT_GT(batch.sequences(), 0);
+    }
+    ASSERT_EQ(shared, batched) << trial;
+  }
+}
+
+// The share of an epoch that ranks would wait, if time went by target tokens.
+TEST(PairShares, RanksGetAlmostEqualWork) {
+  std::mt19937 random(12);
+  const Mixture mixture({30'000}, {}, random);
+  const auto plan = plan_translation(mixture.corpora[0], {.max_tokens = 1000});
+  for (const int64_t ranks : {2, 3, 16}) {
+    const auto waiting = [&](bool shared) {
+      double worked = 0;
+      double taken = 0;
+      MicroBatch batch;
+      for (int64_t first = 0; first + ranks <= plan->size(); first += ranks) {
+        int64_t most = 0;
+        for (int64_t index = first; index < first + ranks; ++index) {
+          plan->load_share(batch, 1, index, shared ? Range{first, first + ranks} : Range{});
+          worked += static_cast<double>(batch.tokens());
+          most = std::max(most, batch.tokens());
+        }
+        taken += static_cast<double>(most * ranks);
+      }
+      return 1 - worked / taken;
+    };
+    EXPECT_GT(waiting(false), 0.1) << ranks;
+    EXPECT_LT(waiting(true), 0.01) << ranks;
+  }
+}
+
 }  // namespace
 }  // namespace weft
