@@ -1,9 +1,10 @@
-"""Trains GPT-2 in PyTorch on a Weft token file, sharded with FSDP2 (or copied, with --ddp) if there are several ranks.
+"""Trains GPT-2 in PyTorch, or a Llama in transformers, on a Weft token file.
 
-Prints the seconds of each update.
+Several ranks shard it with FSDP2, or copy it with --ddp. Prints the seconds of each update.
 """
 
 import argparse
+import importlib
 import json
 import os
 import time
@@ -49,11 +50,29 @@ class LanguageModel(nn.Module):
         return functional.cross_entropy(logits.float(), windows[:, 1:].flatten())
 
 
+class Llama(nn.Module):
+    def __init__(self, options: argparse.Namespace, vocabulary: int) -> None:
+        super().__init__()
+        transformers = importlib.import_module("transformers")  # only here, since it adds to the memory
+        sizes = {"num_hidden_layers": options.layers, "hidden_size": options.width, "vocab_size": vocabulary}
+        config = transformers.LlamaConfig(**sizes, num_attention_heads=options.heads, **options.llama)
+        self.llama = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa").train()
+
+    @property
+    def layers(self) -> nn.ModuleList:
+        return self.llama.model.layers
+
+    def forward(self, windows: torch.Tensor) -> torch.Tensor:
+        logits = self.llama(windows[:, :-1], use_cache=False).logits
+        return functional.cross_entropy(logits.flatten(0, 1).float(), windows[:, 1:].flatten())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tokens")
     for name in ("layers", "width", "heads", "length", "batch-size", "updates"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--llama", type=json.loads, help="the other arguments of LlamaConfig")
     parser.add_argument("--bf16", action="store_true")
     parser.add_argument("--ddp", action="store_true")
     parser.add_argument("--compile", action="store_true")
@@ -64,7 +83,7 @@ def main() -> None:
     with h5py.File(options.tokens) as file:
         shape = (options.updates, ranks, options.batch_size, options.length + 1)
         windows = torch.from_numpy(file["tokens"][: torch.Size(shape).numel()].astype("int64")).view(shape)
-        model = LanguageModel(options, int(file.attrs["vocab_size"]))
+        model = (Llama if options.llama else LanguageModel)(options, int(file.attrs["vocab_size"]))
     if ranks > 1:
         distributed.init_process_group("gloo")
     sharded = ranks > 1 and not options.ddp

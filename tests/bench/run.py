@@ -5,7 +5,7 @@ Each run replaces its rows in the file of raw results, and the table shows all r
 apart, each with its own --rounds and --updates. Without a peer's flag, Weft is timed alone.
 
 The peers can come from conda-forge:
-  micromamba create -p TORCH -c conda-forge python=3.13 pytorch-cpu=2.14 numpy h5py tiktoken
+  micromamba create -p TORCH -c conda-forge python=3.13 pytorch-cpu=2.14 numpy h5py tiktoken transformers
   micromamba create -p FAIRSEQ -c conda-forge python=3.10 fairseq=0.12.3 'pytorch=*=cpu*'
 
 CORPORA holds wikitext-2/wiki.{train,valid,test}.tokens, wikitext-2-raw/wiki.{valid,test}.raw,
@@ -49,7 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="see below")
     add("--corpora", type=absolute, default=shared / "data", help="default: data in $WEFT_SHARED_DIR or ../shared")
-    add("--torch", type=absolute, help="the folder of an environment with PyTorch, h5py and tiktoken")
+    add("--torch", type=absolute, help="the folder of an environment with PyTorch and the rest above")
     add("--fairseq", type=absolute, help="the folder of an environment with fairseq")
     add("--weft", type=absolute, default=ROOT / "build/bin/weft", help="the program; default: build/bin/weft")
     add("--work", type=absolute, default=ROOT / "build/bench", help="keeps data and results; default: build/bench")
@@ -57,7 +57,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--print", action="store_true", help="run nothing, and print the table again")
     add("--cores", type=int, nargs=2, metavar="CPU", help="default: the first two physical cores")
     add("--rounds", type=count, help="default: 3, and 9 for startup")
-    add("--updates", type=count, help="timed in each run; default: 2 for gpt2, 3 for small, 50 for multi30k")
+    add("--updates", type=count, help="timed in each run; default: 3 for small, 50 for multi30k, or else 2")
     add("--compile", action="store_true", help="let torch.compile enter the trial for PyTorch's fastest configuration")
     add("--force-bf16", action="store_true", help="run PyTorch in bf16 even on a processor with no such instructions")
     add("--tiny", action="store_true", help="shrink models and texts, to try the benchmark itself; works in WORK/tiny")

@@ -78,6 +78,11 @@ def word_tokens(settings: Settings) -> Path:
     return token_files(settings, "word-tokens", "wikitext-2/wiki.train.tokens", ["--nwordssrc=8192"])
 
 
+def padded_word_tokens(settings: Settings) -> Path:
+    """With as many ids as SmolLM2 has."""
+    return token_files(settings, "padded-word-tokens", "wikitext-2/wiki.train.tokens", ["--padding-factor=49152"])
+
+
 def byte_tokens(settings: Settings) -> Path:
     return token_files(settings, "byte-tokens", "tinyshakespeare/input.txt", ["--bpe=bytes", "--documents=files"])
 

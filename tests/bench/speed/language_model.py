@@ -1,4 +1,4 @@
-"""Trains on real tokens with Adam and clipping: GPT-2's arch in Weft and in PyTorch, and other families in Weft."""
+"""Trains on real tokens with Adam and clipping: GPT-2 and SmolLM2 in Weft and in PyTorch, and others in Weft."""
 
 import functools
 import json
@@ -32,6 +32,7 @@ class Model:
     updates: int  # timed in each run
     arch: str = "gpt2"
     shape: str = ""  # flags for the sizes that do not follow from the width
+    llama: str = ""  # the same for transformers, as JSON
 
     @property
     def heads(self) -> int:
@@ -39,11 +40,27 @@ class Model:
 
     def sized(self, settings: Settings) -> "Model":
         model = replace(self, updates=settings.updates or self.updates)
-        return replace(model, layers=1, width=64, length=self.length // 16) if settings.tiny else model
+        return (
+            replace(model, layers=1, width=192 if self.llama else 64, length=self.length // 16)
+            if settings.tiny
+            else model
+        )
 
 
 GPT2 = Model("GPT-2 124M", corpora.gpt2_tokens, layers=12, width=768, length=1024, batch_size=1, updates=2)
 SMALL = Model("6 x 384", corpora.word_tokens, layers=6, width=384, length=256, batch_size=8, updates=3)
+SMOLLM2 = Model(
+    "SmolLM2-135M",
+    corpora.padded_word_tokens,
+    layers=30,
+    width=576,
+    length=1024,
+    batch_size=1,
+    updates=2,
+    arch="llama",
+    shape="--decoder-kv-heads=3 --decoder-ffn-embed-dim=1536 --share-decoder-input-output-embed",
+    llama=json.dumps({"num_key_value_heads": 3, "intermediate_size": 1536, "tie_word_embeddings": True}),
+)
 
 
 def six_layers(name: str, arch: str, width: int, heads: int, kv_heads: int, head_dim: int, mlp_width: int) -> Model:
@@ -73,7 +90,9 @@ class WeftModel(Contender):
 
     def command(self) -> Command:
         model = self.model
-        shape = model.shape or f"--decoder-attention-heads={model.heads}"
+        shape = model.shape
+        if "--decoder-attention-heads" not in shape:
+            shape += f" --decoder-attention-heads={model.heads}"
         flags = f"""--arch={model.arch} --decoder-layers={model.layers} --decoder-embed-dim={model.width}
             {shape} --max-target-positions={model.length}
             --tokens-per-sample={model.length} --batch-size={model.batch_size} --shard-size=world
@@ -110,6 +129,7 @@ class TorchModel(Peer):
         flags = f"""--layers={model.layers} --width={model.width} --heads={model.heads} --length={model.length}
             --batch-size={2 * model.batch_size // ranks} --updates={updates}""".split()
         flags += [*precision_flags(self.precision), *LAYOUTS[self.layout], *["--compile"] * self.compiled]
+        flags += [f"--llama={model.llama}"] * bool(model.llama)
         script = [BENCH / "pytorch_peer.py", model.data(self.settings) / "train.h5"]
         process = self.launch([self.program("python"), *launcher, *script, *flags], threads=2 // ranks)
         seconds = json.loads(process.last(r"seconds: (\[.*\])"))[TORCH_WARM_UP:]

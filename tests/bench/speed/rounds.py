@@ -8,6 +8,7 @@ from .contender import Contender
 from .results import Line, Sample, Side, Target
 
 MEMORY = "GB"  # the unit of a comparison of memory
+PEAK = "% of the peak"  # and of one of speed with the limit of the cores
 
 
 @dataclass
@@ -49,6 +50,12 @@ class Rounds:
         plain = self.samples[contender.for_memory()]
         if unit == MEMORY:
             return Side(contender.label(), [replace(each, values=[each.peak_bytes / 1e9], limit=0) for each in plain])
+        if unit == PEAK:
+            limit = max(each.limit for each in plain)  # noise can only lower it
+            if not limit:
+                return Side("the peak of this processor is not known", [])
+            shares = [replace(each, values=[100 * value / limit for value in each.values], limit=0) for each in plain]
+            return Side(contender.label(), shares)
         return Side(contender.label(), self.samples[contender], max(each.peak_bytes for each in plain))
 
     def line(self, comparison: Comparison, machine: str) -> Line:

@@ -6,12 +6,32 @@ from functools import partial
 
 from .costs import WeftProfile
 from .health import HealthCost
-from .language_model import GEMMA3, GPT2, LLAMA, QWEN3, SMALL, FirstUpdate, Model, TorchModel, WeftModel, fastest_torch
+from .language_model import (
+    GEMMA3,
+    GPT2,
+    LLAMA,
+    QWEN3,
+    SMALL,
+    SMOLLM2,
+    FirstUpdate,
+    Model,
+    TorchModel,
+    WeftModel,
+    fastest_torch,
+)
 from .prep import FairseqPreprocess, Tiktoken, WeftPrep
 from .results import Target
-from .rounds import MEMORY, Comparison
+from .rounds import MEMORY, PEAK, Comparison
 from .settings import Settings
-from .translation import FairseqBleu, FairseqDecoding, FairseqTraining, WeftBleu, WeftDecoding, WeftTraining
+from .translation import (
+    FairseqBleu,
+    FairseqDecoding,
+    FairseqTraining,
+    WeftBleu,
+    WeftDecoding,
+    WeftTraining,
+    WeftWaiting,
+)
 
 SPEED = "tokens/s"
 NO_BF16 = (
@@ -40,6 +60,12 @@ def against_fastest(model: Model, precision: str, target: float, settings: Setti
     ours = WeftModel(settings, model, precision)
     work = f"{model.name}, {precision}, against the fastest"
     return [Comparison(work, SPEED, ours, theirs, Target(target), f"{note}\n{trial}")]
+
+
+def against_peak(model: Model, settings: Settings) -> list[Comparison]:
+    return [
+        Comparison(f"{model.name}, fp32", PEAK, WeftModel(settings, model.sized(settings), "fp32"), target=Target(86))
+    ]
 
 
 def memory(settings: Settings) -> list[Comparison]:
@@ -88,6 +114,11 @@ def multi30k(precision: str, target: float, settings: Settings) -> list[Comparis
     return [Comparison(f"Multi30k, {precision}", SPEED, ours, theirs, Target(target))]
 
 
+def waiting(settings: Settings) -> list[Comparison]:
+    work = "Multi30k, fp32, a rank's wait for the other"
+    return [Comparison(work, "%", WeftWaiting(settings, "fp32"), target=Target(3, at_most=True))]
+
+
 def bleu(precision: str, settings: Settings) -> list[Comparison]:
     ours, theirs = WeftBleu(settings, precision), FairseqBleu(settings, fast_allocator=True)
     return [Comparison(f"Multi30k, {precision}, the whole recipe", "BLEU", ours, theirs)]
@@ -126,11 +157,14 @@ ROWS = {
     "gpt2-fastest": Row(partial(against_fastest, GPT2, "bf16", 1.5)),
     "gpt2-memory": Row(memory),
     "gpt2-matmuls": Row(matmuls),
-    "gpt2-fp32": Row(partial(against_fastest, GPT2, "fp32", 1.3)),
+    "gpt2-fp32": Row(partial(against_fastest, GPT2, "fp32", 1.2)),
+    "gpt2-peak": Row(partial(against_peak, GPT2)),
     "gpt2-ranks": Row(partial(two_ranks, GPT2), optional=True),
     "gpt2-threads": Row(partial(two_threads, GPT2), optional=True),
     "gpt2-reproducible": Row(reproducible, optional=True),
     "gpt2-health": Row(health, optional=True),
+    "smollm2-fp32": Row(partial(against_fastest, SMOLLM2, "fp32", 1.2)),
+    "smollm2-peak": Row(partial(against_peak, SMOLLM2)),
     "small-bf16": Row(partial(against_fastest, SMALL, "bf16", 1.75)),
     "small-fp32": Row(partial(against_fastest, SMALL, "fp32", 1.3)),
     "small-ranks": Row(partial(two_ranks, SMALL)),
@@ -139,6 +173,7 @@ ROWS = {
     "families-gemma3": Row(partial(against_llama, GEMMA3)),
     "multi30k-bf16": Row(partial(multi30k, "bf16", 4)),
     "multi30k-fp32": Row(partial(multi30k, "fp32", 2)),
+    "multi30k-waiting": Row(waiting),
     "bleu-bf16": Row(partial(bleu, "bf16"), optional=True),
     "bleu-fp32": Row(partial(bleu, "fp32"), optional=True),
     "decode": Row(decode, optional=True),

@@ -75,6 +75,21 @@ class WeftTraining(Contender):
         return launch([*command, *search_flags(self.settings)], self.settings.cores)
 
 
+class WeftWaiting(WeftTraining):
+    """The percentage of the time in which a rank waits for the other.
+
+    Collectives also copy and add. That is the same work in each update, so it is what they take in their quickest.
+    """
+
+    def run(self) -> Sample:
+        training = train(self.settings, self.command(), updates_in_all(self.settings))
+        collectives = training.collectives[warm_up(self.settings) :]
+        seconds = sum(each for _, each in training.updates[warm_up(self.settings) :])
+        copying = 100 * min(collectives) * len(collectives) / seconds
+        waiting = 100 * sum(collectives) / seconds - copying
+        return Sample([waiting], peak_bytes=0, remark=f"and {copying:.1f} % copying")
+
+
 class WeftDecoding(WeftTraining):
     def label(self) -> str:
         return "weft generate"

@@ -8,6 +8,8 @@ from pathlib import Path
 from .process import Command, Finished, launch
 from .settings import Settings
 
+COLLECTIVES = ("gather", "reduce-scatter", "all-reduce")
+
 
 def weft_command(settings: Settings, subcommand: str, ranks: int = 2, threads: int = 1) -> Command:
     # mpirun's own binding could leave the cores that the peers get.
@@ -24,6 +26,7 @@ class Training:
     process: Finished
     updates: list[tuple[int, float]]  # the tokens and seconds of each
     audits: list[float]  # how many of those seconds were an audit
+    collectives: list[float]  # and how many rank 0 spent on gathering and reducing
 
     def limit(self) -> float:
         """Tokens/s at the peak that Weft measures as it starts, or 0 if it knows none."""
@@ -41,4 +44,5 @@ def train(settings: Settings, command: Command, updates: int) -> Training:
         lines = [json.loads(line) for line in metrics.read_text().splitlines()]
     lines = [line for line in lines if line["kind"] == "update"]
     audits = [line["phases"].get("audit", 0) for line in lines]
-    return Training(process, [(line["wpb"], line["seconds"]) for line in lines], audits)
+    collectives = [sum(line["phases"].get(phase, 0) for phase in COLLECTIVES) for line in lines]
+    return Training(process, [(line["wpb"], line["seconds"]) for line in lines], audits, collectives)
