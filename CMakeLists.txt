@@ -4,6 +4,7 @@ project(Weft VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "An MPI-native trainer fo
 option(WEFT_TESTS "Build the tests and benchmarks" ON)
 option(WEFT_KERNELS_ONLY "Build only core/, kernels/ and their tests, which need neither MPI nor HDF5" OFF)
 option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
+option(WEFT_UNITY "Compile each folder as one source: quicker from scratch, slower after one edit" ON)
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
@@ -13,12 +14,13 @@ include(WeftCuda)
 include(WeftTargets)
 
 add_subdirectory(lib)
-add_subdirectory(kernels)
-add_subdirectory(kernels/cuda)
 if(NOT WEFT_KERNELS_ONLY)
   add_subdirectory(app)
   include(WeftInstall)
 endif()
+# Last, so that their many small sources keep every core busy to the end of a build.
+add_subdirectory(kernels)
+add_subdirectory(kernels/cuda)
 
 if(WEFT_TESTS)
   enable_testing()

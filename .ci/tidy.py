@@ -2,6 +2,7 @@
 
 A source is checked with its command from the first build folder that compiles it with the C++ compiler, which for
 CUDA sources is the emulated build. A source that no folder compiles gets the flags that clang-tidy infers.
+Each source of a unity build is checked alone, which also shows that it includes all that it needs.
 """
 
 import argparse
@@ -32,10 +33,23 @@ def output_of(command: list[str], folder: Path = ROOT) -> str:
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def commands_of(build: Path) -> list[dict[str, str]]:
+    """The build's commands, with one for each source of a unity build. clang-tidy reads them in build/tidy."""
+    entries = []
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        file = Path(entry["file"])
+        names = re.findall(r'#include "(.*)"', file.read_text()) if file.parent.name == "Unity" else [str(file)]
+        for name in names:
+            entries.append(entry | {"file": name, "command": entry["command"].replace(str(file), name)})
+    (build / "tidy").mkdir(exist_ok=True)
+    (build / "tidy/compile_commands.json").write_text(json.dumps(entries))
+    return entries
+
+
 def find_sources(builds: list[Path]) -> list[Source]:
     known: dict[Path, Source] = {}
     for build in builds:
-        for entry in json.loads((build / "compile_commands.json").read_text()):
+        for entry in commands_of(build):
             path, command = Path(entry["file"]).resolve(), shlex.split(entry["command"])
             if Path(command[0]).name != "nvcc":
                 known.setdefault(path, Source(path, build, command))
@@ -57,7 +71,8 @@ def check(source: Source, cache: Path, settings: str) -> bool:
     stamp = cache / content_key(source, settings) if source.command else None
     if stamp and stamp.exists():
         return True
-    result = subprocess.run([*TIDY, "-p", source.build, source.path], check=False, capture_output=True, text=True)
+    command: list[str | Path] = [*TIDY, "-p", source.build / "tidy", source.path]
+    result = subprocess.run(command, check=False, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
     elif stamp:

@@ -7,6 +7,7 @@ add_custom_target(weft_version
 
 weft_add_layer(app HERE EXCEPT "^(main|built_with|weft_parquet)" USES check prep restart train PRIVATE Boost::program_options weft_cuda)
 target_sources(weft_app PRIVATE ${version_file})
+set_source_files_properties(${version_file} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(weft_app weft_version)
 
 # A library of its own, so that only this file sees the headers of HDF5 and oneDNN.

@@ -21,6 +21,20 @@ function(weft_add_layer name)
   target_include_directories(weft_${name} PUBLIC ${include_root})
   list(TRANSFORM arg_USES PREPEND weft_)
   target_link_libraries(weft_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  # Highway's sources include themselves once for each instruction set, so they cannot be joined.
+  if(NOT name STREQUAL kernels)
+    weft_compile_as_one(weft_${name})
+  endif()
+endfunction()
+
+# weft_compile_as_one(TARGET): a unity build, since most of a source's time goes to headers and templates that its
+# neighbours use too. It is one batch, so that two names clash in every build or in none.
+function(weft_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${WEFT_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+  if(WEFT_UNITY)
+    # g++ takes an included source for a header, in which an anonymous namespace would be a mistake.
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+  endif()
 endfunction()
 
 # weft_embed_text(TARGET FILE): lets the target include "NAME.inc", which is the file NAME as a string literal.

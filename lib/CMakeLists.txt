@@ -38,3 +38,6 @@ weft_add_layer(plan USES run)
 weft_add_layer(resume USES run)
 weft_add_layer(telemetry USES run PRIVATE Boost::headers)
 weft_add_layer(train USES check plan resume telemetry)
+
+# tests/faults hooks calls of their functions, which the linker can do only between objects.
+set_source_files_properties(core/activity.cpp train/solver.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

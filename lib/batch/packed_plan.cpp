@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kDefaultCapacity = 2048;
 
 // The most inputs that a conversation may have, and the flag that says so.
-std::pair<int64_t, const char*> length_limit(const BatchOptions& options) {
+std::pair<int64_t, const char*> conversation_limit(const BatchOptions& options) {
   std::pair<int64_t, const char*> limit{std::min<int64_t>(options.max_positions, INT32_MAX), "--max-target-positions"};
   if (options.max_tokens > 0 && options.max_tokens < limit.first) limit = {options.max_tokens, "--max-tokens"};
   if (options.has_tokens_per_sample && options.tokens_per_sample <= limit.first)
@@ -104,7 +104,7 @@ class PackedPlan final : public SamplePlan {
  private:
   // The inputs of those that are kept.
   std::vector<Range> read_conversations() {
-    const int64_t limit = length_limit(options_).first;
+    const int64_t limit = conversation_limit(options_).first;
     std::vector<Range> inputs;
     Conversation longest;
     int64_t scored = 0;
@@ -127,7 +127,7 @@ class PackedPlan final : public SamplePlan {
 
   // Naming the longest gives a cure that works for all.
   [[noreturn]] void refuse(const Conversation& longest, bool are_all) const {
-    const auto [limit, flag] = length_limit(options_);
+    const auto [limit, flag] = conversation_limit(options_);
     throw InputError(
         "{}: document {} (counting from 0) has {} tokens, of which the model must read {}, but {} is {}. Too long in "
         "all: {} of {}. Raise that, or {}.",

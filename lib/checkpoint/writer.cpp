@@ -49,12 +49,12 @@ void read_back_layout(const Path& path, const DatasetPlaces& places) {
 }
 
 void for_each_run(const CheckpointContents& contents, size_t array, const HostAccess::Visit& visit) {
-  constexpr int64_t kRunSize = 1 << 18;
+  constexpr int64_t kWrittenRunSize = 1 << 18;
   const Tensor local = contents.state.arrays.at(array);
   if (contents.state.device != nullptr) return contents.model.host.read(local, visit);
-  std::vector<float> widened(local.dtype == DType::bf16 ? kRunSize : 0);
+  std::vector<float> widened(local.dtype == DType::bf16 ? kWrittenRunSize : 0);
   for (const Piece& piece : contents.model.slicing.pieces()) {
-    for (const Range run : split_range(piece.local, kRunSize)) {
+    for (const Range run : split_range(piece.local, kWrittenRunSize)) {
       const std::span values(widened.empty() ? local.flat(run).as<float>() : widened.data(), run.size());
       if (!widened.empty())
         std::ranges::transform(std::span(local.flat(run).as<uint16_t>(), run.size()), values.begin(), bf16_to_float);

@@ -7,7 +7,7 @@
 namespace weft {
 namespace {
 
-constexpr int64_t kLargestBytes = 64 << 20;
+constexpr int64_t kLargestNcclBytes = 64 << 20;
 
 // Between two ranks an all-gather is an exchange.
 class NcclExchange final : public PairExchange {
@@ -15,12 +15,12 @@ class NcclExchange final : public PairExchange {
   NcclExchange(const Communicator& pair, CudaRuntime& gpu, const std::string& name)
       : gpu_(gpu),
         rank_(pair.rank()),
-        buffer_(gpu.allocate(2 * kLargestBytes, Memory::device)),
+        buffer_(gpu.allocate(2 * kLargestNcclBytes, Memory::device)),
         pair_(pair, name, kGroupChannels) {
     settle();
   }
 
-  int64_t largest_bytes() const override { return kLargestBytes; }
+  int64_t largest_bytes() const override { return kLargestNcclBytes; }
 
   void run(int64_t bytes) override {
     const activity::Waiting waiting;

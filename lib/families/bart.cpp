@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-ModelSpec arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
+ModelSpec bart_arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
   const StackSpec stack{
       .max_positions = 1024,
       .embedding = {.positions = Positions::learned, .first_position = 2, .norm = true, .dropout = 0.1F},
@@ -14,7 +14,7 @@ ModelSpec arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
   return bart_like_arch("bart", name, sized(stack, layers, width, heads));
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_bart_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_bart_like(spec, keys, {});
 }
 
@@ -22,11 +22,11 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
 
 Family bart_family() {
   return {.name = "bart",
-          .archs = {arch("bart_large", 12, 1024, 16), arch("bart_base", 6, 768, 12)},
+          .archs = {bart_arch("bart_large", 12, 1024, 16), bart_arch("bart_base", 6, 768, 12)},
           .initializer = bart_like_initializer,
           .hf = HfFormat{.types = {{"bart", "BartForConditionalGeneration", "BartModel"}},
                          .vocabulary = {50265, 2},
-                         .read_config = read_config,
+                         .read_config = read_bart_config,
                          .write_config = write_bart_like,
                          .body = "model.",
                          .has_logits_bias = true}};

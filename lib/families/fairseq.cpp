@@ -61,7 +61,7 @@ std::vector<ModelSpec> archs() {
           translation("_wmt_en_de_big_t2t", big({.attention = {.dropout = 0.1F}, .mlp = {.dropout = 0.1F}}, 0.3F))};
 }
 
-void check(const ModelSpec& spec) {
+void check_fairseq(const ModelSpec& spec) {
   const int64_t width = spec.decoder.width;
   if (!spec.arch.starts_with("transformer_lm_gpt3")) return;
   if (spec.decoder.embedding.width == width && spec.head.width == width) return;
@@ -70,7 +70,7 @@ void check(const ModelSpec& spec) {
       spec.arch, width);
 }
 
-Initializer initializer(const ModelSpec& spec, const Parameter& parameter) {
+Initializer fairseq_initializer(const ModelSpec& spec, const Parameter& parameter) {
   const double by_inputs = 1 / std::sqrt(static_cast<double>(parameter.inputs));
   switch (parameter.role) {
     case Role::attention_input: {
@@ -94,8 +94,8 @@ Initializer initializer(const ModelSpec& spec, const Parameter& parameter) {
 Family fairseq_family() {
   return {.name = "fairseq",
           .archs = archs(),
-          .initializer = initializer,
-          .check = check,
+          .initializer = fairseq_initializer,
+          .check = check_fairseq,
           .runs_in_fairseq = true,
           .eos_starts_prompts = true,
           .drops_long_samples = true,

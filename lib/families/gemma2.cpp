@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_gemma2_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_gemma(spec, keys, 8192, 2);
   read_rotary(spec.decoder, keys, top_level_rotary(keys, 10000));
   for (BlockSpec& block : spec.decoder.blocks)
@@ -55,7 +55,7 @@ nlohmann::json write_gemma(const ModelSpec& spec) {
 Family gemma2_family() {
   ModelSpec arch = gemma_arch("gemma2", {26, 2304, 8, 4, 9216, 256}, {.window = 4096, .soft_cap = 50}, 2);
   arch.head.soft_cap = 30;
-  return llama_like_family(arch, "Gemma2", {256000, 1}, read_config, write_gemma,
+  return llama_like_family(arch, "Gemma2", {256000, 1}, read_gemma2_config, write_gemma,
                            {{"final_layer_norm", "pre_feedforward_layernorm"}});
 }
 

@@ -15,7 +15,7 @@ void set_rotary(StackSpec& stack, const Rotary& global, double local_theta) {
     block.attention.rotary = block.attention.window > 0 ? Rotary{.theta = local_theta, .is_local = true} : global;
 }
 
-ModelSpec arch() {
+ModelSpec gemma3_arch() {
   ModelSpec spec =
       gemma_arch("gemma3", {26, 1152, 4, 1, 6912, 256}, {.window = 512, .norm = QueryKeyNorm::each_head}, 6);
   set_rotary(spec.decoder, {.theta = kGlobalTheta}, kLocalTheta);
@@ -45,7 +45,7 @@ Rotary read_group(const StackSpec& stack, const ConfigKeys& keys, const std::str
   return attention.rotary;
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_gemma3_config(ModelSpec& spec, const ConfigKeys& keys) {
   StackSpec& stack = spec.decoder;
   keys.absent("attn_logit_softcapping", "for this family transformers does not apply it");
   keys.only("partial_rotary_factor", 1);
@@ -61,7 +61,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
       read_group(stack, keys, "sliding_attention", keys.real("rope_local_base_freq", kLocalTheta, 1, 1e15)).theta);
 }
 
-Json write_config(const ModelSpec& spec) {
+Json write_gemma3_config(const ModelSpec& spec) {
   Json config = write_gemma(spec);
   config.update(write_rotary({.theta = kGlobalTheta}));
   for (const BlockSpec& block : spec.decoder.blocks) {
@@ -74,7 +74,7 @@ Json write_config(const ModelSpec& spec) {
 }  // namespace
 
 Family gemma3_family() {
-  Family family = llama_like_family(arch(), "Gemma3", {262208, 1}, read_config, write_config,
+  Family family = llama_like_family(gemma3_arch(), "Gemma3", {262208, 1}, read_gemma3_config, write_gemma3_config,
                                     {{"final_layer_norm", "pre_feedforward_layernorm"}});
   family.hf->types = {{"gemma3_text", "Gemma3ForCausalLM", "Gemma3TextModel"}};
   return family;

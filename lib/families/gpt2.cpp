@@ -8,7 +8,7 @@
 namespace weft {
 namespace {
 
-ModelSpec arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
+ModelSpec gpt2_arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
   const StackSpec decoder{.max_positions = 1024,
                           .embedding = {.positions = Positions::learned, .dropout = 0.1F},
                           .blocks = {{.attention = {.dropout = 0.1F}, .mlp = {.activation = Activation::gelu_tanh}}},
@@ -16,7 +16,7 @@ ModelSpec arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
   return {"gpt2", name, sized(decoder, layers, width, heads), {.tied = true}};
 }
 
-Initializer initializer(const ModelSpec& spec, const Parameter& parameter) {
+Initializer gpt2_initializer(const ModelSpec& spec, const Parameter& parameter) {
   double deviation = parameter.role == Role::position_table ? 0.01 : 0.02;
   if (parameter.role == Role::head) deviation = 1 / std::sqrt(static_cast<double>(parameter.inputs));
   if (parameter.role == Role::attention_output || parameter.role == Role::mlp_output)
@@ -24,7 +24,7 @@ Initializer initializer(const ModelSpec& spec, const Parameter& parameter) {
   return Initializer::usual(parameter, deviation);
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_gpt2_config(ModelSpec& spec, const ConfigKeys& keys) {
   keys.only("scale_attn_weights", true);
   keys.only("scale_attn_by_inverse_layer_idx", false);
   keys.only("add_cross_attention", false);
@@ -49,7 +49,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   spec.head.tied = keys.flag("tie_word_embeddings", true);
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_gpt2_config(const ModelSpec& spec) {
   const StackSpec& stack = spec.decoder;
   const BlockSpec& block = stack.blocks.front();
   return {{"n_layer", stack.blocks.size()},
@@ -68,13 +68,13 @@ nlohmann::json write_config(const ModelSpec& spec) {
 
 Family gpt2_family() {
   return {.name = "gpt2",
-          .archs = {arch("gpt2", 12, 768, 12), arch("gpt2_medium", 24, 1024, 16), arch("gpt2_large", 36, 1280, 20),
-                    arch("gpt2_xl", 48, 1600, 25)},
-          .initializer = initializer,
+          .archs = {gpt2_arch("gpt2", 12, 768, 12), gpt2_arch("gpt2_medium", 24, 1024, 16),
+                    gpt2_arch("gpt2_large", 36, 1280, 20), gpt2_arch("gpt2_xl", 48, 1600, 25)},
+          .initializer = gpt2_initializer,
           .hf = HfFormat{.types = {{"gpt2", "GPT2LMHeadModel", "GPT2Model"}},
                          .vocabulary = {50257, 50256},
-                         .read_config = read_config,
-                         .write_config = write_config,
+                         .read_config = read_gpt2_config,
+                         .write_config = write_gpt2_config,
                          .body = "transformer.",
                          .blocks = "h.",
                          .modules = {{"embed_tokens", "wte"},

@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-ModelSpec arch() {
+ModelSpec gpt_neox_arch() {
   const BlockSpec block{
       .attention = {.rotary = {.fraction = 0.25}}, .mlp = {.activation = Activation::gelu}, .parallel = true};
   const StackSpec decoder{.embedding = {.positions = Positions::rotary}, .blocks = {block}};
@@ -25,7 +25,7 @@ void read_positions(AttentionSpec& attention, const ConfigKeys& keys, int64_t ma
     keys.refuse("partial_rotary_factor", "must equal rotary_pct");
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_gpt_neox_config(ModelSpec& spec, const ConfigKeys& keys) {
   keys.absent("sliding_window", "this family has no window");
   StackSpec& stack = spec.decoder;
   stack.width = keys.integer("hidden_size", 6144, 1, limits::kWidth);
@@ -52,7 +52,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   stack.blocks.assign(keys.integer("num_hidden_layers", 44, 1, limits::kLayers), block);
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_gpt_neox_config(const ModelSpec& spec) {
   const StackSpec& stack = spec.decoder;
   const BlockSpec& block = stack.blocks.front();
   const Rotary& rotary = block.attention.rotary;
@@ -75,7 +75,7 @@ nlohmann::json write_config(const ModelSpec& spec) {
 }
 
 // Queries, keys and values are stored head by head, so there must be as many of each.
-void check(const ModelSpec& spec) {
+void check_gpt_neox(const ModelSpec& spec) {
   const AttentionSpec& attention = spec.decoder.blocks.front().attention;
   if (attention.kv_heads != attention.heads)
     throw InputError("--arch gpt_neox has no --decoder-kv-heads. Leave it out.");
@@ -86,12 +86,12 @@ void check(const ModelSpec& spec) {
 Family gpt_neox_family() {
   constexpr auto kByHead = HfFormat::Fusion::by_head;
   return {.name = "gpt_neox",
-          .archs = {arch()},
+          .archs = {gpt_neox_arch()},
           .initializer = llama_like_initializer,
           .hf = HfFormat{.types = {{"gpt_neox", "GPTNeoXForCausalLM", "GPTNeoXModel"}},
                          .vocabulary = {50432, 2},
-                         .read_config = read_config,
-                         .write_config = write_config,
+                         .read_config = read_gpt_neox_config,
+                         .write_config = write_gpt_neox_config,
                          .body = "gpt_neox.",
                          .blocks = "layers.",
                          .modules = {{"embed_tokens", "embed_in"},
@@ -105,7 +105,7 @@ Family gpt_neox_family() {
                                      {"fc1", "mlp.dense_h_to_4h"},
                                      {"fc2", "mlp.dense_4h_to_h"}},
                          .output_table = "embed_out.weight"},
-          .check = check};
+          .check = check_gpt_neox};
 }
 
 }  // namespace weft

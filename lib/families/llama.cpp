@@ -12,7 +12,7 @@ ModelSpec mistral_arch() {
   return spec;
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_llama_config(ModelSpec& spec, const ConfigKeys& keys) {
   spec.arch = keys.word("model_type", "");
   const bool mistral = spec.arch == "mistral";
   StackSpec& stack = spec.decoder;
@@ -29,7 +29,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   for (BlockSpec& block : stack.blocks) block.attention.window = window;
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_llama_config(const ModelSpec& spec) {
   const BlockSpec& block = spec.decoder.blocks.front();
   if (spec.arch == "llama") require_heads_to_divide_width(spec);
   nlohmann::json config = write_llama_like(spec);
@@ -44,7 +44,7 @@ nlohmann::json write_config(const ModelSpec& spec) {
 
 Family llama_family() {
   const ModelSpec arch = llama_like_arch("llama", {.layers = 32, .width = 4096, .heads = 32, .epsilon = 1e-5});
-  Family family = llama_like_family(arch, "Llama", {32000, 2}, read_config, write_config);
+  Family family = llama_like_family(arch, "Llama", {32000, 2}, read_llama_config, write_llama_config);
   family.archs.push_back(mistral_arch());
   family.hf->types.push_back({"mistral", "MistralForCausalLM", "MistralModel"});
   return family;

@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-ModelSpec arch() {
+ModelSpec m2m_100_arch() {
   const StackSpec stack{.max_positions = 1024,
                         .embedding = {.first_position = 2, .scaled = true, .dropout = 0.1F},
                         .blocks = {{.attention = {.dropout = 0.1F}}},
@@ -14,7 +14,7 @@ ModelSpec arch() {
 }
 
 // Positions count from the padding id plus one, and pass over that id.
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_m2m_100_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_bart_like(spec, keys, {.activation = "relu", .attention_dropout = 0.1, .scale_embedding = true});
   const int32_t pad_id = spec.decoder.vocabulary.pad_id;
   if (pad_id < 0 || pad_id >= 1024)
@@ -27,11 +27,11 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
 
 Family m2m_100_family() {
   return {.name = "m2m_100",
-          .archs = {arch()},
+          .archs = {m2m_100_arch()},
           .initializer = bart_like_initializer,
           .hf = HfFormat{.types = {{"m2m_100", "M2M100ForConditionalGeneration", "M2M100Model"}},
                          .vocabulary = {128112, 2},
-                         .read_config = read_config,
+                         .read_config = read_m2m_100_config,
                          .write_config = write_bart_like,
                          .body = "model.",
                          .layerdrop = 0.05}};

@@ -10,7 +10,7 @@ namespace {
 // models too. This key of Weft's says that the table is fairseq's.
 constexpr const char* kFairseqSinusoids = "fairseq_sinusoids";
 
-ModelSpec arch() {
+ModelSpec marian_arch() {
   const StackSpec stack{.max_positions = 512,
                         .embedding = {.positions = Positions::marian, .scaled = true, .dropout = 0.1F},
                         .blocks = {{.pre_norm = false, .mlp = {.activation = Activation::silu}}},
@@ -18,7 +18,7 @@ ModelSpec arch() {
   return bart_like_arch("marian", "marian", sized(stack, 6, 512, 8));
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_marian_config(ModelSpec& spec, const ConfigKeys& keys) {
   const int64_t source_size = spec.decoder.vocabulary.size;
   const bool shared = keys.flag("share_encoder_decoder_embeddings", true);
   const int64_t target_size = keys.integer("decoder_vocab_size", source_size, 2, limits::kVocabulary);
@@ -37,7 +37,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   }
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_marian_config(const ModelSpec& spec) {
   nlohmann::json config = write_bart_like(spec);
   config.update({{"vocab_size", spec.encoder.value().vocabulary.size},
                  {"decoder_vocab_size", spec.decoder.vocabulary.size},
@@ -50,12 +50,12 @@ nlohmann::json write_config(const ModelSpec& spec) {
 
 Family marian_family() {
   return {.name = "marian",
-          .archs = {arch()},
+          .archs = {marian_arch()},
           .initializer = bart_like_initializer,
           .hf = HfFormat{.types = {{"marian", "MarianMTModel", "MarianModel"}},
                          .vocabulary = {58101, 0},
-                         .read_config = read_config,
-                         .write_config = write_config,
+                         .read_config = read_marian_config,
+                         .write_config = write_marian_config,
                          .body = "model.",
                          .has_logits_bias = true,
                          .loads_sinusoids = true}};

@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-ModelSpec arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
+ModelSpec mbart_arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
   const StackSpec stack{.max_positions = 1024,
                         .embedding = {.positions = Positions::learned,
                                       .first_position = 2,
@@ -17,7 +17,7 @@ ModelSpec arch(const char* name, int64_t layers, int64_t width, int64_t heads) {
   return bart_like_arch("mbart", name, sized(stack, layers, width, heads));
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_mbart_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_bart_like(spec, keys, {.start_id = -1});
 }
 
@@ -25,11 +25,11 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
 
 Family mbart_family() {
   return {.name = "mbart",
-          .archs = {arch("mbart_large", 12, 1024, 16), arch("mbart_base", 6, 768, 12)},
+          .archs = {mbart_arch("mbart_large", 12, 1024, 16), mbart_arch("mbart_base", 6, 768, 12)},
           .initializer = bart_like_initializer,
           .hf = HfFormat{.types = {{"mbart", "MBartForConditionalGeneration", "MBartModel"}},
                          .vocabulary = {50265, 2},
-                         .read_config = read_config,
+                         .read_config = read_mbart_config,
                          .write_config = write_bart_like,
                          .body = "model.",
                          .has_logits_bias = true},

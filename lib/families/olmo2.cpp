@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_olmo2_config(ModelSpec& spec, const ConfigKeys& keys) {
   keys.absent("sliding_window", "this family has no window");
   read_llama_like(spec, keys, {{32, 4096, 32, 0, 11008, 0, 10000, 1e-5}, 2048});
   read_rotary(spec.decoder, keys, top_level_rotary(keys, 10000));
@@ -13,7 +13,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_frozen_id(spec.decoder, keys, 1);
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_olmo2_config(const ModelSpec& spec) {
   nlohmann::json config = write_llama_like(spec);
   config.update(write_frozen_id(spec.decoder));
   config["attention_bias"] = spec.decoder.blocks.front().biases;
@@ -25,7 +25,7 @@ nlohmann::json write_config(const ModelSpec& spec) {
 Family olmo2_family() {
   const BlockSpec block{.biases = false, .attention = {.norm = QueryKeyNorm::all_heads}, .norms = BranchNorms::output};
   return llama_like_family(llama_like_arch("olmo2", {32, 4096, 32, 0, 0, 0, 5e5}, block), "Olmo2", {50304, 50279},
-                           read_config, write_config);
+                           read_olmo2_config, write_olmo2_config);
 }
 
 }  // namespace weft

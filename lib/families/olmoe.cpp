@@ -5,10 +5,10 @@
 namespace weft {
 namespace {
 
-constexpr ExpertsSpec kExperts{.count = 64, .active = 8, .renormalises = false};
-constexpr double kBalanceLoss = 0.01;
+constexpr ExpertsSpec kOlmoeExperts{.count = 64, .active = 8, .renormalises = false};
+constexpr double kOlmoeBalanceLoss = 0.01;
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_olmoe_config(ModelSpec& spec, const ConfigKeys& keys) {
   StackSpec& stack = spec.decoder;
   keys.absent("sliding_window", "this family has no window");
   keys.absent("clip_qkv", "Weft does not clip queries, keys and values");
@@ -19,10 +19,10 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   read_biases(stack, keys, false);
   read_frozen_id(stack, keys, 1);
   read_window_of_all_layers(stack, keys, 0);
-  read_experts(stack, keys, kExperts, kBalanceLoss);
+  read_experts(stack, keys, kOlmoeExperts, kOlmoeBalanceLoss);
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_olmoe_config(const ModelSpec& spec) {
   nlohmann::json config = write_mixture(spec, "num_experts");
   config["attention_bias"] = spec.decoder.blocks.front().biases;
   return config;
@@ -31,9 +31,9 @@ nlohmann::json write_config(const ModelSpec& spec) {
 }  // namespace
 
 Family olmoe_family() {
-  const BlockSpec block{.attention = {.norm = QueryKeyNorm::all_heads}, .experts = kExperts};
-  return llama_like_family(mixture_arch("olmoe", {16, 2048, 16, 0, 1024, 0, 10000, 1e-5}, block, kBalanceLoss), "Olmoe",
-                           {50304, 50279}, read_config, write_config, usual_expert_modules());
+  const BlockSpec block{.attention = {.norm = QueryKeyNorm::all_heads}, .experts = kOlmoeExperts};
+  return llama_like_family(mixture_arch("olmoe", {16, 2048, 16, 0, 1024, 0, 10000, 1e-5}, block, kOlmoeBalanceLoss),
+                           "Olmoe", {50304, 50279}, read_olmoe_config, write_olmoe_config, usual_expert_modules());
 }
 
 }  // namespace weft

@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_phi3_config(ModelSpec& spec, const ConfigKeys& keys) {
   StackSpec& stack = spec.decoder;
   read_llama_like(spec, keys, {{32, 3072, 32, 0, 8192, 0, 10000, 1e-5}, 4096});
   RotaryDefaults rotary = top_level_rotary(keys, 10000);
@@ -18,7 +18,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   for (BlockSpec& block : stack.blocks) block.attention.window = read_window(keys, 0);
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_phi3_config(const ModelSpec& spec) {
   const AttentionSpec& attention = spec.decoder.blocks.front().attention;
   nlohmann::json config = write_llama_like(spec);
   config.update(write_frozen_id(spec.decoder));
@@ -29,7 +29,7 @@ nlohmann::json write_config(const ModelSpec& spec) {
   return config;
 }
 
-void check(const ModelSpec& spec) {
+void check_phi3(const ModelSpec& spec) {
   const RotaryScaling scaling = spec.decoder.blocks.front().attention.rotary.scaling;
   if (scaling == RotaryScaling::none || scaling == RotaryScaling::longrope) return;
   throw InputError("--rope-scaling {}: transformers runs a phi3 with no scaling but LongRoPE. Leave the flag out.",
@@ -41,13 +41,13 @@ void check(const ModelSpec& spec) {
 Family phi3_family() {
   constexpr auto kStacked = HfFormat::Fusion::stacked;
   Family family = llama_like_family(llama_like_arch("phi3", {32, 3072, 32, 0, 0, 0, 10000, 1e-5}), "Phi3",
-                                    {32064, 32000}, read_config, write_config,
+                                    {32064, 32000}, read_phi3_config, write_phi3_config,
                                     {{"self_attn.q_proj", "self_attn.qkv_proj", kStacked},
                                      {"self_attn.k_proj", "self_attn.qkv_proj", kStacked},
                                      {"self_attn.v_proj", "self_attn.qkv_proj", kStacked},
                                      {"gate_proj", "mlp.gate_up_proj", kStacked},
                                      {"fc1", "mlp.gate_up_proj", kStacked}});
-  family.check = check;
+  family.check = check_phi3;
   return family;
 }
 

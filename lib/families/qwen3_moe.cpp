@@ -10,7 +10,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr double kBalanceLoss = 0.001;
+constexpr double kQwen3MoeBalanceLoss = 0.001;
 constexpr const char* kDenseLayers = "mlp_only_layers";
 
 // The blocks come with experts of the dense width.
@@ -30,7 +30,7 @@ void read_sparse_layers(StackSpec& stack, const ConfigKeys& keys) {
   }
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_qwen3_moe_config(ModelSpec& spec, const ConfigKeys& keys) {
   StackSpec& stack = spec.decoder;
   keys.only("qkv_bias", keys.flag("attention_bias", false));  // Qwen3-Coder's config has these two
   keys.only("use_qk_norm", true);
@@ -42,11 +42,11 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
   if (window > 0 && keys.integer("max_window_layers", 0, 0, INT32_MAX) > 0)
     keys.refuse("max_window_layers", "transformers 5 gives this family its window in every layer. Make it 0");
   read_window_of_all_layers(stack, keys, window);
-  read_experts(stack, keys, {.count = 128, .active = 8, .renormalises = false}, kBalanceLoss);
+  read_experts(stack, keys, {.count = 128, .active = 8, .renormalises = false}, kQwen3MoeBalanceLoss);
   read_sparse_layers(stack, keys);
 }
 
-Json write_config(const ModelSpec& spec) {
+Json write_qwen3_moe_config(const ModelSpec& spec) {
   const StackSpec& stack = spec.decoder;
   Json config = write_mixture(spec, "num_experts");
   config.update(write_window_of_all_layers(stack));
@@ -69,8 +69,9 @@ Json write_config(const ModelSpec& spec) {
 
 Family qwen3_moe_family() {
   const BlockSpec block{.attention = {.norm = QueryKeyNorm::each_head}, .experts = {.count = 128, .active = 8}};
-  return llama_like_family(mixture_arch("qwen3_moe", {48, 2048, 32, 4, 768, 128, 1e6}, block, kBalanceLoss), "Qwen3Moe",
-                           {151936, 151643}, read_config, write_config, usual_expert_modules());
+  return llama_like_family(mixture_arch("qwen3_moe", {48, 2048, 32, 4, 768, 128, 1e6}, block, kQwen3MoeBalanceLoss),
+                           "Qwen3Moe", {151936, 151643}, read_qwen3_moe_config, write_qwen3_moe_config,
+                           usual_expert_modules());
 }
 
 }  // namespace weft

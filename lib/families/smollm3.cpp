@@ -5,7 +5,7 @@
 namespace weft {
 namespace {
 
-ModelSpec arch() {
+ModelSpec smollm3_arch() {
   ModelSpec spec = llama_like_arch("smollm3", {36, 2048, 16, 4, 11008, 0, 5e6, 1e-6, true});
   for (size_t layer = 3; layer < spec.decoder.blocks.size(); layer += 4)
     spec.decoder.blocks[layer].attention.rotary.fraction = 0;
@@ -25,7 +25,7 @@ void read_layers_without_positions(StackSpec& stack, const ConfigKeys& keys) {
   }
 }
 
-void read_config(ModelSpec& spec, const ConfigKeys& keys) {
+void read_smollm3_config(ModelSpec& spec, const ConfigKeys& keys) {
   StackSpec& stack = spec.decoder;
   read_llama_like(spec, keys, {{36, 2048, 16, 4, 11008, 0, 2e6, 1e-6, true}, 32768});
   read_rotary(stack, keys, top_level_rotary(keys, 2e6));
@@ -37,7 +37,7 @@ void read_config(ModelSpec& spec, const ConfigKeys& keys) {
                    [&](int64_t layer) { return window > 0 && stack.blocks[layer].attention.rotary.fraction == 0; });
 }
 
-nlohmann::json write_config(const ModelSpec& spec) {
+nlohmann::json write_smollm3_config(const ModelSpec& spec) {
   const StackSpec& stack = spec.decoder;
   nlohmann::json config = write_llama_like(spec);
   config.update(write_frozen_id(stack));
@@ -53,7 +53,7 @@ nlohmann::json write_config(const ModelSpec& spec) {
 }  // namespace
 
 Family smollm3_family() {
-  return llama_like_family(arch(), "SmolLM3", {128256, 128001}, read_config, write_config);
+  return llama_like_family(smollm3_arch(), "SmolLM3", {128256, 128001}, read_smollm3_config, write_smollm3_config);
 }
 
 }  // namespace weft

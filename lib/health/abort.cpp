@@ -65,17 +65,17 @@ int hydra_connection() {
   std::_Exit(exit_code);
 }
 
-struct Place {
+struct PlaceInJob {
   int rank = 0;
   int size = 1;
 };
 
-Place place_in_job() {
+PlaceInJob place_in_job() {
   int started = 0;
   int finished = 0;
   MPI_Initialized(&started);
   MPI_Finalized(&finished);
-  Place place;
+  PlaceInJob place;
   if (started != 0 && finished == 0) {
     MPI_Comm_rank(MPI_COMM_WORLD, &place.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place.size);
@@ -101,7 +101,7 @@ Place place_in_job() {
   } catch (const std::exception& error) {
     message = error.what();
   }
-  const Place place = place_in_job();
+  const PlaceInJob place = place_in_job();
   // A transport's error is seen by those who wait for a dead rank, so it says nothing against this one.
   const bool is_of_transport = message.starts_with("MPI_") || message.starts_with("NCCL ");
   if (place.size > 1) message = fmt::format("rank {} ({}): {}", place.rank, host_name(), message);
@@ -147,7 +147,7 @@ void end_job() {
 }
 
 void secure_exit_code(int exit_code) {
-  const Place place = place_in_job();
+  const PlaceInJob place = place_in_job();
   const int hydra = hydra_connection();
   const bool speaks = hydra >= 0 && place.rank == 0;
   const auto leave = [=] {

@@ -97,7 +97,7 @@ std::optional<Remedy> recommend(const Planner& planner, const Speeds& speeds, co
   return best_for(planner, speeds, run, run);
 }
 
-Advice::Advice(const Planner& planner, const Speeds& speeds, const RunShape& run) {
+RunAdvice::RunAdvice(const Planner& planner, const Speeds& speeds, const RunShape& run) {
   const Cluster& cluster = planner.cluster();
   const auto if_clearly_faster = [&](std::optional<Remedy> other) {
     if (other && recommended && kClearlyFaster * other->forecast.seconds >= recommended->forecast.seconds)
@@ -117,7 +117,7 @@ Advice::Advice(const Planner& planner, const Speeds& speeds, const RunShape& run
   fewer_layers = with_fewer_layers(planner, speeds, run);
 }
 
-std::string Advice::cures() const {
+std::string RunAdvice::cures() const {
   std::vector<std::string> sentences{recommended ? fmt::format("It would fit with {}.", recommended->text())
                                                  : "No --shard-size makes it fit as it is."};
   if (sixteen_bits) {

@@ -8,8 +8,8 @@ namespace weft {
 // The fastest way for the run as it is that leaves a tenth of the memory free, or else the fastest that fits.
 std::optional<Remedy> recommend(const Planner& planner, const Speeds& speeds, const RunShape& run);
 
-struct Advice {
-  Advice(const Planner& planner, const Speeds& speeds, const RunShape& run);
+struct RunAdvice {
+  RunAdvice(const Planner& planner, const Speeds& speeds, const RunShape& run);
 
   // Sentences that say what would fit.
   std::string cures() const;

@@ -272,7 +272,7 @@ std::string network_line(const Remedy& way, const PlanReport& report) {
 }
 
 std::string advice_text(const PlanReport& report) {
-  const Advice& advice = report.advice;
+  const RunAdvice& advice = report.advice;
   if (!advice.recommended) return advice.cures() + "\n";
   const Remedy& best = *advice.recommended;
   std::string text = fmt::format("Recommended: {}.\n  {:<10}{}\n  {:<10}{}, at {}\n", best.text(), "memory",

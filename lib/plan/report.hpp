@@ -38,7 +38,7 @@ struct PlanReport {
   Rates rates;
   Row asked;
   std::vector<Row> compared;  // the same flags at each shard size
-  Advice advice;
+  RunAdvice advice;
 };
 
 }  // namespace weft

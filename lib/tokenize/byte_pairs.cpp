@@ -9,8 +9,6 @@
 namespace weft {
 namespace {
 
-constexpr std::string_view kWordStart = "▁";
-
 // GPT-2's files spell each byte as a visible character: itself if it is one in Latin-1, or else U+0100 onwards.
 constexpr auto kByteOfCharacter = [] {
   std::array<int, 256 + 68> bytes{};

@@ -71,4 +71,9 @@ class Dictionary {
   std::string text_;
 };
 
+// Of a spec that has one.
+inline Dictionary dictionary_in(const TokenizerSpec& spec) {
+  return Dictionary::parse(spec.files.at(kDictionaryRole), "the stored dictionary");
+}
+
 }  // namespace weft

@@ -22,8 +22,8 @@ Behavior read_behavior(const JsonNode& node) {
   return static_cast<Behavior>(found - kNames.begin());
 }
 
-void split(std::string_view text, const std::vector<Pattern::Match>& matches, Behavior behavior, bool invert,
-           Pieces& pieces) {
+void split_at(std::string_view text, const std::vector<Pattern::Match>& matches, Behavior behavior, bool invert,
+              Pieces& pieces) {
   size_t begin = 0;  // of the piece in the making
   size_t end = 0;
   bool after_match = false;
@@ -57,7 +57,7 @@ PreTokenizer split_at_characters(Test test, Behavior behavior) {
       if (test(next.code)) matches.push_back({at, at + next.bytes});
       at += next.bytes;
     }
-    split(text, matches, behavior, false, pieces);
+    split_at(text, matches, behavior, false, pieces);
   };
 }
 
@@ -78,7 +78,7 @@ PreTokenizer read_metaspace(const JsonNode& step) {
       }
     }
     if (!splits) return pieces.push_back(marked);
-    split(marked, pattern.find_all(marked), Behavior::merged_with_next, false, pieces);
+    split_at(marked, pattern.find_all(marked), Behavior::merged_with_next, false, pieces);
   };
 }
 
@@ -117,7 +117,7 @@ PreTokenizer read_pre_tokenizer(const JsonNode& step) {
   step.require(type.is("Split"), "ByteLevel, Digits, Metaspace, Punctuation, Split or WhitespaceSplit");
   return [pattern = read_pattern(step["pattern"]), behavior = read_behavior(step["behavior"]),
           invert = step["invert"].is_on()](std::string_view text, bool, Pieces& pieces) mutable {
-    split(text, pattern.find_all(text), behavior, invert, pieces);
+    split_at(text, pattern.find_all(text), behavior, invert, pieces);
   };
 }
 

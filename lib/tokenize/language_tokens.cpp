@@ -20,9 +20,9 @@ Json record_in(const TokenizerSpec& spec) {
   throw InputError("the model's list of languages is damaged. Copy the model again.");
 }
 
-Dictionary dictionary_in(const TokenizerSpec& spec) {
+Dictionary required_dictionary(const TokenizerSpec& spec) {
   if (!spec.files.contains(kDictionaryRole)) refuse_damaged();
-  return Dictionary::parse(spec.files.at(kDictionaryRole), "the stored dictionary");
+  return dictionary_in(spec);
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ bool has_opening_tokens(const TokenizerSpec& spec) {
 }
 
 Vocabulary append_languages(TokenizerSpec& spec, const LanguageTokens& tokens) {
-  const Dictionary dictionary = dictionary_in(spec);
+  const Dictionary dictionary = required_dictionary(spec);
   std::string text = dictionary.text();
   const auto append = [&](const std::string& symbol) {
     if (dictionary.id_of(symbol) == Dictionary::kUnknown) text += symbol + " 1\n";
@@ -84,7 +84,7 @@ Vocabulary append_languages(TokenizerSpec& spec, const LanguageTokens& tokens) {
   for (const std::string& language : tokens.langs) append(tokens.symbol(language));
   if (tokens.style == "mbart") append("<mask>");
   spec.files[kDictionaryRole] = std::move(text);
-  return dictionary_in(spec).vocabulary();
+  return required_dictionary(spec).vocabulary();
 }
 
 std::optional<int32_t> opening_token(const TokenizerSpec& spec, const std::string& language, const char* flag) {
@@ -96,7 +96,7 @@ std::optional<int32_t> opening_token(const TokenizerSpec& spec, const std::strin
   }
   const bool is_source = record_in(spec)["is_source"] == true;
   if (is_source ? tokens->encoder_langtok.empty() : !tokens->decoder_langtok) return std::nullopt;
-  const int32_t id = dictionary_in(spec).id_of(tokens->symbol(language));
+  const int32_t id = required_dictionary(spec).id_of(tokens->symbol(language));
   if (id == Dictionary::kUnknown) refuse_damaged();
   return id;
 }
@@ -109,7 +109,7 @@ bool source_names_target(const TokenizerSpec& source) {
 std::vector<int32_t> appended_language_ids(const TokenizerSpec& spec) {
   const std::optional<LanguageTokens> tokens = language_tokens_of(spec);
   if (!tokens || tokens->langs.empty()) return {};
-  const Dictionary dictionary = dictionary_in(spec);
+  const Dictionary dictionary = required_dictionary(spec);
   std::vector<int32_t> ids;
   ids.reserve(tokens->langs.size());
   for (const std::string& language : tokens->langs) ids.push_back(dictionary.id_of(tokens->symbol(language)));

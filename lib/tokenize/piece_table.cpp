@@ -8,13 +8,12 @@
 #include "tokenize/language_codes.hpp"
 #include "tokenize/sentencepiece.hpp"
 #include "tokenize/special_tokens.hpp"
+#include "tokenize/white_space.hpp"
 
 namespace weft {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr std::string_view kWordStart = "▁";
 
 class PieceTable final : public Tokenizer {
  public:

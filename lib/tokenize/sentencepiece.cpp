@@ -9,11 +9,11 @@
 
 #include "core/activity.hpp"
 #include "core/unicode.hpp"
+#include "tokenize/white_space.hpp"
 
 namespace weft {
 namespace {
 
-constexpr std::string_view kWordStart = "▁";
 constexpr size_t kLongestSentence = 4000;  // the trainer skips longer ones
 
 void load(sentencepiece::SentencePieceProcessor& processor, std::string_view model, const std::string& name) {

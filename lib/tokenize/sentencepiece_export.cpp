@@ -211,16 +211,12 @@ Json normalizer_of(const Message& spec) {
   return {{"type", "Sequence"}, {"normalizers", steps}};
 }
 
-Dictionary dictionary_of(const TokenizerSpec& spec) {
-  return Dictionary::parse(spec.files.at(kDictionaryRole), "the stored dictionary");
-}
-
 std::string dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string vocab_of(const TokenizerSpec& spec) {
-  const Dictionary dictionary = dictionary_of(spec);
+  const Dictionary dictionary = dictionary_in(spec);
   Json ids;
   for (int32_t id = 0; id < dictionary.vocabulary().size; ++id) ids[std::string(dictionary.symbol_of(id))] = id;
   return dump(ids);
@@ -236,7 +232,7 @@ TokenizerJson sentencepiece_as_tokenizer_json(const TokenizerSpec& spec) {
   if (trainer.number(kSpaceIsSuffix, 0) != 0 || normalizer.number(kEscapesSpaces, 1) == 0)
     refuse("its pieces do not begin with their spaces");
   std::vector<Piece> pieces = read_pieces(model);
-  if (spec.files.contains(kDictionaryRole)) pieces = renumbered(pieces, dictionary_of(spec));
+  if (spec.files.contains(kDictionaryRole)) pieces = renumbered(pieces, dictionary_in(spec));
   if (vocabulary.eos_id == std::ssize(pieces)) pieces.push_back({"<|endoftext|>"});
 
   const std::string eos = pieces.at(vocabulary.eos_id).text;

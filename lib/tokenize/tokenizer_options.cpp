@@ -21,10 +21,6 @@ TokenizerSpec without_dictionary(TokenizerSpec spec) {
   return spec;
 }
 
-Dictionary dictionary_in(const TokenizerSpec& spec) {
-  return Dictionary::parse(spec.files.at(kDictionaryRole), "the stored dictionary");
-}
-
 // A model's tokenizer carries further files, such as its config.json, which do not bear on ids.
 bool made_of_same_files(const TokenizerSpec& a, const TokenizerSpec& b) {
   const auto same = [&](const char* role) {

@@ -5,6 +5,9 @@
 // Unicode's White_Space, which the tokenizers library strips. Python's has four characters more.
 namespace weft {
 
+// What SentencePiece writes for a space.
+inline constexpr std::string_view kWordStart = "▁";
+
 constexpr bool is_white_space(char32_t code) {
   return unicode::is_space(code) && (code < 0x1C || code > 0x1F);
 }

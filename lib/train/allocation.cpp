@@ -61,7 +61,7 @@ Solver& Allocation::build_solver(const TrainingData& data, const Resume& resume,
                       plan_save_copy(counter, copy_bytes, *backend_.device, world_);
   if (copies) counter.take_on_host(Use::save_copy, DType::f32, ceil_div(copy_bytes, size_of(DType::f32)));
   planned_bytes_ = plan_memory(counter, plan_.nccl_bytes, *backend_.device, world_,
-                               [&] { return Advice(planner_, {}, run).cures(); });
+                               [&] { return RunAdvice(planner_, {}, run).cures(); });
   check_before_training(counted.model(), run.options, mesh_, backend_);  // in the memory that the arena will take
   arena_ = Arena(*backend_.device);
   world_.together([&] { solver_.emplace(setup, mesh_, backend_, arena_); });

@@ -12,7 +12,7 @@
 namespace weft::report {
 namespace {
 
-constexpr double kLeft = 58, kRight = kWidth - 14, kTop = 8, kBottom = kHeight - 46;
+constexpr double kMapLeft = 58, kMapRight = kWidth - 14, kMapTop = 8, kMapBottom = kHeight - 46;
 
 // Shades lie a factor of root 2 apart, from a quarter of the mean to four times it. The first is for no tokens at all.
 constexpr int kSteps = 4;
@@ -42,7 +42,7 @@ std::string placed(double left, double top, double cell_width, double cell_heigh
 }
 
 std::string legend() {
-  constexpr double width = 20, left = (kLeft + kRight - width * (kShades + 1)) / 2, top = kHeight - 24;
+  constexpr double width = 20, left = (kMapLeft + kMapRight - width * (kShades + 1)) / 2, top = kHeight - 24;
   constexpr std::array<const char*, kShades> labels{"idle", "¼", "", "½", "", "even", "", "2×", "", "4×"};
   std::string paths;
   std::string text;
@@ -67,14 +67,14 @@ std::string draw_load_map(const std::vector<std::vector<int64_t>>& blocks) {
   std::string paths;
   for (int shade = 0; shade < kShades; ++shade) paths += cells(shade, strokes.at(shade));
 
-  const double height = (kBottom - kTop) / static_cast<double>(blocks.size());
+  const double height = (kMapBottom - kMapTop) / static_cast<double>(blocks.size());
   const double middle = std::max(height / 2, 4.0);
   std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">)", kWidth, kHeight);
-  svg += placed(kLeft, kTop, (kRight - kLeft) / static_cast<double>(experts), height, paths);
-  svg += text_at(kLeft - 6, kTop + middle + 3.5, "end", "1st block");
-  if (blocks.size() > 1) svg += text_at(kLeft - 6, kBottom - middle + 3.5, "end", "last");
-  svg += text_at(kLeft, kBottom + 13, "start", "expert 0");
-  svg += text_at(kRight, kBottom + 13, "end", std::to_string(experts - 1));
+  svg += placed(kMapLeft, kMapTop, (kMapRight - kMapLeft) / static_cast<double>(experts), height, paths);
+  svg += text_at(kMapLeft - 6, kMapTop + middle + 3.5, "end", "1st block");
+  if (blocks.size() > 1) svg += text_at(kMapLeft - 6, kMapBottom - middle + 3.5, "end", "last");
+  svg += text_at(kMapLeft, kMapBottom + 13, "start", "expert 0");
+  svg += text_at(kMapRight, kMapBottom + 13, "end", std::to_string(experts - 1));
   return svg + legend() + "</svg>";
 }
 
