@@ -19,6 +19,10 @@ set(weft_cxx_options -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Wno-missing-fiel
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND weft_cxx_options -Wno-restrict)  # g++ 12 reports overlaps inside std::string that cannot happen
 endif()
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # Text is compared and hashed as on x86. The notes are about calls between g++ 10 and older versions.
+  list(APPEND weft_cxx_options -fsigned-char -Wno-psabi)
+endif()
 if(WEFT_WERROR)
   list(APPEND weft_cxx_options -Werror)
 endif()

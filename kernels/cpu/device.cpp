@@ -21,14 +21,16 @@ int64_t target_in_use() {
   return HWY_TARGET;
 }
 
-const char* instruction_set() {
+std::string instruction_set() {
+  if (HWY_TARGET & (HWY_SVE2_128 | HWY_SVE_256 | HWY_SVE)) return fmt::format("SVE-{}", 32 * kLanes);
+  if (HWY_TARGET & HWY_BASELINE_NEON) return "NEON";
   return HWY_TARGET == HWY_AVX3 ? "AVX-512" : hwy::TargetName(HWY_TARGET);
 }
 
 // One core's fp32 FLOP/s: the best of several bursts of independent multiply-adds, each short enough to escape the
 // scheduler.
 double measure_core_flops() {
-  constexpr int kChains = 12;
+  constexpr int kChains = HWY_ARCH_ARM ? 24 : 12;  // more than units times latency, and fewer than registers
   constexpr int kSteps = 50'000;
   constexpr int kBursts = 40;
   volatile float opaque = 0.5F;  // keeps the compiler from folding the loop or dropping it
@@ -37,13 +39,13 @@ double measure_core_flops() {
     const Stopwatch watch;
     const Floats factor = splat(opaque);
     Floats chains[kChains];
-#pragma GCC unroll 12
+#pragma GCC unroll 24
     for (Floats& chain : chains) chain = splat(opaque);
     for (int step = 0; step < kSteps; ++step) {
-#pragma GCC unroll 12
+#pragma GCC unroll 24
       for (Floats& chain : chains) chain = hn::MulAdd(factor, factor, chain);
     }
-#pragma GCC unroll 12
+#pragma GCC unroll 24
     for (const Floats& chain : chains) opaque = hn::GetLane(hn::Min(hn::MaxOfLanes(kFloats, chain), factor));
     best = std::max(best, 2.0 * kLanes * kChains * kSteps / watch.seconds());
   }

@@ -102,8 +102,13 @@ Primitive create(const Signature& signature) {
   return {dnnl::matmul(description), description.scratchpad_desc()};
 }
 
-bool has_isa(dnnl_cpu_isa_t isa) {
+// On Arm, oneDNN gives the same numbers other meanings.
+bool has_isa([[maybe_unused]] dnnl_cpu_isa_t isa) {
+#ifdef __x86_64__
   return (dnnl_get_effective_cpu_isa() & isa) == isa;
+#else
+  return false;
+#endif
 }
 
 }  // namespace

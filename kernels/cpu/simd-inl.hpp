@@ -11,6 +11,7 @@
 
 #include <cstring>
 
+#include "kernels/cpu/vector_length.hpp"
 #include "kernels/dropout.hpp"
 #include "kernels/half.hpp"
 
@@ -18,16 +19,22 @@
 #define WEFT_INLINE HWY_ATTR __attribute__((always_inline))
 
 // The version of a function for this processor's instruction set.
-#define WEFT_SIMD(function)                \
-  ([] {                                    \
-    HWY_EXPORT(function);                  \
-    return HWY_DYNAMIC_DISPATCH(function); \
+#define WEFT_SIMD(function)                                                                       \
+  ([] {                                                                                           \
+    HWY_EXPORT(function);                                                                         \
+    return vector_length_fits() ? HWY_DYNAMIC_DISPATCH(function) : HWY_STATIC_DISPATCH(function); \
   }())
+
+#if defined(WEFT_SVE) && HWY_TARGET == WEFT_SVE
+#include "kernels/cpu/sve-inl.hpp"
+#else
+namespace weft::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+}
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 using FloatTag = hn::ScalableTag<float>;
 using WordTag = hn::RebindToUnsigned<FloatTag>;
