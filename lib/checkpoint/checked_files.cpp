@@ -1,6 +1,7 @@
 #include "checkpoint/checked_files.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -12,7 +13,6 @@ namespace weft {
 namespace {
 
 constexpr int64_t kMostUnsettledBytes = 128 << 20;
-constexpr int64_t kDirectAlignment = 4096;
 
 uint64_t hash_of(std::span<const std::byte> bytes) {
   return hash_bytes({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
@@ -37,8 +37,8 @@ class UncachedReader {
 
   // Valid until the next call. Fewer bytes come back if the file is too short.
   std::span<const std::byte> read(Range range) {
-    const int64_t first = range.begin / kDirectAlignment * kDirectAlignment;
-    const int64_t end = round_up(range.end, kDirectAlignment);
+    const int64_t first = range.begin / page_ * page_;
+    const int64_t end = round_up(range.end, page_);
     int64_t reached = first;
     retry_io([&] {
       while (reached < range.end) {
@@ -60,9 +60,9 @@ class UncachedReader {
  private:
   File file_;
   bool is_direct_ = true;
+  int64_t page_ = ::sysconf(_SC_PAGESIZE);  // some file systems read directly only in whole pages, of 64 kB on Grace
   std::unique_ptr<std::byte, void (*)(void*)> buffer_{
-      static_cast<std::byte*>(std::aligned_alloc(kDirectAlignment, CheckedFiles::kMostBytes + 2 * kDirectAlignment)),
-      std::free};
+      static_cast<std::byte*>(std::aligned_alloc(page_, CheckedFiles::kMostBytes + 2 * page_)), std::free};
 };
 
 }  // namespace
