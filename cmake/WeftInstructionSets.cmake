@@ -7,6 +7,8 @@ function(weft_compile_for_instruction_sets target)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
     # Unlike x86's, Arm's vector loads and stores have a type, and the kernels read the same bytes as several.
     target_compile_options(${target} PRIVATE -fno-strict-aliasing)
+    # Here g++ would hoist loads before it allocates registers, and then spill a matmul's sums in the inner loop.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
     set(sve_128 HWY_SVE2_128)
     set(sve_256 HWY_SVE_256)
