@@ -17,7 +17,7 @@ from .weft import train
 KINDS = (
     ("the operating system", False, r"\(\[kernel"),
     ("matmuls in oneDNN", True, r"libdnnl|\bdnnl::|\(/tmp/perf-\d+\.map\)|\(//anon\)"),  # the last two are JIT code
-    ("epilogues", False, r"::finish(_forward|_backward)?\b|write_plain|column_sums"),
+    ("epilogues", False, r"::finish(_\w+)?\b|column_sums"),
     ("packing", True, r"weft::cpu::.*::(pack_\w+|widen|narrow|transpose|pair_\w+|fill_along)\b"),
     ("Weft's own matmuls", True, r"weft::cpu::.*(multiply|Matmul|dot_rows|sum_over_)"),
     ("attention outside its matmuls", True, r"weft::cpu::.*([Aa]ttention|attend|softmax|_head\b)"),
