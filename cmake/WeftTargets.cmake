@@ -21,10 +21,7 @@ function(weft_add_layer name)
   target_include_directories(weft_${name} PUBLIC ${include_root})
   list(TRANSFORM arg_USES PREPEND weft_)
   target_link_libraries(weft_${name} PUBLIC ${arg_USES} ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
-  # Highway's sources include themselves once for each instruction set, so they cannot be joined.
-  if(NOT name STREQUAL kernels)
-    weft_compile_as_one(weft_${name})
-  endif()
+  weft_compile_as_one(weft_${name})
 endfunction()
 
 # weft_compile_as_one(TARGET): a unity build, since most of a source's time goes to headers and templates that its

@@ -128,18 +128,18 @@ std::string CollectiveKind::name() const {
 }
 
 std::vector<CollectiveKind> collective_kinds(const TrainOptions& options, const Layout& layout) {
-  using Call = CollectiveKind::Call;
+  using enum CollectiveKind::Call;
   const SolverOptions& solver = options.solver;
   std::vector<CollectiveKind> kinds;
   if (layout.ranks() > layout.groups()) {
-    kinds.push_back({Call::all_gather, options.backend.dtype});
-    kinds.push_back(solver.reproducible ? CollectiveKind{Call::all_to_all, DType::f32}
-                                        : CollectiveKind{Call::reduce_scatter, solver.reduce_precision});
+    kinds.push_back({all_gather, options.backend.dtype});
+    kinds.push_back(solver.reproducible ? CollectiveKind{all_to_all, DType::f32}
+                                        : CollectiveKind{reduce_scatter, solver.reduce_precision});
     if (solver.expert_parallel > 1 && std::ranges::max(layout.group_sizes()) > solver.expert_parallel)
-      kinds.push_back({Call::all_to_all, options.backend.dtype});
+      kinds.push_back({all_to_all, options.backend.dtype});
   }
   if (layout.groups() > 1) {
-    kinds.push_back({Call::all_reduce, solver.reproducible ? DType::i64 : DType::f32, solver.link.wire_format});
+    kinds.push_back({all_reduce, solver.reproducible ? DType::i64 : DType::f32, solver.link.wire_format});
   }
   return kinds;
 }

@@ -36,7 +36,7 @@ bool has_row_for_each_id(const Parameter& parameter) {
 
 // A tied table may be stored under each of its names.
 bool same_table(const TensorFiles& tensors, const std::string& one, const std::string& other) {
-  constexpr int64_t kRunSize = 1 << 18;
+  constexpr int64_t kValuesAtOnce = 1 << 18;
   const std::vector<int64_t>& shape = tensors.shape(one);
   if (shape.size() != 2 || tensors.shape(other) != shape) return false;
   tensors.read({one}, 1, 0, {});  // only the size of a type that can be read has been checked
@@ -45,7 +45,7 @@ bool same_table(const TensorFiles& tensors, const std::string& one, const std::s
     tensors.read({name, shape}, shape[1], run.begin, values);
     return values;
   };
-  for (const Range run : split_range({0, shape[0] * shape[1]}, kRunSize)) {
+  for (const Range run : split_range({0, shape[0] * shape[1]}, kValuesAtOnce)) {
     if (values_of(one, run) != values_of(other, run)) return false;
     activity::tick();
   }
@@ -287,7 +287,7 @@ void ModelFile::load(ShardedModel& model, const Mesh& mesh) {
 }
 
 uint64_t ModelFile::weights_hash(const ModelSpec& spec, const World& world) const {
-  constexpr int64_t kRunSize = 1 << 20;
+  constexpr int64_t kValuesAtOnce = 1 << 20;
   uint64_t sum = 0;
   world.together([&] {
     check_fits(spec);
@@ -296,9 +296,9 @@ uint64_t ModelFile::weights_hash(const ModelSpec& spec, const World& world) cons
     std::vector<float> values;
     int64_t turn = 0;
     for (const Parameter& parameter : parameters_of(spec)) {
-      for (int64_t first = 0; first < parameter.elements.size(); first += kRunSize) {
+      for (int64_t first = 0; first < parameter.elements.size(); first += kValuesAtOnce) {
         if (turn++ % world.size() != world.rank()) continue;
-        values.resize(std::min(kRunSize, parameter.elements.size() - first));
+        values.resize(std::min(kValuesAtOnce, parameter.elements.size() - first));
         read(parameter, first, values);
         sum += checksum(values, parameter, first);
       }
