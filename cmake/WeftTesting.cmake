@@ -11,7 +11,8 @@ set(WEFT_TEST_ENVIRONMENT
 # weft_add_test(NAME SOURCES... [USES targets...] [RANKS counts...] [LABELS labels...] [TIMEOUT seconds] [LOCK name])
 #
 # Builds a GoogleTest program. Without RANKS each case is a CTest test of its own. With RANKS the whole program runs
-# under MPI, once at each count. Cases with the same LOCK run one at a time.
+# under MPI, once at each count. Cases with the same LOCK run one at a time, and start first, so that
+# other tests run beside that long chain.
 function(weft_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT;LOCK" "USES;RANKS;LABELS")
   if(NOT arg_TIMEOUT)
@@ -32,9 +33,12 @@ function(weft_add_test name)
     gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_LIST ${name}_cases)
     # gtest_discover_tests cannot pass on properties that are lists.
     set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_properties.cmake)
+    if(arg_LOCK)
+      set(first "COST 1000")
+    endif()
     file(WRITE ${script} "if(${name}_cases)
   set_tests_properties(\${${name}_cases} PROPERTIES
-    TIMEOUT ${arg_TIMEOUT} LABELS [[${arg_LABELS}]] RESOURCE_LOCK [[${arg_LOCK}]]
+    TIMEOUT ${arg_TIMEOUT} LABELS [[${arg_LABELS}]] RESOURCE_LOCK [[${arg_LOCK}]] ${first}
     ENVIRONMENT [[${WEFT_TEST_ENVIRONMENT}]])
 endif()\n")
     set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})

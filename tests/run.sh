@@ -17,19 +17,21 @@ fi
 # A selection of tests may match none of one preset's.
 (($# == 0)) || set -- --no-tests=ignore "$@"
 
+# build_and_test PRESET TESTS-AT-ONCE CTEST-ARGUMENT...
 build_and_test() {
-  local preset=$1
-  shift
+  local preset=$1 at_once=$2
+  shift 2
   configure_preset "$consent" "$preset" -DWEFT_TESTS=ON -DCMAKE_REQUIRE_FIND_PACKAGE_GTest=ON \
     "${build_packages[@]}" "${test_packages[@]}"
   cmake --build --preset "$preset" --parallel "$(nproc)"
-  ctest --preset "$preset" --parallel "$(nproc)" "$@"
+  ctest --preset "$preset" --parallel "$at_once" "$@"
 }
 
-build_and_test release "$@"
+# The tests of clusters mostly wait.
+build_and_test release $(($(nproc) + 1)) "$@"
 # This test is built exactly when the toolkit was found.
 if [[ -e build/tests/bin/cuda_ops_test ]]; then
-  build_and_test emulated "$@"
+  build_and_test emulated "$(nproc)" "$@"
 else
   echo "The emulator's tests are left out: they need the CUDA toolkit's headers."
 fi
