@@ -4,11 +4,12 @@
 #include <bit>
 #include <limits>
 
+#include "kernels/byte_units.hpp"
+
 namespace weft {
 namespace {
 
-constexpr int64_t kMiB = 1 << 20;
-constexpr int64_t kGiB = 1 << 30;
+using byte_units::kGiB, byte_units::kMiB;
 constexpr int64_t kTile = 128;  // cuDNN rounds lengths up to this
 
 }  // namespace

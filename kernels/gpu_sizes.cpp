@@ -1,13 +1,13 @@
 #include "kernels/gpu_sizes.hpp"
 
 #include "kernels/attention_choice.hpp"
+#include "kernels/byte_units.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 
 namespace weft {
 namespace {
 
-constexpr int64_t kMiB = 1 << 20;
-constexpr int64_t kGiB = 1 << 30;
+using byte_units::kGiB, byte_units::kMiB;
 
 // A matmul may pass through fp32, and the backward pass of attention keeps four floats for each query and head.
 int64_t own_scratch_bytes(const Workload& workload) {

@@ -21,8 +21,9 @@ double ratio(auto value, int64_t count) {
 }
 
 std::string json_member(const std::string& key, const std::string& value) {
-  using Json = nlohmann::json;
-  return fmt::format(", {}: \"{}\"", Json(key).dump(-1, ' ', false, Json::error_handler_t::replace), value);
+  using nlohmann::ordered_json;
+  return fmt::format(", {}: \"{}\"", ordered_json(key).dump(-1, ' ', false, ordered_json::error_handler_t::replace),
+                     value);
 }
 
 // wps and wpb have only the tokens that count in the loss.
