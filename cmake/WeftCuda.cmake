@@ -8,17 +8,27 @@ set_property(CACHE WEFT_CUDA PROPERTY STRINGS AUTO ON OFF EMULATED)
 if(NOT WEFT_CUDA MATCHES "^(AUTO|ON|OFF|EMULATED)$")
   message(FATAL_ERROR "WEFT_CUDA is '${WEFT_CUDA}'. It must be AUTO, ON, OFF or EMULATED.")
 endif()
+# jobs/quickstart.sh turns it on, and every `cmake --preset` turns it off again.
+option(WEFT_CUDA_NEEDS_GPU "AUTO leaves CUDA out of a new build if this machine has no GPU" OFF)
 
-# Sets `result` to the GPUs of this machine or, with none, to every generation from Turing on that the toolkit knows,
-# the newest with PTX for those to come. Code for x.0 runs on every x.y.
-function(weft_default_architectures result)
+# Sets `result` to the architectures of this machine's GPUs, if any.
+function(weft_local_architectures result)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
     OUTPUT_VARIABLE found RESULT_VARIABLE failed ERROR_QUIET TIMEOUT 30)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" found "${found}")
-  if(found AND NOT failed)
-    string(REPLACE "." "" architectures "${found}")
-    list(REMOVE_DUPLICATES architectures)
-  else()
+  if(failed)
+    set(found "")
+  endif()
+  string(REPLACE "." "" architectures "${found}")
+  list(REMOVE_DUPLICATES architectures)
+  set(${result} "${architectures}" PARENT_SCOPE)
+endfunction()
+
+# Sets `result` to those or, with none, to every generation from Turing on that the toolkit knows, the newest with PTX
+# for those to come. Code for x.0 runs on every x.y.
+function(weft_default_architectures result)
+  weft_local_architectures(architectures)
+  if(NOT architectures)
     execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known)
     string(REGEX MATCHALL "sm_(75|[89]0|[1-9][0-9]0)" architectures "${known}")
     list(TRANSFORM architectures REPLACE "sm_" "")
@@ -67,6 +77,16 @@ if(weft_cuda_lacks AND WEFT_CUDA STREQUAL "AUTO")
   return()
 elseif(weft_cuda_lacks)
   message(FATAL_ERROR "WEFT_CUDA=${WEFT_CUDA} needs ${weft_cuda_lacks}.")
+endif()
+
+# A folder that has had CUDA has its flags, and keeps it. So does one for which architectures were named.
+if(WEFT_CUDA STREQUAL "AUTO" AND WEFT_CUDA_NEEDS_GPU
+   AND NOT (DEFINED CACHE{CMAKE_CUDA_FLAGS} OR DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS}))
+  weft_local_architectures(weft_gpus)
+  if(NOT weft_gpus)
+    message(STATUS "Building for CPUs only, since this machine has no GPU. `cmake --preset release` adds CUDA.")
+    return()
+  endif()
 endif()
 
 if(WEFT_CUDA STREQUAL "EMULATED")

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # usage: jobs/quickstart.sh [--yes] [TEXT]
 #
-# Trains a small model of the bytes of TEXT on four ranks, and prints a sample. Without TEXT it learns Weft's own files.
-# In a checkout it first installs what is missing and builds Weft. --yes installs packages without asking.
+# Trains a small model of the bytes of TEXT, and prints a sample. Without TEXT it learns Weft's own files. It uses up to
+# four GPUs, or else four ranks on the CPUs. In a checkout it first installs what is missing and builds Weft, without
+# CUDA if this machine has no GPU. --yes installs packages without asking.
 set -euo pipefail
 # The checkout, or PREFIX/share/weft.
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
@@ -17,7 +18,7 @@ text=
 for argument in "$@"; do
   case $argument in
     --yes | -y) consent=yes ;;
-    --help | -h) sed -n '2,5s/^# \{0,1\}//p' "$0" && exit ;;
+    --help | -h) sed -n '2,6s/^# \{0,1\}//p' "$0" && exit ;;
     -*) refuse "$argument is not known. See --help." ;;
     *) [[ -z $text ]] || refuse "give only one TEXT." && text=$argument ;;
   esac
@@ -32,7 +33,7 @@ if [[ -e $root/CMakeLists.txt ]]; then
   source "$root/jobs/packages.sh"
   (
     cd "$root"
-    configure_preset "$consent" release "${build_packages[@]}"
+    configure_preset "$consent" release -DWEFT_CUDA_NEEDS_GPU=ON "${build_packages[@]}"
     cmake --build --preset release --target weft --parallel "$(nproc)"
   )
   weft=$root/build/bin/weft runs=$root/quickstart own_files=(README.md INSTALL docs app kernels lib)
@@ -54,20 +55,36 @@ tail -c "$held_out" <"$text" >"$work/valid.txt"
 cd "$work"
 "$weft" prep --bpe bytes --documents files --trainpref train.txt --validpref valid.txt --destdir data
 
-# Two replicas of two shards, as on a cluster of two nodes, however few cores there are.
-launch=(mpirun -np 4)
+launch=(mpirun)
 if [[ $("$weft" --version) == *' with Open MPI '* ]]; then
   launch+=(--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1)
 elif command -v mpirun.mpich >/dev/null; then # where Debian has both, plain mpirun is Open MPI's
   launch[0]=mpirun.mpich
 fi
+
+# train RANKS DEVICE FLAG...: four ranks are two replicas of two shards, as on a cluster of two nodes.
+train() {
+  "${launch[@]}" -np "$1" "$weft" train data --input "$root/input/quickstart.deck" --device "$2" \
+    --shard-size "$(($1 > 1 ? 2 : 1))" "${@:3}" </dev/null
+}
+
+# One update shows what the driver, the libraries and CUDA_VISIBLE_DEVICES allow.
+ranks=4 device=cpu
+for gpus in 1 2 4; do
+  train "$gpus" cuda --max-update 1 --warmup-updates 0 --disable-validation --no-save --save-dir "gpu-trial/$gpus" \
+    &>gpu-trial.log || break
+  ranks=$gpus device=cuda
+done
 # On a slow machine the time limit stops it, with exit code 75 and a checkpoint.
-"${launch[@]}" "$weft" train data --input "$root/input/quickstart.deck" --device cpu --shard-size 2 \
-  --validate-interval 1000 --save-interval 1000 --stop-time-hours 0.03 </dev/null || (($? == 75))
+train "$ranks" "$device" --validate-interval 1000 --save-interval 1000 --stop-time-hours 0.03 || (($? == 75))
 
 printf '\nA sample, which continues the first word of the text:\n\n'
 LC_ALL=C awk '/[A-Za-z]/ { match($0, /[A-Za-z]+/); print substr($0, RSTART, RLENGTH); found = 1; exit }
   END { if (!found) print "" }' train.txt |
-  "$weft" generate --path checkpoints/checkpoint_last.h5 --device cpu --sampling --temperature 0.7 \
+  "$weft" generate --path checkpoints/checkpoint_last.h5 --device "$device" --sampling --temperature 0.7 \
     --min-len 400 --max-len-b 400 2>generate.log || { cat generate.log >&2 && exit 1; }
+if [[ $device == cpu ]]; then
+  why=$(sed -n '/^weft: /{s/^weft: \(--device cuda: \)\?//; s/ To train without GPUs.*//; p; q}' gpu-trial.log)
+  printf '\nIt trained on the CPUs: %s\n' "${why:-the GPUs failed. See gpu-trial.log.}"
+fi
 printf '\nThe data, the checkpoints and the metrics are in %s\n' "$work"

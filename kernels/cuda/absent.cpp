@@ -11,7 +11,8 @@ bool lacks_cudnn() {
 
 GpuProbe probe_gpus() {
   return {.why_none =
-              "this build of Weft has no CUDA back end. Install the CUDA toolkit and NCCL, and build it again."};
+              "this build of Weft has no CUDA back end. With the CUDA toolkit and NCCL installed, run `cmake --preset "
+              "release` and build it again."};
 }
 
 std::unique_ptr<Device> open_cuda_device(const CudaOptions& /*options*/) {
