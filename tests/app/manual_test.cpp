@@ -87,6 +87,9 @@ TEST_F(Manual, AHuggingFaceModelIsTunedAndExported) {
   copy(llama_, "smol");
   shell(block_after("docs/models.md", "## Fine-tuning"), "--tokens-per-sample 32 --max-update 2");
   EXPECT_THAT(files_in("tuned"), IsSupersetOf({"config.json", "model.safetensors", "tokenizer.json"}));
+  for (const char* folder : {"checkpoints", "data"}) fs::remove_all(dir_ / folder);
+  shell(block_after("docs/terms.md", "# Weft for users"), "--tokens-per-sample 32 --max-update 2 --warmup-updates 1");
+  EXPECT_EQ(metrics("checkpoints", "end").at(0)["num_updates"], 2);
   fs::remove_all(dir_ / "checkpoints");
   shell(block_after("docs/fine-tuning.md", "# LoRA"), "--tokens-per-sample 32 --max-tokens 64 --max-update 2");
   EXPECT_THAT(files_in("adapter"), Contains("adapter_config.json"));
