@@ -67,7 +67,7 @@ TEST_F(Manual, ARunGoesBackToAKeptCheckpoint) {
   prepare_data();
   succeed(training("checkpoints", "--max-update 2 --save-interval-updates 1 --disable-validation"));
   fs::rename(dir_ / "checkpoints/checkpoint_1_1.h5", dir_ / "checkpoints/checkpoint_1_4000.h5");
-  std::string commands = block_after("docs/failures.md", "go back to a kept checkpoint");
+  std::string commands = block_after("docs/failures.md", "## Divergence");
   for (size_t at = 0; (at = commands.find("train ...")) != std::string::npos;) {
     commands.replace(at, std::strlen("train ..."), training("checkpoints", "--max-update 3 --disable-validation"));
   }

@@ -64,11 +64,11 @@ TEST_F(Pages, LinkToFilesAndHeadingsThatExist) {
 }
 
 TEST_F(Pages, NameOnlyFlagsThatExist) {
-  // Those of mpirun, Slurm, CMake, pip, micromamba, hf and the benchmarks
+  // Those of mpirun, Slurm, CMake, pip, micromamba, hf, TensorBoard and the benchmarks
   std::string known =
       "--host --hostfile --bind-to --allow-run-as-root --ntasks-per-node --gpus-per-node --mpi --signal --batch "
       "--preset --build --install --prefix --target --no-deps --file --local-dir --corpora --torch --fairseq --version "
-      "--no-kill --compile --corpus --oversubscribe --gpu-bind ";
+      "--no-kill --compile --corpus --oversubscribe --gpu-bind --load_fast ";
   for (const char* command : {"prep", "train", "eval", "generate", "export", "plan", "check", "status", "report"}) {
     known += succeed(fmt::format("{} --help all", command)).all();
   }
