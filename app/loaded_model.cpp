@@ -108,6 +108,10 @@ void LoadedModel::open_split(std::string subset) {
   for (const char* name : {"valid", "train", "test"}) {
     if (subset.empty() && has_split(flags_.data, name, languages)) subset = name;
   }
+  if (subset == "test" && !has_split(flags_.data, "test", languages) && has_split(flags_.data, "valid", languages)) {
+    throw InputError("{} has no split named test. Give --gen-subset valid, or make one with `weft prep --testpref`.",
+                     flags_.data.string());
+  }
   split_.emplace(flags_.data, subset.empty() ? "train" : subset, languages);
   if (translates_ && languages_ != Languages{} && languages_ != split_->text.languages) {
     log::warn("the model was trained from {} to {}, but is used from {} to {}. Check -s and -t.", languages_.source,

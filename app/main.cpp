@@ -23,16 +23,17 @@ struct CommandEntry {
 
 constexpr std::array kCommands{
     CommandEntry{"prep", "--trainpref TEXT --destdir DATA", "Turn text into token files.", make_prep_command},
-    CommandEntry{"train", "DATA --arch ARCH --batch-size N", "Train a model, or resume its run.", make_train_command},
-    CommandEntry{"status", "SAVE_DIR [--verify] [--json]", "Tell how a run and its checkpoints are.",
+    CommandEntry{"train", "DATA --arch A --batch-size N --lr R", "Train a model, or resume its run.",
+                 make_train_command},
+    CommandEntry{"status", "SAVE_DIR [--verify] [--json]", "Show a run's progress and checkpoints.",
                  make_status_command},
     CommandEntry{"eval", "DATA --path MODEL", "Give the loss and perplexity of a split.", make_eval_command},
-    CommandEntry{"generate", "[DATA] --path MODEL", "Translate, or continue text.", make_generate_command},
+    CommandEntry{"generate", "[DATA] --path MODEL", "Translate, continue text, or chat.", make_generate_command},
     CommandEntry{"export", "--path MODEL --out DIR", "Write a model for fairseq or transformers.", make_export_command},
     CommandEntry{"check", "[[DATA] TRAIN-FLAGS] [--json]", "Test the cluster, and time a run's ops.",
                  make_check_command},
-    CommandEntry{"plan", "[DATA] TRAIN-FLAGS --nodes N", "Tell a run's memory, traffic and time.", make_plan_command},
-    CommandEntry{"report", "METRICS... --out PAGE", "Draw runs in one HTML page.", make_report_command},
+    CommandEntry{"plan", "[DATA] TRAIN-FLAGS --nodes N", "Estimate a run's memory and time.", make_plan_command},
+    CommandEntry{"report", "METRICS... --out PAGE", "Chart runs in one HTML page.", make_report_command},
 };
 
 // Only the job scripts call these, so the overview leaves them out.
@@ -46,7 +47,7 @@ constexpr std::array kScriptCommands{
 std::string overview() {
   std::string text = "Weft trains transformers, alone or under mpirun or srun.\n\n";
   for (const CommandEntry& entry : kCommands)
-    text += fmt::format("  weft {:<9}{:<34}{}\n", entry.name, entry.usage, entry.summary);
+    text += fmt::format("  weft {:<9}{:<37}{}\n", entry.name, entry.usage, entry.summary);
   return text + "\n`weft COMMAND --help` lists a command's flags, and `weft --version` names this build.\n";
 }
 

@@ -30,7 +30,8 @@ class EvalCommand final : public Command {
     flags.section("Data", Flags::Scope::job);
     flags.add("gen-subset", subset_, "The split to score.");
     declare_batches(flags, batches_);
-    flags.add("context-window", context_window_, "So many of a sample's tokens are read but not scored.");
+    flags.add("context-window", context_window_,
+              "Each sample first re-reads this many earlier tokens, without scoring them.");
     flags.add("skip-invalid-size-inputs-valid-test", batches_.skip_invalid_size, "Skip samples that are too long.");
     flags.add("metrics-file", metrics_file_, "Append the result here, as a line of JSON.");
     flags.add("output-word-probs", prints_words_, "Print each token's log-probability, in a line for each sample.");

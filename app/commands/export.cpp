@@ -19,9 +19,10 @@ class ExportCommand final : public Command {
     flags.add_choice("format", options_.format,
                      Names<ExportFormat>{
                          {{"fairseq", ExportFormat::fairseq}, {"hf", ExportFormat::hf}, {"peft", ExportFormat::peft}}},
-                     "Whose names and files. By default fairseq for its own archs, and otherwise hf. Both merge an "
-                     "adapter, and peft has it alone.");
-    flags.add("max-shard-gb", options_.max_shard_gb, "With hf, the most weights in one file. By default 5.", {1e-9});
+                     "hf is for transformers. By default fairseq for its own archs, and otherwise hf. Both merge a "
+                     "LoRA adapter into the model, and peft writes only the adapter.");
+    flags.add("max-shard-gb", options_.max_shard_gb, "With --format hf, the most gigabytes in one file. By default 5.",
+              {1e-9});
     declare_precision(flags, options_.dtype, "Round the weights to");
     flags.add("no-tokenizer", options_.no_tokenizer, "Leave out the tokenizer.");
     declare_tokenizer(flags, options_.tokenizer);

@@ -3,6 +3,7 @@
 #include "app/chat_run.hpp"
 #include "app/flags/translation_flags.hpp"
 #include "app/translation_run.hpp"
+#include "core/folder.hpp"
 #include "core/log.hpp"
 #include "infer/generator.hpp"
 #include "infer/model_search.hpp"
@@ -73,6 +74,17 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search, boo
   }
 }
 
+// A prompt or a file of them, where only a folder may stand.
+void refuse_text_as_data(const Path& data) {
+  const std::string word = data.string();
+  const bool is_sentence = word.find(' ') != std::string::npos && word.find('/') == std::string::npos;
+  if (word.empty() || (is_present(data) ? kind_of(data) == PathKind::folder : !is_sentence)) return;
+  throw InputError(
+      "'{}' is no folder of token files. Give text on standard input, as in `echo TEXT | weft generate ...` or `weft "
+      "generate ... < FILE`.",
+      word);
+}
+
 class GenerateCommand final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -87,9 +99,9 @@ class GenerateCommand final : public Command {
     declare_bpe_removal(flags, "remove-bpe,post-process", options_.text);
     flags.add_choice("tokenizer", options_.text.moses, Names<bool>{{{"space", false}, {"moses", true}}},
                      "The tokenizer to undo in the output. Input must have been through it already.");
-    flags.add_one_of(
-        "scoring", options_.scoring, {"bleu", "sacrebleu", "chrf"},
-        "The last line's score. bleu is fairseq's, on words between spaces, and the default where those are words.");
+    flags.add_one_of("scoring", options_.scoring, {"bleu", "sacrebleu", "chrf"},
+                     "The score to print last. bleu is fairseq's own, which splits at spaces. By default bleu, or "
+                     "sacrebleu for Chinese, Japanese and Korean.");
     flags.add_switch(
         "sacrebleu",
         [this](bool on) {
@@ -98,18 +110,20 @@ class GenerateCommand final : public Command {
         [this] { return options_.scoring == "sacrebleu"; }, "The same as --scoring sacrebleu.");
     declare_bleu_tokenizer(flags, options_.bleu_tokenizer);
     flags.add("quiet", options_.quiet, "Print only the score.");
-    flags.add("batch-size,max-sentences", options_.batch_size, "Sentences at a time. By default up to 128.",
+    flags.add("batch-size,max-sentences", options_.batch_size, "Sentences in a batch. By default up to 128.",
               {1, 1 << 20});
-    flags.add("max-tokens", options_.max_tokens, "Source tokens at a time. By default 4096.", {1, 1 << 24});
+    flags.add("max-tokens", options_.max_tokens, "Source tokens in a batch. By default 4096.", {1, 1 << 24});
     flags.add("skip-invalid-size-inputs-valid-test", options_.skip_invalid_size, "Skip sentences that are too long.");
     model_.shard_size = "1";
     model_.declare(flags);
-    flags.add("tokens-per-sample", tokens_per_sample_, "As in training.", kPositive);
+    flags.add("tokens-per-sample", tokens_per_sample_,
+              "The sequence length in training, for a .safetensors file that does not give it.", kPositive);
   }
 
   void check(Flags& flags) override {
     log::use_standard_error();
     flags.require("path", "the checkpoint to generate with");
+    refuse_text_as_data(model_.data);
     check_bpe_removal(options_.text, "--remove-bpe");
     if (flags.given("beam")) check_nbest();
     chat_.check(flags, options_.search);

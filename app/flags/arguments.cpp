@@ -78,6 +78,11 @@ std::vector<Setting> split_command_line(const std::vector<std::string>& words,
 }
 
 std::vector<Setting> read_deck(const Path& path) {
+  if (std::error_code absent; std::filesystem::is_directory(path, absent)) {
+    throw InputError(
+        "--input {} is a folder, but a deck is a file of flags. A job script takes the deck first, and DATA after it.",
+        path.string());
+  }
   std::vector<Setting> settings;
   const auto add_line = [&](std::string_view whole_line, int64_t number) {
     const std::string place = fmt::format("{}, line {}: ", path.string(), number);
@@ -87,7 +92,7 @@ std::vector<Setting> read_deck(const Path& path) {
     std::string name = plain_name(stripped(line.substr(0, end)));
     std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
     if (name.empty() || name.find_first_of(" \t:") != std::string::npos)
-      throw InputError("{}expected `name = value`.", place);
+      throw InputError("{}expected `name = value`. A deck has one flag on each line, such as `shard-size = 8`.", place);
     settings.push_back({name, std::nullopt, place});
     if (end < line.size() && line[end] == '=')
       settings.back().value = plain_value(stripped(line.substr(end + 1)), place);

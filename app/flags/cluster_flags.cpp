@@ -37,17 +37,21 @@ void add_memory(Flags& flags, const std::string& name, int64_t& target, const st
 void ClusterFlags::declare(Flags& flags) {
   std::vector<std::string> cards(known_cards().size());
   std::ranges::transform(known_cards(), cards.begin(), &Card::name);
-  flags.add("nodes", nodes_, "By default those that this command was started on.", {1, kMostRanks});
-  flags.add("ranks-per-node", ranks_per_node_, "Likewise. With GPUs, one for each.", {1, 1024});
+  flags.add("nodes", nodes_, "The nodes to plan for. By default those that this command was started on.",
+            {1, kMostRanks});
+  flags.add("ranks-per-node", ranks_per_node_,
+            "Ranks on each node, which is its number of GPUs. By default as this command was started.", {1, 1024});
   flags.add_one_of("gpu", speeds_.gpu, cards, "A kind of GPU, for its speed and its usual memory.");
-  add_memory(flags, "device-memory", device_memory_, "Of each GPU, like 32G. With --device cpu, of each rank.");
-  add_memory(flags, "host-memory", host_memory_, "Of each node, like 512G.");
+  add_memory(flags, "device-memory", device_memory_,
+             "The memory of each GPU, like 32G. With --device cpu, that of each rank.");
+  add_memory(flags, "host-memory", host_memory_, "The memory of each node, like 512G.");
   flags.add("link-gbps", speeds_.link_gbps, "A node's network, in Gbit/s each way.", {1e-6, 1e6});
-  flags.add("node-link-gbps", speeds_.node_link_gbps, "The same for each rank inside a node.", {1e-6, 1e6});
+  flags.add("node-link-gbps", speeds_.node_link_gbps,
+            "A rank's link inside its node, in Gbit/s each way. By default its GPU's NVLink, or 40.", {1e-6, 1e6});
   flags.add("device-tflops", speeds_.device_tflops, "A rank's peak TFLOP/s. By default that of its GPU or CPU.",
             {1e-6, 1e6});
-  flags.add("utilization", speeds_.utilization, "The share of that peak to expect: 0.4 on GPUs and 0.7 on CPUs.",
-            {1e-3, 1});
+  flags.add("utilization", speeds_.utilization,
+            "The share of a rank's peak to expect (MFU). By default 0.4 on GPUs and 0.7 on CPUs.", {1e-3, 1});
 }
 
 void ClusterFlags::check(Flags& flags, const BackendOptions& backend) const {

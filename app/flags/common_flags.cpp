@@ -7,7 +7,7 @@ namespace weft {
 
 void declare_task(Flags& flags, std::string& task) {
   flags.add_one_of("task", task, {"translation", kMultilingualTask, "language_modeling"},
-                   "By default that of the arch.");
+                   "fairseq's task. By default that of the arch.");
 }
 
 void check_task(Flags& flags, const std::string& task, const std::string& arch, bool translates) {
@@ -70,13 +70,15 @@ std::vector<std::string> arch_flag_names() {
 
 void declare_batches(Flags& flags, BatchOptions& batches) {
   constexpr Bounds size{1, 1 << 30};
-  flags.add("tokens-per-sample", batches.tokens_per_sample, "The length of a sample.", {1, limits::kSequenceTokens});
-  flags.add_choice("sample-break-mode", batches.break_mode,
-                   Names<BreakMode>{{{"none", BreakMode::none},
-                                     {"complete", BreakMode::complete},
-                                     {"complete_doc", BreakMode::complete_doc},
-                                     {"eos", BreakMode::eos}}},
-                   "Where samples are cut.");
+  flags.add("tokens-per-sample", batches.tokens_per_sample, "The sequence length: tokens in a sample.",
+            {1, limits::kSequenceTokens});
+  flags.add_choice(
+      "sample-break-mode", batches.break_mode,
+      Names<BreakMode>{{{"none", BreakMode::none},
+                        {"complete", BreakMode::complete},
+                        {"complete_doc", BreakMode::complete_doc},
+                        {"eos", BreakMode::eos}}},
+      "Where samples are cut: anywhere (none), between documents (complete, complete_doc) or after each (eos).");
   for (const bool isolates : {true, false}) {
     flags.add_switch(
         isolates ? "isolate-documents" : "no-isolate-documents",
@@ -88,9 +90,12 @@ void declare_batches(Flags& flags, BatchOptions& batches) {
         isolates ? "Documents do not attend to each other. The default for conversations."
                  : "Documents see each other, and conversations are cut like any text.");
   }
-  flags.add("batch-size,max-sentences", batches.batch_size, "Samples in a micro-batch.", size);
+  flags.add("batch-size,max-sentences", batches.batch_size,
+            "Samples in a micro-batch. By default as many as --max-tokens allows.", size);
   flags.add("max-tokens", batches.max_tokens,
-            "Samples in a micro-batch times the longest of them, or the tokens of its conversations.", size);
+            "The most tokens in a micro-batch, counted with padding except in conversations. By default --batch-size "
+            "decides, or 2048 or more for conversations.",
+            size);
   flags.add("required-batch-size-multiple", batches.required_batch_size_multiple,
             "Larger micro-batches are cut to a multiple of this many samples.", size);
 }
@@ -119,11 +124,12 @@ void declare_device(Flags& flags, BackendOptions& backend) {
 void declare_placement(Flags& flags, BackendOptions& backend, std::string& shard_size) {
   declare_device(flags, backend);
   flags.add("shard-size", shard_size,
-            "Ranks per copy of the model: node, world, a number, a list like 4,2, or in training auto.");
+            "Ranks that share one copy of the model: node (HSDP), world (FSDP), 1 (DDP), another number, a list like "
+            "4,2, or in training auto.");
 }
 
 void declare_base_model(Flags& flags, Path& base_model) {
-  flags.add("base-model", base_model, "Where the base of an adapter, or of a partly frozen checkpoint, is now.");
+  flags.add("base-model", base_model, "The base model of an adapter or a partly frozen checkpoint, if it has moved.");
 }
 
 void declare_tokenizer(Flags& flags, TokenizerOptions& options) {
@@ -134,8 +140,9 @@ void declare_tokenizer(Flags& flags, TokenizerOptions& options) {
   flags.add("gpt2-encoder-json", options.gpt2_encoder_json, "GPT-2's encoder.json.");
   flags.add("gpt2-vocab-bpe", options.gpt2_vocab_bpe, "GPT-2's vocab.bpe.");
   flags.add("sentencepiece-model", options.sentencepiece_model, "The .model file for --bpe sentencepiece.");
-  flags.add("tokenizer-json", options.tokenizer_json, "The byte-level BPE tokenizer.json for --bpe hf.");
-  flags.add("eos-token", options.eos_token, "Its end-of-text token, if the files beside it name none, or another.");
+  flags.add("tokenizer-json", options.tokenizer_json, "The Hugging Face tokenizer.json for --bpe hf.");
+  flags.add("eos-token", options.eos_token,
+            "The end-of-text token, in place of the one that the tokenizer's files name.");
 }
 
 }  // namespace weft

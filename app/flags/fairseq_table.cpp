@@ -77,7 +77,7 @@ constexpr auto kGroups = std::to_array<Group>({
      "For replicas that merge now and then, use --local-updates."},
     {kRefused, "", "ddp-comm-hook=none", "To compress gradients, use --wire-format."},
     {kRefused, "", "offload-activations", "Use --checkpoint-activations, which keeps only each block's input."},
-    {kRefused, "", "fp16-adam-stats", "Adam's moments are fp32. To save device memory, use --cpu-offload."},
+    {kRefused, "", "fp16-adam-stats", "To save device memory, use --state-precision bf16 or --cpu-offload."},
     {kRefused, "",
      "momentum= adafactor-eps= clip-threshold= decay-rate= beta1= scale-parameter relative-step warmup-init "
      "adamax-betas= adamax-eps= lamb-betas= lamb-eps= adadelta-rho= adadelta-eps=",

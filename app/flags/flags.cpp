@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "app/flags/other_trainers.hpp"
 #include "app/flags/spelling.hpp"
 #include "core/text.hpp"
 
@@ -163,6 +164,11 @@ std::optional<size_t> Flags::find(const std::string& name) const {
 
 std::string Flags::suggestion_for(const std::string& name) const {
   if (name == "input") return "A deck cannot read another, but --input may be given more than once.";
+  if (name == "config" && !has("input")) return "To read flags from a file, give --input DECK.";
+  for (const std::string& own : names_in_weft(name)) {
+    if (const std::optional<size_t> index = find(own); index && !flags_[*index].is_foreign)
+      return fmt::format("The nearest is {}. {}", dashed(own), flags_[*index].help);
+  }
   std::vector<std::string> known;
   for (const bool foreign : {false, true}) {
     for (const Flag& flag : flags_) {
@@ -222,13 +228,16 @@ void Flags::parse(const std::vector<std::string>& words) {
   bool wants_data = has("data");
   for (const Setting& setting : settings) {
     if (!setting.name.empty()) continue;
+    const std::string word = setting.value.value_or("");
     if (words_ != nullptr) {
-      words_->push_back(setting.value.value_or(""));
+      words_->push_back(word);
+    } else if (word.ends_with(".deck")) {
+      throw InputError("to read flags from {0}, write --input {0}.", word);
     } else if (std::exchange(wants_data, false)) {
       apply({"data", setting.value});
     } else {
-      throw InputError("'{}' is neither a flag nor a flag's value. Put quotes round a value that has spaces.",
-                       setting.value.value_or(""));
+      throw InputError("'{}' is neither a flag nor a flag's value. Put quotes round a value that has spaces or a *.",
+                       word);
     }
   }
 }

@@ -54,7 +54,9 @@ std::string Flags::explain(const std::function<bool(const Flag&)>& is_wanted) co
       text += row("", join(names, " "), 2) + row("", flag.help, 6);
     } else {
       const char* takes = flag.arity == Arity::none ? "" : (flag.arity == Arity::one ? " X" : " [X]");
-      const std::string value = flag.arity == Arity::none ? "" : flag.show();
+      // A default that takes words is kept as a placeholder, such as 0.
+      const bool shows_default = flag.arity != Arity::none && flag.help.find("By default") == std::string::npos;
+      const std::string value = shows_default ? flag.show() : "";
       text += row("  " + join(names, ", ") + takes,
                   value.empty() ? flag.help : fmt::format("{} [{}]", flag.help, value), 34);
     }

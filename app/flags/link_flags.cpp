@@ -7,13 +7,14 @@ void declare_link(Flags& flags, LinkOptions& link) {
   flags.add_choice(
       "wire-format", link.wire_format,
       Names<WireFormat>{{{"fp32", WireFormat::fp32}, {"bf16", WireFormat::bf16}, {"int8", WireFormat::int8}}},
-      "How gradients and merges cross between replicas.");
-  flags.add("local-updates", link.local_updates, "Replicas train apart, and merge every this many updates; 0 is off.",
-            {0, 1e9});
+      "The type in which gradients and merges travel between replicas.");
+  flags.add("local-updates", link.local_updates,
+            "DiLoCo: replicas train apart, and merge every this many updates; 0 is off.", {0, 1e9});
   flags.add("local-updates-after", link.local_updates_after,
-            "Synchronous updates before that. By default 8 x --local-updates, and at most 200.");
-  flags.add("outer-lr", link.outer_lr, "The rate of the step that a merge takes.", {1e-6, 10});
-  flags.add("outer-momentum", link.outer_momentum, "Its Nesterov momentum.", kFraction);
+            "Synchronous updates before the replicas go apart. By default 8 x --local-updates, and at most 200.");
+  flags.add("outer-lr", link.outer_lr, "The learning rate of the step that merges the replicas.", {1e-6, 10});
+  flags.add("outer-momentum", link.outer_momentum, "The Nesterov momentum of the step that merges the replicas.",
+            kFraction);
 }
 
 void check_link(Flags& flags, const TrainOptions& options) {

@@ -22,15 +22,17 @@ void add_shorthand(Flags& flags, const char* name, T& setting, T value, const ch
 void MemoryFlags::declare(Flags& flags, TrainOptions& options) {
   SolverOptions& solver = options.solver;
   flags.add("expert-parallel", solver.expert_parallel,
-            "Deal a mixture's experts to this many ranks of a shard group, and send tokens to them.",
+            "Divide each block's experts among this many ranks of a shard group, and send tokens to them.",
             {1, limits::kExperts});
   flags.add_choice("recompute", solver.recompute, recompute_names(),
                    "What the backward pass computes again: nothing, norms and activation functions, or whole blocks.");
   add_shorthand(flags, "checkpoint-activations", solver.recompute, Recompute::blocks,
                 "The same as --recompute blocks.");
   add_shorthand(flags, "no-reshard-after-forward", solver.keep_gathered, {true},
-                "Keep all weights gathered through an update. GPUs do so by default where there is room.");
-  add_shorthand(flags, "reshard-after-forward", solver.keep_gathered, {false}, "Never keep them.");
+                "Keep all weights gathered through an update. That is the default, where there is room, on GPUs and in "
+                "groups that span nodes.");
+  add_shorthand(flags, "reshard-after-forward", solver.keep_gathered, {false},
+                "Free each block's gathered weights after use, even where there is room to keep them.");
   flags.add_custom(
       "reduce-every",
       [&solver](const std::string& text) {
@@ -39,8 +41,8 @@ void MemoryFlags::declare(Flags& flags, TrainOptions& options) {
         throw InputError("is not supported. Choose from auto, {}.", reduction_names().list());
       },
       [&solver] { return solver.reduce_once ? reduction_names().of(*solver.reduce_once) : "auto"; },
-      "How often a shard group sums its gradients: every micro-batch, or every update. auto takes update on GPUs "
-      "where there is room.");
+      "How often a shard group sums its gradients: micro-batch or update. auto takes update, where there is room, on "
+      "GPUs and in groups that span nodes.");
   flags.add("cpu-offload", options.backend.cpu_offload,
             "On GPUs: keep weights, gradients and Adam's moments in host memory, and update them on the CPU.");
   flags.add_custom(
@@ -54,7 +56,7 @@ void MemoryFlags::declare(Flags& flags, TrainOptions& options) {
       "How much is gathered at a time: a block, sublayer or matrix. auto takes the largest that fits.");
   flags.add_one_of("ddp-backend", ddp_backend,
                    {"fully_sharded", "pytorch_ddp", "c10d", "legacy_ddp", "no_c10d", "slowmo"},
-                   "Weft always shards, by default per node: see --shard-size.");
+                   "For fairseq's command lines. It has no effect: --shard-size decides how the model is sharded.");
 }
 
 void MemoryFlags::check(Flags& flags, const SolverOptions& solver) const {

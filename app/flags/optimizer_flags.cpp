@@ -32,7 +32,8 @@ void declare_optimizer(Flags& flags, SolverOptions& solver) {
   flags.section("Optimizer", Flags::Scope::job);
   flags.add_choice("optimizer", optimizer.kind,
                    Names<Kind>{{{"adam", Kind::adam}, {"cpu_adam", Kind::cpu_adam}, {"muon", Kind::muon}}},
-                   "The Adams differ in where epsilon stands. Muon takes the blocks' matrices, and cpu_adam the rest.");
+                   "adam is fairseq's AdamW, and cpu_adam is PyTorch's, on any device. muon trains the blocks' "
+                   "matrices, and leaves the rest to AdamW.");
   const auto set_betas = [&optimizer](const std::string& text) {
     const std::vector<double> betas = parse_reals(text, {0, 1 - 1e-9});
     if (betas.size() != 2) throw InputError("is not a pair. Write it like '(0.9,0.98)'.");
@@ -43,15 +44,15 @@ void declare_optimizer(Flags& flags, SolverOptions& solver) {
       "adam-betas", set_betas, [&optimizer] { return show_reals({optimizer.beta1, optimizer.beta2}); },
       "Adam's two decay rates.");
   flags.add("adam-eps", optimizer.epsilon, "Adam's epsilon.", {1e-30, 1});
-  flags.add("muon-momentum", optimizer.muon_momentum, "Muon's, in Nesterov's form.", kFraction);
-  flags.add("weight-decay,wd", optimizer.weight_decay, "Decoupled.");
+  flags.add("muon-momentum", optimizer.muon_momentum, "Muon's Nesterov momentum.", kFraction);
+  flags.add("weight-decay,wd", optimizer.weight_decay, "Decoupled weight decay, as in AdamW.");
   flags.add_choice("weight-decay-on", optimizer.decays_vectors, Names<bool>{{{"all", true}, {"matrices", false}}},
-                   "matrices spares gains and biases, and is the default with muon.");
+                   "What decays. matrices leaves out norms' gains and biases. By default all, or matrices with muon.");
   flags.add_custom(
       "lr-scale", [&optimizer](const std::string& text) { add_scales(optimizer.lr_scales, text); },
       [&optimizer] { return show_scales(optimizer.lr_scales); },
       "Factors on --lr, like embeddings=4,vectors=0.5. The groups are " + parameter_group_names().list() + ".");
-  flags.add("clip-norm", solver.clip_norm, "The largest gradient norm; 0 is no limit.");
+  flags.add("clip-norm", solver.clip_norm, "Clip the gradient to this norm; 0 is no limit.");
 }
 
 void check_optimizer(Flags& flags, OptimizerOptions& optimizer) {

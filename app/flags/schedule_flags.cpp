@@ -22,8 +22,11 @@ void declare_schedule(Flags& flags, ScheduleOptions& schedule) {
       "lr", [&schedule](const std::string& text) { schedule.lr = parse_reals(text, {0, 1e30}); },
       [&schedule] { return show_reals(schedule.lr); },
       "The peak rate, which training needs. Under `fixed`, a list gives one per epoch.");
-  flags.add_one_of("lr-scheduler", schedule.lr_scheduler, Schedule::names(), "The schedule.");
-  flags.add("warmup-updates", schedule.warmup_updates, "By default 4000 for inverse_sqrt, or else 0.");
+  flags.add_one_of(
+      "lr-scheduler", schedule.lr_scheduler, Schedule::names(),
+      "The schedule. fixed is constant, polynomial_decay is linear by default, and wsd is warmup-stable-decay.");
+  flags.add("warmup-updates", schedule.warmup_updates,
+            "Updates over which the rate rises to --lr. By default 4000 for inverse_sqrt, or else 0.");
   schedule.for_each_own_flag([&](const char* name, auto& member, double least, const char* users, const char* help) {
     flags.add(name, member, fmt::format("{}: {}", users, help), {least});
   });

@@ -21,13 +21,16 @@ using Scope = Flags::Scope;
 
 void declare_files(Flags& flags, TrainOptions& options) {
   flags.section("Files", Scope::host);
-  flags.add("data", options.data.data, "DATA: the folder of token files.");
-  flags.add("save-dir", options.save.save_dir, "Where checkpoints go, and where the run resumes from.");
+  flags.add("data", options.data.data,
+            "DATA: a folder that `weft prep` wrote, a fairseq data-bin, or several between colons.");
+  flags.add("save-dir", options.save.save_dir, "Where checkpoints go. The same command resumes from there.");
   flags.add("finetune-from-model", options.finetune_from_model,
             "Start from a checkpoint, a Hugging Face or PEFT folder or a .safetensors file. Most need no --arch.");
   declare_base_model(flags, options.base_model);
-  flags.add("restore-file", options.restart.restore_file, "Go back to this checkpoint, once.");
-  flags.add("metrics-file", options.log.metrics_file, "JSON lines; by default metrics.jsonl in --save-dir.");
+  flags.add("restore-file", options.restart.restore_file,
+            "Go back to this checkpoint. A repeat of the command then resumes as usual.");
+  flags.add("metrics-file", options.log.metrics_file,
+            "Gets a line of JSON for each update and validation. By default metrics.jsonl in --save-dir.");
   flags.add("tensorboard-logdir", options.log.tensorboard_logdir, "Where to write event files for TensorBoard.");
   flags.add("after-save", options.save.after_save, "A program to run on each new checkpoint, with no shell.");
 }
@@ -47,19 +50,22 @@ void declare_numerics(Flags& flags, TrainOptions& options) {
   LossScaleOptions& scale = options.solver.loss_scale;
   flags.section("Precision", Scope::job);
   declare_precision(flags, options.backend.dtype);
-  flags.add("fp16-init-scale", scale.initial, "The first loss scale.", {1e-9});
+  flags.add("fp16-init-scale", scale.initial, "The loss scale that --fp16 starts with.", {1e-9});
   flags.add("fp16-scale-window", scale.window,
-            "Clean updates before it doubles. By default 16384 / batches per update.", kPositive);
-  flags.add("fp16-scale-tolerance", scale.tolerance, "The share of updates that may overflow before it halves.",
-            {0, 1});
-  flags.add("min-loss-scale", scale.minimum, "Stop if it falls this low.", {1e-12});
-  flags.add("threshold-loss-scale", scale.threshold, "Never let it fall below this.");
+            "Updates without overflow before the loss scale doubles. By default 16384 / batches per update.",
+            kPositive);
+  flags.add("fp16-scale-tolerance", scale.tolerance,
+            "The share of updates that may overflow before the loss scale halves.", {0, 1});
+  flags.add("min-loss-scale", scale.minimum, "Stop if the loss scale falls this low.", {1e-12});
+  flags.add("threshold-loss-scale", scale.threshold, "Never let the loss scale fall below this.");
   const Names<DType> precisions{{{"fp32", DType::f32}, {"bf16", DType::bf16}}};
-  flags.add_choice("state-precision", options.solver.state_precision, precisions,
-                   "Of the trained weights, the gradient's sum and Adam's moments. bf16 rounds stochastically.");
+  flags.add_choice(
+      "state-precision", options.solver.state_precision, precisions,
+      "The type of the master weights, the accumulated gradient and Adam's moments. bf16 rounds stochastically.");
   flags.add_choice("reduce-precision", options.solver.reduce_precision, precisions,
-                   "Of gradients on their way inside a shard group.");
-  flags.add("reproducible", options.solver.reproducible, "The same bits on any layout of ranks.");
+                   "The type in which a shard group reduce-scatters its gradients.");
+  flags.add("reproducible", options.solver.reproducible,
+            "Give the same weights, to the bit, on any number and layout of ranks.");
   flags.add("seed", options.seed, "Decides the start weights, the order of data and dropout.");
 }
 
@@ -69,7 +75,8 @@ void declare_ranks(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
   flags.add("context-parallel", options.context_parallel,
             "Ranks of a shard group that share each micro-batch's tokens, for long samples. An update keeps its size.",
             {1, 1e6});
-  flags.add("update-freq", options.data.update_freq, "Micro-batches per rank and update, when the run first starts.",
+  flags.add("update-freq", options.data.update_freq,
+            "Gradient accumulation: micro-batches per rank in an update. A resumed run keeps the update's size.",
             {1, 1e9});
   memory.declare(flags, options);
   flags.add("hash-interval", options.hash_interval,
@@ -80,35 +87,39 @@ void declare_ranks(Flags& flags, TrainOptions& options, MemoryFlags& memory) {
 
 void declare_stopping(Flags& flags, TrainOptions& options) {
   flags.section("When to stop", Scope::job);
-  flags.add("max-update", options.schedule.max_update, "0 is no limit.");
-  flags.add("max-epoch", options.max_epoch, "0 is no limit.");
+  flags.add("max-update", options.schedule.max_update, "Stop after this many updates; 0 is no limit.");
+  flags.add("max-epoch", options.max_epoch, "Stop after this many epochs; 0 is no limit.");
   flags.add("stop-min-lr", options.stop_min_lr, "Stop after an epoch that ends at or below this rate, once warmed up.",
             kAnyNumber);
-  flags.add("stop-time-hours", options.stop_time_hours, "Save and exit 75 this long after this launch; 0 is no limit.");
+  flags.add("stop-time-hours", options.stop_time_hours,
+            "Save, and exit with 75, this many hours after the launch; 0 is no limit.");
   flags.add("patience", options.validation.patience, "Stop after this many validations that were no better.", {-1});
   flags.add_choice("on-divergence", options.on_divergence,
                    Names<OnDivergence>{{{"stop", OnDivergence::stop}, {"rewind", OnDivergence::rewind}}},
-                   "rewind goes back to sound weights, and passes over the batches at fault.");
-  flags.add("max-rewinds", options.max_rewinds, "Stop at a divergence after this many.", kPositive);
+                   "What to do if the loss or gradient is not finite. rewind goes back to good weights, and skips the "
+                   "batches at fault.");
+  flags.add("max-rewinds", options.max_rewinds, "Stop at a divergence after this many rewinds.", kPositive);
 }
 
 void declare_validation(Flags& flags, TrainOptions& options) {
   flags.section("Validation", Scope::job);
   flags.add("valid-subset", options.data.valid_subset,
-            "Splits, between commas; the first gives the score. By default valid.");
+            "The splits to validate, between commas. The first picks the best checkpoint. By default valid.");
   flags.add_paths("valid-choices", options.validation.valid_choices,
                   "Files of multiple-choice items, between commas, whose accuracy each validation gives.");
   flags.add("disable-validation", options.validation.disable_validation, "Never validate.");
-  flags.add("validate-interval", options.validation.validate_interval, "In epochs. Saves within an epoch validate too.",
-            kPositive);
-  flags.add("validate-interval-updates", options.validation.validate_interval_updates, "In updates; 0 is never.");
+  flags.add("validate-interval", options.validation.validate_interval,
+            "Validate every this many epochs, and at each save by --save-interval-updates.", kPositive);
+  flags.add("validate-interval-updates", options.validation.validate_interval_updates,
+            "Validate every this many updates; 0 is never.");
   flags.add("validate-after-updates", options.validation.validate_after_updates,
             "No validation, or save by updates, before this.");
-  flags.add("batch-size-valid,max-sentences-valid", options.data.batch_size_valid, "By default --batch-size.",
-            {1, 1 << 30});
-  flags.add("max-tokens-valid", options.data.max_tokens_valid, "By default --max-tokens.", {1, 1 << 30});
+  flags.add("batch-size-valid,max-sentences-valid", options.data.batch_size_valid,
+            "Samples in a micro-batch of validation. By default --batch-size.", {1, 1 << 30});
+  flags.add("max-tokens-valid", options.data.max_tokens_valid,
+            "Tokens in a micro-batch of validation. By default --max-tokens.", {1, 1 << 30});
   flags.add("skip-invalid-size-inputs-valid-test", options.data.skip_invalid_size_inputs_valid_test,
-            "Skip samples that are too long.");
+            "Skip samples that are too long, in training too.");
 }
 
 void declare_log(Flags& flags, TrainOptions& options) {
@@ -119,35 +130,37 @@ void declare_log(Flags& flags, TrainOptions& options) {
                                      {"tqdm", LogFormat::bar},
                                      {"none", LogFormat::none}}},
                    "By default simple, with a progress bar on a terminal.");
-  flags.add("log-interval", options.log.log_interval, "Updates per line.", kPositive);
+  flags.add("log-interval", options.log.log_interval, "Updates between lines of the log.", kPositive);
   flags.add("no-progress-bar", options.log.no_progress_bar, "No bar, even on a terminal.");
 }
 
 void declare_checkpoints(Flags& flags, TrainOptions& options) {
   RetentionOptions& keep = options.save.retention;
   flags.section("Checkpoints", Scope::job);
-  flags.add("no-save", options.save.no_save, "Write none.");
-  flags.add("save-interval", keep.save_interval, "In epochs.", kPositive);
-  flags.add("save-interval-updates", keep.save_interval_updates, "In updates; 0 is never.");
+  flags.add("no-save", options.save.no_save, "Write no checkpoints.");
+  flags.add("save-interval", keep.save_interval, "Save every this many epochs.", kPositive);
+  flags.add("save-interval-updates", keep.save_interval_updates, "Save every this many updates; 0 is never.");
   flags.add("save-interval-minutes", options.save.save_interval_minutes,
-            "Also save when this long has passed since the last save; 0 is never.");
+            "Also save this many minutes after the last save; 0 is never.");
   flags.add("blocking-saves", options.save.blocking_saves,
-            "Let training wait for each save, and spare its copy's memory.");
-  flags.add("keep-interval-updates", keep.keep_interval_updates, "How many of those to keep; -1 is all.", {-1});
+            "Make training wait for each save. That needs no copy of the state in host memory.");
+  flags.add("keep-interval-updates", keep.keep_interval_updates,
+            "How many checkpoints of --save-interval-updates to keep; -1 is all.", {-1});
   flags.add("keep-interval-updates-pattern", keep.keep_interval_updates_pattern,
-            "Keep also those at multiples of this.", {-1});
+            "Also keep the checkpoints whose update is a multiple of this.", {-1});
   flags.add("keep-last-epochs", keep.keep_last_epochs, "How many epochs' checkpoints to keep; -1 is all.", {-1});
-  flags.add("keep-best-checkpoints", keep.keep_best_checkpoints, "Keep this many of the best, named by score.", {-1});
-  flags.add("no-epoch-checkpoints", keep.no_epoch_checkpoints, "No file for each epoch.");
-  flags.add("no-last-checkpoints", keep.no_last_checkpoints, "No checkpoint_last.h5.");
+  flags.add("keep-best-checkpoints", keep.keep_best_checkpoints,
+            "Keep this many of the best checkpoints, named by their scores.", {-1});
+  flags.add("no-epoch-checkpoints", keep.no_epoch_checkpoints, "Keep no checkpoint for each epoch.");
+  flags.add("no-last-checkpoints", keep.no_last_checkpoints, "Write no checkpoint_last.h5.");
   flags.add_one_of("best-checkpoint-metric", keep.best_checkpoint_metric, {"loss", "nll_loss", "ppl", "bleu", "chrf"},
-                   "The score.");
+                   "The validation score that picks the best checkpoint.");
   flags.add("maximize-best-checkpoint-metric", keep.maximize_best_checkpoint_metric, "A higher score is better.");
 
   RestartOptions& restart = options.restart;
   flags.section("Done once, as the run starts again", Scope::job);
-  flags.add("skip-updates", restart.skip_updates, "Pass over the data of this many updates.", {0, 1e9});
-  flags.add("reset-optimizer", restart.reset_optimizer, "Zero Adam's moments and the update count.");
+  flags.add("skip-updates", restart.skip_updates, "Skip the data of this many updates.", {0, 1e9});
+  flags.add("reset-optimizer", restart.reset_optimizer, "Zero the optimizer's moments and the update count.");
   flags.add("reset-lr-scheduler", restart.reset_lr_scheduler,
             "Under wsd, accept that the rate jumps because the decay has moved.");
   flags.add("reset-dataloader", restart.reset_dataloader, "Go to the start of epoch 1.");
@@ -212,9 +225,11 @@ void TrainFlags::declare(Flags& flags) {
   declare_task(flags, task);
   declare_arch(flags, options.model, true);
   flags.add("new-tokens", new_tokens,
-            "Tokens of the start model, between commas, whose rows start from the mean of the others.");
+            "Tokens that you added to the pretrained model's tokenizer, between commas. Their embeddings start as the "
+            "mean of the others.");
   flags.add_one_of("criterion", criterion, {"cross_entropy", "label_smoothed_cross_entropy"}, "The loss.");
-  flags.add("label-smoothing", options.solver.label_smoothing, "The weight taken from the target.", kFraction);
+  flags.add("label-smoothing", options.solver.label_smoothing,
+            "The share of the target's probability that is spread over all tokens.", kFraction);
   flags.add("z-loss", options.solver.z_loss,
             "Also minimise this times log(Z)^2, where Z is the softmax's denominator. 1e-4 is usual.", {0, 1});
   flags.add("sentence-avg", options.solver.sentence_avg, "Divide the loss by the sentences, not the tokens.");
@@ -234,7 +249,8 @@ void TrainFlags::declare(Flags& flags) {
   declare_batches(flags, options.data.batches);
   flags.add("batches-per-update", options.data.batches_per_update,
             "Micro-batches per update, over the whole job. By default ranks x --update-freq.", {1, 1e9});
-  flags.add("tokens-per-update", options.data.tokens_per_update, "The same, in nominal tokens.", {1, 1e12});
+  flags.add("tokens-per-update", options.data.tokens_per_update,
+            "The global batch size: tokens per update, over the whole job, if every micro-batch is full.", {1, 1e12});
 
   declare_optimizer(flags, options.solver);
   declare_schedule(flags, options.schedule);
@@ -250,7 +266,10 @@ void TrainFlags::declare(Flags& flags) {
 void TrainFlags::check(Flags& flags) {
   if (flags.given("base-model"))
     flags.require("finetune-from-model", "the model to start from; --base-model only says where an adapter's base is");
-  if (!flags.given("finetune-from-model")) flags.require("arch", "one of " + join(arch_names(), ", "));
+  if (!flags.given("finetune-from-model"))
+    flags.require("arch",
+                  "the model to train from scratch, which `weft train --help arch` lists. To start from a pretrained "
+                  "model, give --finetune-from-model instead");
   if (!new_tokens.empty()) flags.require("finetune-from-model", "the folder whose tokenizer has the --new-tokens");
   // Conversations need no size, and only the data tells whether it has them.
   if (!flags.given("max-tokens") && (!flags.given("data") || options.translates()))

@@ -41,21 +41,24 @@ void declare_search(Flags& flags, BeamOptions& search) {
   SamplingOptions& sampling = search.sampling;
   flags.add("beam", search.beam, "Hypotheses for each sentence. A language model has only 1.", {1, 1000});
   flags.add("lenpen", search.lenpen, "A score is divided by the length to this power.", {-100, 100});
-  flags.add("unnormalized", search.unnormalized, "Do not divide it.");
+  flags.add("unnormalized", search.unnormalized, "Do not divide a score by the length.");
   flags.add("unkpen", search.unkpen, "Taken from the log-probability of <unk>.");
   flags.add("max-len-a", search.max_len_a,
-            "A translation has at most a x its source's length + b tokens. With neither flag, 200 or twice the source "
-            "and 10, whichever is more.");
-  flags.add("max-len-b", search.max_len_b, "That b; or the most tokens to add to a prompt.");
-  flags.add("min-len", search.min_len, "The fewest tokens.");
+            "A translation has at most this times its source's length, plus --max-len-b tokens. With neither flag, 200 "
+            "or twice the source plus 10, whichever is more.");
+  flags.add("max-len-b", search.max_len_b,
+            "The most tokens to generate; see also --max-len-a. With --chat the default is 1024.");
+  flags.add("min-len", search.min_len, "The fewest tokens to generate.");
   flags.add("no-repeat-ngram-size", search.no_repeat_ngram_size, "No run of this many tokens comes twice.", {0, 1000});
   flags.add("no-generation-config", search.no_generation_config,
             "Do not take the search's defaults from a pretrained translation model.");
   flags.add("sampling", sampling.sampling, "Draw each token at random, rather than take the likeliest.");
-  flags.add("temperature", sampling.temperature, "Lower is tamer.", {1e-6});
-  flags.add("sampling-topk", sampling.top_k, "Draw from only this many of the likeliest.", {-1});
-  flags.add("sampling-topp", sampling.top_p, "Draw from the fewest that have this much probability.", {-1, 1});
-  flags.add("seed", search.seed, "Decides the draws.");
+  flags.add("temperature", sampling.temperature,
+            "Logits are divided by this, so a lower value favours the likeliest tokens.", {1e-6});
+  flags.add("sampling-topk", sampling.top_k, "Top-k sampling: draw from only this many of the likeliest tokens.", {-1});
+  flags.add("sampling-topp", sampling.top_p,
+            "Nucleus sampling: draw from the likeliest tokens that add up to this probability.", {-1, 1});
+  flags.add("seed", search.seed, "The random seed of --sampling.");
 }
 
 void check_search(Flags& flags, BeamOptions& search, bool translates) {

@@ -22,11 +22,11 @@ void add_names(Flags& flags, const std::string& flag, std::vector<std::string>& 
 void declare_tuning(Flags& flags, TuningOptions& tuning) {
   flags.section("LoRA and freezing", Flags::Scope::job);
   flags.add("lora-rank", tuning.lora_rank, "Freeze the model, and train an adapter of this rank.", {1, limits::kWidth});
-  flags.add("lora-alpha", tuning.lora_alpha, "The adapter counts alpha / rank times. By default 8, as in PEFT.",
-            {1e-9, 1e9});
-  flags.add("lora-dropout", tuning.lora_dropout, "On the adapter's inputs. By default 0.", kFraction);
+  flags.add("lora-alpha", tuning.lora_alpha,
+            "The adapter's output is scaled by alpha / rank. By default 8, as in PEFT.", {1e-9, 1e9});
+  flags.add("lora-dropout", tuning.lora_dropout, "Dropout on the adapter's inputs. By default 0.", kFraction);
   add_names(flags, "lora-targets", tuning.lora_targets,
-            "Modules, between commas, such as q_proj,v_proj. By default all the blocks' linear layers.");
+            "The modules to adapt, such as q_proj,v_proj. By default all the blocks' linear layers.");
   add_names(flags, "freeze", tuning.freeze,
             "Globs or regular expressions, between commas. Parameters that match are not trained, and get no adapter.");
 }

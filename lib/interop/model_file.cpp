@@ -8,6 +8,7 @@
 #include "checkpoint/checksum.hpp"
 #include "core/activity.hpp"
 #include "core/folder.hpp"
+#include "core/io_error.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "interop/hf_folder.hpp"
@@ -75,7 +76,8 @@ void initialise_weights(ShardedModel& model, uint64_t seed) {
 
 ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& known, Path base_model)
     : path_(path), base_path_(std::move(base_model)) {
-  if (kind_of(path) == PathKind::folder) {
+  const PathKind kind = kind_of(path);
+  if (kind == PathKind::folder) {
     is_present(path / kAdapterConfig) ? open_adapter(path, known) : open_folder(path, known);
   } else if (path.filename() == kAdapterWeights) {
     open_adapter(path.has_parent_path() ? path.parent_path() : ".", known);
@@ -84,6 +86,11 @@ ModelFile::ModelFile(const Path& path, const std::optional<ModelDescription>& kn
   } else if (path.extension() == ".pt") {
     throw InputError("{} is a PyTorch pickle, which Weft does not read. Convert it with weft-from-fairseq.",
                      path.string());
+  } else if (kind == PathKind::nothing && path.extension() != ".h5") {
+    throw PathError(
+        "cannot read {}: No such file or directory. Name a checkpoint or a model's folder. Weft downloads nothing, so "
+        "fetch a model of the Hub with `hf download`.",
+        path.string());
   } else {
     open_checkpoint();
   }

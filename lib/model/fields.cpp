@@ -93,13 +93,14 @@ void list_rotary(const List& field, Rotary& rotary) {
   }
   field(rotary.theta, tunable({"--rope-theta", 1, 1e15, "The base of the rotary positions."}));
   field(rotary.scaling, scaling_names(),
-        tunable({.key = "--rope-scaling", .help = "How rotary positions are slowed, for longer samples."}));
+        tunable({.key = "--rope-scaling", .help = "How rotary positions (RoPE) are scaled for longer samples."}));
   if (rotary.scaling == RotaryScaling::none) return;
-  field(rotary.factor, tunable({"rotary factor", 1, 1e9, "By how much they are slowed."}, "rope-factor"));
+  field(rotary.factor, tunable({"rotary factor", 1, 1e9, "The factor of --rope-scaling."}, "rope-factor"));
   if (rotary.scaling == RotaryScaling::linear) return;
-  field(rotary.original_positions, tunable({"rotary original positions", 1, kSequenceTokens,
-                                            "The length before the scaling. By default the start model's, or 8192."},
-                                           "rope-original-positions"));
+  field(rotary.original_positions,
+        tunable({"rotary original positions", 1, kSequenceTokens,
+                 "The context length before --rope-scaling. By default the pretrained model's, or 8192."},
+                "rope-original-positions"));
   if (rotary.scaling == RotaryScaling::llama3) {
     field(rotary.low_frequency_factor, {"rotary low frequency factor", 1e-9, 1e9});
     return field(rotary.high_frequency_factor, {"rotary high frequency factor", 1e-9, 1e9});
@@ -124,9 +125,11 @@ void list_experts(const List& field, ExpertsSpec& experts) {
 }
 
 void list_block(const List& field, BlockSpec& block, const Side& side, Positions positions) {
-  field(block.pre_norm, {.key = side.flag("normalize-before"),
-                         .help = side.decodes() ? "Pre-norm, as in every language model but transformer_lm."
-                                                : "Pre-norm in the encoder."});
+  field(block.pre_norm,
+        {.key = side.flag("normalize-before"),
+         .help = side.decodes()
+                     ? "Pre-norm in the decoder, for an arch that is post-norm, such as transformer_lm or transformer."
+                     : "Pre-norm in the encoder."});
   field(block.biases, {"biases"});
   field(block.attention_output_bias, block.biases, {"attention output bias"});
   field(block.mlp_biases, block.biases, {"MLP biases"});
@@ -137,15 +140,17 @@ void list_block(const List& field, BlockSpec& block, const Side& side, Positions
   field(block.parallel, {"parallel branches"});
 
   AttentionSpec& attention = block.attention;
-  field(attention.heads, {side.flag("attention-heads"), 1, kWidth, "Heads, which must divide the width."});
+  field(attention.heads, {side.flag("attention-heads"), 1, kWidth, "Attention heads."});
   field(attention.kv_heads,
-        {side.flag("kv-heads"), 1, kWidth, side.if_decoder("Heads of keys and values. By default one for each head.")});
-  field(attention.head_dim, {.key = side.word + "head width",
-                             .least = 1,
-                             .most = kWidth,
-                             .help = side.if_decoder("A head's width. In most archs, its share of the model's."),
-                             .own_flag = "decoder-head-dim"});
-  const char* window = attention.window > 0 ? "The tokens that a layer with a window sees." : nullptr;
+        {side.flag("kv-heads"), 1, kWidth, side.if_decoder("Key and value heads, for grouped-query attention.")});
+  field(attention.head_dim,
+        {.key = side.word + "head width",
+         .least = 1,
+         .most = kWidth,
+         .help = side.if_decoder("A head's width. In most archs it is the model's width over the heads."),
+         .own_flag = "decoder-head-dim"});
+  const char* window =
+      attention.window > 0 ? "The width of sliding-window attention, in the layers that have it." : nullptr;
   field(attention.window, tunable({"sliding window", 0, INT32_MAX, window}, "sliding-window"));
   field(attention.norm,
         Names<QueryKeyNorm>{{{"none", QueryKeyNorm::none},
@@ -154,24 +159,27 @@ void list_block(const List& field, BlockSpec& block, const Side& side, Positions
         {"query and key norm"});
   field(attention.score_divisor, {"score divisor", 0, 1e9});
   field(attention.soft_cap, {"attention soft cap", 0, 1e9});
-  field.dropout(attention.dropout, "--attention-dropout", "On attention's probabilities.");
+  field.dropout(attention.dropout, "--attention-dropout", "Dropout on attention's probabilities.");
   if (positions == Positions::rotary) list_rotary(field, attention.rotary);
 
   MlpSpec& mlp = block.mlp;
-  field(mlp.width, {side.flag("ffn-embed-dim"), 1, kInnerWidth, "The feed-forward layers' width, or each expert's."});
+  field(mlp.width, {side.flag("ffn-embed-dim"), 1, kInnerWidth,
+                    side.decodes() ? "The MLP's width, or each expert's." : "The encoder's MLP width."});
   field(mlp.activation, activation_names(),
-        {.key = "--activation-fn", .help = "gelu_accurate is the tanh form.", .fixed = !mlp.gated});
+        {.key = "--activation-fn",
+         .help = "The MLP's activation function. gelu_accurate is the tanh form.",
+         .fixed = !mlp.gated});
   field(mlp.gated, {"gated"});
   field(mlp.gate,
         Names<Activation>{
             {{"silu", Activation::silu}, {"gelu", Activation::gelu}, {"gelu_accurate", Activation::gelu_tanh}}},
         {"gate"});
-  field.dropout(mlp.dropout, "--activation-dropout", "After the activation.", "relu-dropout");
+  field.dropout(mlp.dropout, "--activation-dropout", "Dropout after the MLP's activation function.", "relu-dropout");
   list_experts(field, block.experts);
 }
 
 void list_embedding(const List& field, EmbeddingSpec& embedding, const Side& side) {
-  field(embedding.width, {side.flag("input-dim"), 1, kWidth, side.if_decoder("The token table's width.")});
+  field(embedding.width, {side.flag("input-dim"), 1, kWidth, side.if_decoder("The width of the token embeddings.")});
   field(embedding.positions,
         Names<Positions>{{{"none", Positions::none},
                           {"sinusoidal", Positions::sinusoidal},
@@ -210,7 +218,7 @@ void list_stack(const List& model, StackSpec& stack, const Side& side) {
   field(stack.embedding.frozen_id, {.key = side.word + "frozen id", .least = -1, .most = last_id, .fixed = false});
 
   int64_t layers = std::ssize(stack.blocks);
-  field(layers, {side.flag("layers"), 1, kLayers, side.decodes() ? "Blocks." : "The encoder's blocks."});
+  field(layers, {side.flag("layers"), 1, kLayers, side.decodes() ? "The decoder's layers." : "The encoder's layers."});
   resize(stack.blocks, layers);
   for (int64_t layer = 0; layer < layers; ++layer) {
     list_block({field.visit, fmt::format("{}.layers.{}", side.name, layer)}, stack.blocks[layer], side,
@@ -219,12 +227,12 @@ void list_stack(const List& model, StackSpec& stack, const Side& side) {
   if (stack.experts() > 0) {
     field(stack.balance_loss, {.key = "--balance-loss",
                                .most = 1e3,
-                               .help = "The weight of the loss that spreads tokens over the experts.",
+                               .help = "The weight of the auxiliary loss that balances the experts' load.",
                                .fixed = false,
                                .for_training = true});
     field(stack.balance_over, Names<BalanceOver>{{{"block", BalanceOver::block}, {"model", BalanceOver::model}}},
           {.key = "--balance-over",
-           .help = "Even out each block's experts, or as transformers does only their sum over the model.",
+           .help = "Balance the experts in each block, or pooled over the model as transformers does.",
            .fixed = false,
            .for_training = true});
   }
@@ -236,7 +244,7 @@ void list_stack(const List& model, StackSpec& stack, const Side& side) {
   if (side.decodes())
     final_norm.switches = {{"no-decoder-final-norm", false, "No norm after the last pre-norm block."}};
   field(stack.final_norm, final_norm);
-  const char* dropout = "After the embeddings and each sublayer.";
+  const char* dropout = "Dropout after the embeddings and each sublayer.";
   field.dropout(stack.dropout, "--dropout", dropout);
   List{field.visit, side.name + ".embed_tokens"}.dropout(stack.embedding.dropout, "--dropout", dropout);
 }
@@ -271,10 +279,12 @@ void edit_fields(ModelSpec& spec, const std::function<void(const Field&, Value&)
   const List field{visit};
   field(spec.family, {"family"});
   list_stack(field, spec.decoder, {"decoder"});
-  list_length(field, spec.decoder, "--max-target-positions", "The longest sample. By default --tokens-per-sample.",
+  list_length(field, spec.decoder, "--max-target-positions",
+              "The longest sample. By default the model's own, raised to --tokens-per-sample.",
               spec.encoder ? "" : " (by default --tokens-per-sample)");
   field(spec.head.width, {"--decoder-output-dim", 1, kWidth, "The vocabulary projection's width."});
-  field(spec.head.tied, {.key = "--share-decoder-input-output-embed", .help = "One table for tokens in and out."});
+  field(spec.head.tied,
+        {.key = "--share-decoder-input-output-embed", .help = "Tie the decoder's input and output embeddings."});
   field(spec.head.soft_cap, {"logit soft cap", 0, 1e9});
   list_tuning(field, spec.tuning);
 
@@ -286,7 +296,8 @@ void edit_fields(ModelSpec& spec, const std::function<void(const Field&, Value&)
   list_length(field, *spec.encoder, "--max-source-positions", "The longest source. By default 1024.");
   field(spec.start_id, {"decoder start id", -1, static_cast<double>(spec.decoder.vocabulary.size - 1)});
   field(spec.head.bias, {"logits bias"});
-  field(spec.shared_embeddings, {.key = "--share-all-embeddings", .help = "One table for source, target and output."});
+  field(spec.shared_embeddings,
+        {.key = "--share-all-embeddings", .help = "Tie the source, target and output embeddings."});
 }
 
 void for_each_possible_field(const std::function<void(const Field&, const Value&)>& visit) {

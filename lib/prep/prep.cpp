@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "core/activity.hpp"
+#include "core/folder.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
 #include "corpus/stored_tokenizer.hpp"
@@ -25,6 +26,12 @@ namespace {
 TokenizerSpec share_tokenizer(const World& world, const PrepOptions& options, PairSide side) {
   TokenizerSpec own;
   world.on_root([&] {
+    if (!options.model.empty() && kind_of(options.model) != PathKind::folder) {
+      throw InputError(
+          "--model {} is no folder. Weft downloads nothing, so fetch a model of the Hub with `hf download`, and name "
+          "its folder.",
+          options.model.string());
+    }
     if (!options.model.empty() && !options.target_lang.empty()) {
       own = pair_tokenizer_for_data(options.model, side);
       if (!options.add_langs.empty()) add_languages(own, options.add_langs);

@@ -149,6 +149,13 @@ Path with_language(const std::string& prefix, const std::string& language) {
   return plain;
 }
 
+// -s en --trainpref train.en, where `path` is then train.en.en.
+void refuse_doubled_language(const char* flag, const Path& prefix, const Path& path, const std::string& language) {
+  if (language.empty() || prefix.extension() != "." + language || is_present(path) || !is_present(prefix)) return;
+  throw InputError("{0} {1} would read {2}, since the language is added to the name. Give {0} {3}.", flag,
+                   prefix.string(), path.string(), Path(prefix).replace_extension().string());
+}
+
 // One of several pairs has its text in PREF.en-de.LANG or PREF.de-en.LANG, or else shares PREF.LANG with the others.
 std::string with_pair(const std::string& prefix, const PrepOptions& options) {
   if (options.lang_pairs.empty()) return prefix;
@@ -168,7 +175,8 @@ std::vector<Path> paths_in(const PrepOptions& options, const char* flag, const s
   if (is_present(path_of(list))) return {path_of(list)};  // with commas in its name
   std::vector<Path> paths;
   for (const std::string& entry : split(list, ',')) {
-    if (!entry.empty()) paths.push_back(path_of(entry));
+    if (entry.empty()) continue;
+    refuse_doubled_language(flag, entry, paths.emplace_back(path_of(entry)), language);
   }
   if (paths.empty()) throw InputError("{} names no file.", flag);
   return paths;

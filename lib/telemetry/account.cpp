@@ -151,7 +151,7 @@ std::string Account::summary() const {
   std::string text =
       fmt::format("{} and {}.", count_of(launches, "launch"), count_of(std::ssize(incidents), "incident"));
   if (const std::optional<double> share = useful_share()) {
-    text += fmt::format(" Of the {} that the run has held, {:.1f}% went to updates that it has kept.",
+    text += fmt::format(" The launches took {}, of which {:.1f}% was useful training.",
                         format_duration(within_reason(held_seconds)), 100 * *share);
   }
   return text;

@@ -191,10 +191,6 @@ std::optional<int32_t> find_token(const TokenizerSpec& spec, const std::string& 
 
 // The configs stay behind, since a model that is trained on this data from scratch is not the pretrained one.
 TokenizerSpec tokenizer_for_data(const Path& folder, const std::string& eos_token) {
-  if (kind_of(folder) != PathKind::folder) {
-    throw InputError("--model {} is no folder. Name the folder of a Hugging Face model; Weft downloads nothing.",
-                     folder.string());
-  }
   auto [spec, own] = runnable_tokenizer(read_model_files(folder), folder, eos_token);
   if (spec.kind.empty()) {
     throw InputError("--model {} has no tokenizer.json, {}, or vocab.json with merges.txt. Download the tokenizer too.",

@@ -66,9 +66,10 @@ void Audit::describe(int64_t interval) const {
   const char* limit = "so a fault that always gives the same bits is not found there";
   const int64_t lone = lone_teams(teams_);
   if (teams_.size() == 1) return log::info("{}, the one {} is compared with itself, {}", when, noun, limit);
-  if (lone == 0) return log::info("{}, {}s that have like processors are compared", when, noun);
+  if (lone == 0) return log::info("{}, {}s with the same kind of processor compare gradients", when, noun);
   log::info(
-      "{}, {}s that have like processors are compared. With another processor, library or number of threads than any "
+      "{}, {}s with the same kind of processor compare gradients. With another processor, library or number of threads "
+      "than any "
       "other, {} can only be compared with {}, {}",
       when, noun, count_of(lone, noun), lone == 1 ? "itself" : "themselves", limit);
 }
@@ -169,7 +170,8 @@ Audit::Outcome Audit::settle(const UpdatePlan& step, const Update& update, Work 
     for (size_t index = 0; index < members.size(); ++index)
       teams_[members[index]].kind = keyed_random(kind, results[index].checksums.front());
     log::warn(
-        "in the audit of update {}, hosts with like processors got different bits, each time the same. They have "
+        "in the audit of update {}, hosts with the same kind of processor got different bits, each time the same. They "
+        "have "
         "never agreed, so their libraries may differ, and they are not compared again. `weft check` tests each host.",
         step.number);
   } else {

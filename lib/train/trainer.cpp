@@ -180,9 +180,9 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
   rewinder_.emplace(options, data_, mesh_, saver_ ? &*saver_ : nullptr, resume.facts(), run_);
   first_update_ = progress_.updates;
   if (mesh_.layout().groups() > 1) agreed_hash();
-  log::info("data: {} tokens in {} micro-batches an epoch, {} in an update",
+  log::info("data: {} tokens in {} an epoch, {} in an update",
             format_count(data_.train().mixed_tokens.value_or(data_.info().tokens)),
-            format_count(progress_.epoch_batches), progress_.batches_per_update);
+            count_of(progress_.epoch_batches, "micro-batch"), progress_.batches_per_update);
   const int64_t most_tokens = progress_.batches_per_update * data_.train().plan->limits().tokens;
 
   const Model& model = solver_->model().model;

@@ -5,6 +5,7 @@ endif()
 weft_add_test(flags_test fairseq_lines_test.cpp flags_test.cpp USES weft_test_program weft_app)
 weft_add_test(limits_test limits_test.cpp USES weft_test_program weft_run HDF5::HDF5)
 weft_add_test(status_test status_test.cpp USES weft_test_program weft_interop)
-weft_add_test(manual_test guides_test.cpp manual_test.cpp pages_test.cpp USES weft_test_program PkgConfig::archive)
+weft_add_test(manual_test guides_test.cpp manual_test.cpp pages_test.cpp slips_test.cpp
+  USES weft_test_program PkgConfig::archive)
 weft_add_test(install_test install_test.cpp USES weft_test_program)
 target_compile_definitions(install_test PRIVATE WEFT_CMAKE="${CMAKE_COMMAND}" WEFT_BUILD_DIR="${PROJECT_BINARY_DIR}")

@@ -152,7 +152,7 @@ TEST_F(Audits, TheSameWrongBitsAreOutvotedOrElseLeaveTwoSuspects) {
 
 TEST_F(Audits, RanksThatShareMicroBatchesAreJudgedTogether) {
   const std::string flags = "--context-parallel 2 --max-update 4 --batches-per-update 3 ";
-  EXPECT_THAT(expect_no_effect(flags, "2x2"), HasSubstr("teams that have like processors are compared"));
+  EXPECT_THAT(expect_no_effect(flags, "2x2"), HasSubstr("teams with the same kind of processor compare gradients"));
   expect_blame(run_with("3 backward 3 1009 0", "two", flags + "--audit-interval 2", "1x4"), "two", {2, 3}, 4, 2);
   expect_blame(run_with("0 backward 3 1009 0", "one", flags + "--audit-interval 2", "1x2"), "one", {0, 1}, 4, 2);
   EXPECT_THAT(run(command("diverges", flags + "--lr 1e30 --clip-norm 0"), "2x2").output, HasSubstr("not bad hardware"));

@@ -37,7 +37,7 @@ TEST(Account, TheGapOfARestartIsHeldAndLostButTheQueueIsNot) {
   EXPECT_EQ(restarted.held_seconds, 300);
   EXPECT_EQ(restarted.useful_seconds, 200);
   EXPECT_THAT(losses(restarted), ElementsAre(50 + 10 + 10));
-  EXPECT_THAT(restarted.summary(), HasSubstr("2 launches and 1 incident. Of the 5:00 that the run has held, 66.7%"));
+  EXPECT_THAT(restarted.summary(), HasSubstr("2 launches and 1 incident. The launches took 5:00, of which 66.7%"));
 
   const Account requeued = account_of({{kFirst, going_on("b.1", 9000)}, {end_of("a.1", 1150)}}, {});
   EXPECT_EQ(requeued.held_seconds, 290);
