@@ -2,6 +2,7 @@
 
 #include "hdf5/archive.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -13,12 +14,6 @@ using testing::HasSubstr;
 class BadInput : public ProgramTest {
  protected:
   void SetUp() override { prepare_data(); }
-
-  static void expect_refusal(const Outcome& outcome, const Words& phrases) {
-    EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
-    ASSERT_EQ(outcome.messages().size(), 1) << outcome.errors;
-    for (const std::string& phrase : phrases) EXPECT_THAT(outcome.messages()[0], HasSubstr(phrase));
-  }
 
   void expect_refused(const std::string& flags, const Words& phrases, const std::string& layout = "1") {
     SCOPED_TRACE(flags);

@@ -7,6 +7,7 @@
 #include "corpus/parallel_corpus.hpp"
 #include "interop/model_file.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -46,9 +47,7 @@ class RecordedPair : public ProgramTest {
   }
 
   std::string refusal(const std::string& arguments, const std::string& input = "a\n") const {
-    const Outcome outcome = run(arguments, "1", input);
-    EXPECT_EQ(outcome.exit_code, 2) << arguments;
-    return outcome.errors;
+    return refusal_in(run(arguments, "1", input));
   }
 
   Json expected_;

@@ -7,6 +7,7 @@
 #include "interop/model_file.hpp"
 #include "interop/tensor_files.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 #include "tokenize/sentencepiece.hpp"
 
 namespace weft::test {
@@ -28,7 +29,7 @@ inline constexpr const char* kStartTemplate = R"({"post_processor": {
     "special_tokens": {"<|bos|>": {"ids": [270]}}}})";
 
 // Each test edits a copy of the recorded Llama.
-class Pretrained : public ProgramTest {
+class Pretrained : public WithRefusals<> {
  protected:
   void SetUp() override {
     fs::copy(source_dir() / "tests/interop/hf/llama", dir_ / "plain");
@@ -103,12 +104,6 @@ class Pretrained : public ProgramTest {
         "train data --cpu --threads 1 --finetune-from-model {} --save-dir {} --max-update {} --tokens-per-sample 16 "
         "--batch-size 2 --lr 0.01",
         model, save_dir, updates);
-  }
-
-  void expect_refused(const std::string& arguments, const std::string& words) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.exit_code, 2) << arguments;
-    EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr(words))) << arguments;
   }
 
   // A model with no start token reads the end-of-text token before each document. This one has the start token's row

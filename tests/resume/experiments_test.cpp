@@ -1,5 +1,6 @@
 // What counts as the same run, the same request and the same score.
 
+#include "support/refusal.hpp"
 #include "support/saving.hpp"
 
 namespace weft::test {
@@ -16,9 +17,7 @@ class Experiments : public SavingTest {
  protected:
   void expect_refused(const std::string& command, const std::string& phrase, const std::string& layout = "1") const {
     const std::string last = read_file(dir_ / "run/checkpoint_last.h5");
-    const Outcome outcome = run(command, layout);
-    EXPECT_EQ(outcome.exit_code, 2) << command;
-    EXPECT_THAT(outcome.messages(), ElementsAre(AllOf(HasSubstr(phrase), HasSubstr("--save-dir"))));
+    expect_refusal(run(command, layout), {phrase, "--save-dir"});
     EXPECT_TRUE(read_file(dir_ / "run/checkpoint_last.h5") == last);
   }
 

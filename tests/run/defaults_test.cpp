@@ -1,6 +1,7 @@
 // What a newcomer's command line does.
 
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -12,15 +13,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-class Defaults : public ProgramTest {
+class Defaults : public WithRefusals<> {
  protected:
   void SetUp() override { prepare_data(); }
-
-  void expect_refused(const std::string& arguments, const std::string& words) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.exit_code, 2) << arguments;
-    EXPECT_THAT(outcome.messages(), ElementsAre(HasSubstr(words))) << arguments;
-  }
 };
 
 TEST_F(Defaults, TrainingNeedsARateAndAPlanDoesNot) {

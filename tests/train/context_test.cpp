@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "support/plans.hpp"
+#include "support/refusal.hpp"
 #include "support/sanitizers.hpp"
 
 namespace weft::test {
@@ -17,7 +18,7 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::Pointwise;
 
-class Context : public PlanTest {
+class Context : public WithRefusals<PlanTest> {
  protected:
   void SetUp() override { prepare_data(100); }
 
@@ -43,12 +44,6 @@ class Context : public PlanTest {
     for (const char* key : {"wpb", "bsz"}) expect("update", key, 0);
     expect("valid", "loss", tolerance);
     expect("valid", "tokens", 0);
-  }
-
-  std::string refusal(const std::string& arguments, const std::string& layout = "1") const {
-    const Outcome outcome = run(arguments, layout);
-    EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
-    return join(outcome.messages(), "\n");
   }
 };
 using ContextOnDevice = Context;

@@ -3,6 +3,7 @@
 #include "chat/chat_model.hpp"
 #include "hdf5/archive.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -52,9 +53,7 @@ class Mixing : public ProgramTest {
   }
 
   void expect_refused(const std::string& arguments, const testing::Matcher<std::string>& message) const {
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.exit_code, 2) << arguments;
-    EXPECT_THAT(outcome.errors, message);
+    EXPECT_THAT(refusal_in(run(arguments)), message) << arguments;
   }
 };
 

@@ -8,6 +8,7 @@
 #include "hdf5/archive.hpp"
 #include "support/corpora.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -62,11 +63,7 @@ class Multilingual : public ProgramTest {
     return by_subset;
   }
 
-  std::string refusal(const std::string& arguments) const {
-    const Outcome outcome = run(arguments, "1", "en1\n");
-    EXPECT_EQ(outcome.exit_code, 2) << arguments << outcome.all();
-    return outcome.errors;
-  }
+  std::string refusal(const std::string& arguments) const { return refusal_in(run(arguments, "1", "en1\n")); }
 };
 
 class MultilingualOnDevice : public Multilingual {};
