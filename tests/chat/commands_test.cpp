@@ -8,6 +8,7 @@
 #include "corpus/corpus.hpp"
 #include "hdf5/archive.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -28,7 +29,7 @@ constexpr const char* kTemplate =
     "{% endif %}{% for m in messages %}{{ '<|body|>' if m.role == 'assistant' else '<|head|>' }}{{ m.content }}<|end|>"
     "{% endfor %}{% if add_generation_prompt %}<|body|>{% endif %}";
 
-class Chat : public ProgramTest {
+class Chat : public WithRefusals<> {
  protected:
   void SetUp() override {
     make_base_model(dir_ / "base");
@@ -42,13 +43,6 @@ class Chat : public ProgramTest {
 
   static std::string generate(const std::string& more) {
     return fmt::format("generate --path base --chat --chat-template own.jinja {} {}", device_flags(), more);
-  }
-
-  void expect_refused(const std::string& arguments, const std::string& message, const std::string& layout = "1",
-                      const std::string& input = "") const {
-    const Outcome outcome = run(arguments, layout, input);
-    EXPECT_EQ(outcome.exit_code, 2) << arguments;
-    EXPECT_THAT(outcome.errors, HasSubstr(message)) << arguments;
   }
 
   void use_python(const std::string& script) {
@@ -81,6 +75,12 @@ TEST(ChatFormat, AFileOfVersion2StillOpens) {
   EXPECT_THAT(ids, testing::ElementsAre(85, 26, 87, 69, 0, 65, 26, 266, 0));
   EXPECT_THAT(scored, testing::ElementsAre(0, 0, 0, 0, 0, 0, 0, 1, 1));
   EXPECT_EQ(corpus->info().documents, 2);
+}
+
+TEST_F(Chat, AFileOfVersion2StillTrains) {
+  fs::copy(source_dir() / "tests/chat/format_2", dir_ / "data");
+  succeed(training("run", "--max-epoch 1 --batch-size 8 --disable-validation"));
+  EXPECT_THAT(column(metrics("run", "update"), "wpb"), testing::ElementsAre(4));
 }
 
 TEST_F(Chat, TheDigestTellsMasksApart) {

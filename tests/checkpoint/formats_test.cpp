@@ -1,12 +1,15 @@
-// Files of format version 1 stay readable. Those in format_1/ were written once, as its run.deck tells.
+// Files of every format version stay readable. Those in format_1/ were written once, as its run.deck tells.
 
 #include <hdf5.h>
 
 #include <array>
 #include <cmath>
 
+#include "checkpoint/header.hpp"
 #include "hdf5/archive.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
+#include "support/saved_files.hpp"
 
 namespace weft::test {
 namespace {
@@ -157,6 +160,18 @@ TEST_F(FormatOne, ACheckpointKeepsItsRatesOfDropout) {
               AllOf(HasSubstr(R"("attn_pdrop": 0.0)"), HasSubstr(R"("resid_pdrop": 0.0)")));
 }
 
+// format_2/ has update 8 of run.deck with these flags, and its export. Without YaRN the losses differ by 0.001.
+TEST_F(FormatOne, ACheckpointAndAnExportOfVersionTwoScoreAndResumeToTheRecordedLosses) {
+  fs::copy(source_dir() / "tests/checkpoint/format_2", dir_ / "yarn");
+  for (const char* file : {"checkpoint_last.h5", "yarn.safetensors"}) succeed(scoring("data") + " --path yarn/" + file);
+  EXPECT_THAT(column(metrics("eval", "valid"), "loss"), Pointwise(DoubleNear(kTolerance), {5.569606, 5.569606}));
+  const std::string flags =
+      " --arch llama --decoder-kv-heads 1 --rope-scaling yarn --rope-factor 4 --rope-original-positions 2";
+  succeed(resuming() + flags + " --save-dir yarn --max-update 12", "1x2");
+  EXPECT_THAT(column(metrics("yarn", "update"), "loss"),
+              Pointwise(DoubleNear(kTolerance), {5.841547, 6.039034, 5.327306, 5.467203}));
+}
+
 // format_3/ has update 8 of run.deck with these flags. Its base is the start weights of the seed.
 TEST_F(FormatOne, AnAdapterOfVersionThreeScoresAndResumesToTheRecordedLosses) {
   fs::copy(source_dir() / "tests/checkpoint/format_3", dir_ / "lora");
@@ -184,6 +199,36 @@ TEST_F(FormatOne, ANewerTokenFileIsRefusedByNumber) {
 
 TEST_F(FormatOne, ANewerCheckpointIsRefusedByNumber) {
   expect_version_refused("checkpoints/checkpoint_last.h5");
+}
+
+TEST_F(FormatOne, ANewerExportIsRefusedByNumber) {
+  std::string bytes = read_file(dir_ / "exported/model.safetensors");
+  const std::string key = R"("weft.version":")";
+  bytes[bytes.find(key) + key.size()] = '9';
+  write_file(dir_ / "exported/model.safetensors", bytes);
+  expect_refusal(run(scoring("data") + " --path exported"), {"exported/model.safetensors", "version 9"});
+}
+
+// A new version fails here until a file of it is kept. No export has version 4, which is about the optimizer and data.
+TEST(KeptFiles, AreWholeAndHaveEveryVersion) {
+  for (int64_t version = 1; version <= kCheckpointVersion; ++version) {
+    const Path folder = source_dir() / fmt::format("tests/checkpoint/format_{}", version);
+    int checkpoints = 0;
+    int exports = 0;
+    for (const std::string& name : files_below(folder)) {
+      SCOPED_TRACE(folder / name);
+      if (name.ends_with(".safetensors")) {
+        EXPECT_THAT(read_file(folder / name), HasSubstr(fmt::format(R"("weft.version":"{}")", version)));
+        ++exports;
+      } else if (name.ends_with(".h5") && !name.starts_with("data/")) {
+        EXPECT_EQ(hdf5::Archive::open(folder / name).get_int("/", "format_version"), version);
+        EXPECT_TRUE(state_if_whole(folder / name));
+        ++checkpoints;
+      }
+    }
+    EXPECT_GT(checkpoints, 0) << folder;
+    EXPECT_EQ(exports > 0, version != 4) << folder;
+  }
 }
 
 }  // namespace
