@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "plan/divisors.hpp"
 
 namespace weft {
 namespace {
@@ -32,14 +33,10 @@ void check_expert_parallel(const RunShape& run, const Layout& layout) {
                      run.model.arch);
   const int largest = largest_size(run, layout.group_sizes());
   if (largest % asked == 0) return;
-  int below = asked;
-  while (largest % below != 0) --below;
-  int above = asked;
-  while (above < largest && largest % above != 0) ++above;
   const bool divides_experts = experts % asked == 0;
   throw InputError(
-      "--expert-parallel {} must divide both the {} and the ranks of each shard group, in the layout {}. Give {}{}{}.",
-      asked, count_of(experts, "expert"), layout.name(), below, above <= largest ? fmt::format(" or {}", above) : "",
+      "--expert-parallel {} must divide both the {} and the ranks of each shard group, in the layout {}. Give {}{}.",
+      asked, count_of(experts, "expert"), layout.name(), join(nearest_divisors(largest, asked), " or "),
       divides_experts ? fmt::format(", or a --shard-size that is a multiple of {}", asked) : "");
 }
 
