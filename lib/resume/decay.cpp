@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/log.hpp"
+
 namespace weft {
 namespace {
 
@@ -59,6 +61,24 @@ void refuse_moved_decay(const TrainOptions& options, const CheckpointHeader& bef
       "the rate would jump: {} is at update {}, and {}. To end as these flags say, give a new --save-dir, with "
       "--restore-file {}. To accept the jump, give --reset-lr-scheduler.",
       path, done, cause, ancestor_up_to(shared, before, folders));
+}
+
+void warn_of_short_epochs(const TrainOptions& options, const Progress& progress) {
+  if (options.max_epoch < progress.epoch) return;
+  const int64_t rest = ceil_div(progress.epoch_batches - progress.batch, progress.batches_per_update);
+  const int64_t in_epoch = ceil_div(progress.epoch_batches, progress.batches_per_update);
+  const int64_t epochs = options.max_epoch - progress.epoch;
+  if (epochs > options.schedule.max_update / in_epoch || rest + epochs == 0) return;
+  warn_of_unfinished_decay(options, progress.updates + rest + epochs * in_epoch, "--max-epoch");
+}
+
+void warn_of_unfinished_decay(const TrainOptions& options, int64_t updates, const char* flag) {
+  const ScheduleOptions& schedule = options.schedule;
+  if (schedule.lr_scheduler != "wsd" || schedule.decay_updates <= 0 || updates >= schedule.max_update) return;
+  log::warn(
+      "{} ends the run at update {}, but wsd's decay is over only at --max-update {}, and the loss falls most in the "
+      "decay. To finish it, run again without that flag.",
+      flag, updates, schedule.max_update);
 }
 
 }  // namespace weft

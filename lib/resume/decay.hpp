@@ -11,4 +11,8 @@ namespace weft {
 void refuse_moved_decay(const TrainOptions& options, const CheckpointHeader& before, const std::string& path,
                         const std::vector<FolderView>& folders);
 
+// Under wsd, these say if the run will end before its decay is over, or has done so by `flag`.
+void warn_of_short_epochs(const TrainOptions& options, const Progress& progress);
+void warn_of_unfinished_decay(const TrainOptions& options, int64_t updates, const char* flag);
+
 }  // namespace weft

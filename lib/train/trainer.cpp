@@ -9,6 +9,7 @@
 #include "plan/advice.hpp"
 #include "plan/forecast.hpp"
 #include "plan/outlook.hpp"
+#include "resume/decay.hpp"
 #include "run/mixed_corpora.hpp"
 #include "telemetry/network_watch.hpp"
 #include "telemetry/reporter.hpp"
@@ -194,6 +195,7 @@ Trainer::Trainer(const TrainOptions& options, const World& world, const std::opt
   warn_of_idle_ranks(progress_, mesh_);
   warn_of_no_end(options, progress_, checkpoint_bytes({options, data_}, plan_),
                  peak_tokens_per_second / static_cast<double>(most_tokens));
+  warn_of_short_epochs(options, progress_);
   auditor_.emplace(options, *solver_, feed_, stop_, progress_, mesh_, *backend_.device);
   reporter_.emplace(options, peak_tokens_per_second, world, first_update_);
   metrics_.emplace(metrics_path(options), world);
@@ -374,7 +376,11 @@ Ending Trainer::finish(bool stopped) {
   metrics_->end(progress_.updates, hash, peak);
   record_end(progress_.updates, progress_.seconds, world_);
   log_phase_times(world_);
-  if (!stopped) log::info("the run has reached its {}", ending_flag(options_, schedule_, progress_));
+  if (!stopped) {
+    const char* flag = ending_flag(options_, schedule_, progress_);
+    log::info("the run has reached its {}", flag);
+    warn_of_unfinished_decay(options_, progress_.updates, flag);
+  }
   // mpirun.sh looks for "done at update".
   log::info("{} at update {}, after {} of training; weights_hash {:016x}; peak memory per rank {}",
             stopped ? "stopped" : "done", progress_.updates, format_duration(progress_.seconds), hash,

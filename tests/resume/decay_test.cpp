@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "core/text.hpp"
+#include "support/refusal.hpp"
 #include "support/saving.hpp"
 
 namespace weft::test {
@@ -14,7 +16,7 @@ using testing::HasSubstr;
 using testing::Pointwise;
 
 // Every third update is kept.
-class Decay : public SavingTest {
+class Decay : public WithRefusals<SavingTest> {
  protected:
   static std::string wsd(const std::string& save_dir, int last, int decay, const std::string& more = "") {
     return to_update(last, save_dir,
@@ -25,12 +27,6 @@ class Decay : public SavingTest {
     std::map<std::string, std::string> contents;
     for (const std::string& name : files_in(folder)) contents[name] = read_file(dir_ / folder / name);
     return contents;
-  }
-
-  std::string refusal_of(const std::string& command) const {
-    const Outcome outcome = run(command);
-    EXPECT_EQ(outcome.exit_code, 2) << command;
-    return outcome.errors;
   }
 };
 
@@ -74,10 +70,10 @@ TEST_F(Decay, OneThatWouldMoveAfterItHasBegunIsRefusedWithItsCures) {
   succeed(wsd("run", 8, 4));
   const std::string last = read_file(dir_ / "run/checkpoint_last.h5");
   for (const std::string& command : {wsd("run", 12, 4), wsd("run", 12, 0), wsd("run", 12, 8), wsd("run", 7, 2)}) {
-    EXPECT_THAT(refusal_of(command), AllOf(HasSubstr("give --max-update 8 --decay-updates 4"),
-                                           HasSubstr("--restore-file run/checkpoint_1_3.h5")));
+    EXPECT_THAT(refusal(command), AllOf(HasSubstr("give --max-update 8 --decay-updates 4"),
+                                        HasSubstr("--restore-file run/checkpoint_1_3.h5")));
   }
-  EXPECT_THAT(refusal_of(wsd("branch", 12, 4, "--restore-file run/checkpoint_1_6.h5")),
+  EXPECT_THAT(refusal(wsd("branch", 12, 4, "--restore-file run/checkpoint_1_6.h5")),
               HasSubstr("a checkpoint of update 5 or before"));
   EXPECT_TRUE(read_file(dir_ / "run/checkpoint_last.h5") == last);
   succeed(wsd("run", 8, 4));
@@ -90,8 +86,22 @@ TEST_F(Decay, OneThatWouldMoveAfterItHasBegunIsRefusedWithItsCures) {
 
 TEST_F(Decay, OneThatWouldBeginBeforeItsCheckpointIsRefused) {
   succeed(to_update(6));
-  EXPECT_THAT(refusal_of(wsd("run", 8, 4)), HasSubstr("To decay from here, give --max-update 10"));
+  EXPECT_THAT(refusal(wsd("run", 8, 4)), HasSubstr("To decay from here, give --max-update 10"));
   succeed(wsd("run", 10, 4));
+}
+
+TEST_F(Decay, ARunThatEndsBeforeItSaysSoAtItsStartAndItsEnd) {
+  const auto warnings = [](const Outcome& outcome) {
+    Words found = split(outcome.output, '\n');
+    std::erase_if(found, [](const std::string& line) { return line.find("wsd's decay") == std::string::npos; });
+    return found;
+  };
+  const std::string flags = "--max-epoch 2 --batch-size 16 --save-interval-updates 0 ";
+  const Outcome early = succeed(wsd("early", 1000, 4, flags));
+  const auto updates = static_cast<int>(metrics("early", "update").size());
+  const auto is_warning = HasSubstr(fmt::format("--max-epoch ends the run at update {},", updates));
+  EXPECT_THAT(warnings(early), ElementsAre(is_warning, is_warning));
+  EXPECT_THAT(warnings(succeed(wsd("whole", updates, 2, flags))), ElementsAre());
 }
 
 }  // namespace
