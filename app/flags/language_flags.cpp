@@ -1,6 +1,6 @@
 #include "app/flags/language_flags.hpp"
 
-#include <algorithm>
+#include <set>
 
 #include "core/folder.hpp"
 #include "core/limits.hpp"
@@ -19,10 +19,11 @@ std::vector<std::string> entries_of(const std::string& text, const std::string& 
     }
   });
   if (entries.empty()) throw InputError("is empty. List at least one.");
+  std::set<std::string_view> seen;
   for (const std::string& entry : entries) {
     if (!limits::is_plain_name(entry) || entry.find_first_of(" \t") != std::string::npos)
       throw InputError("has '{}', which is no short name. Put commas between names.", entry.substr(0, 80));
-    if (std::ranges::count(entries, entry) > 1) throw InputError("has {} twice. Remove one.", entry);
+    if (!seen.insert(entry).second) throw InputError("has {} twice. Remove one.", entry);
   }
   return entries;
 }

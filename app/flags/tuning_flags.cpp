@@ -5,10 +5,25 @@
 namespace weft {
 namespace {
 
+// The comma of a regular expression's {1,2} divides nothing.
+std::vector<std::string> split_outside_braces(const std::string& text) {
+  std::vector<std::string> pieces(1);
+  bool in_braces = false;
+  for (const char letter : text) {
+    in_braces = letter == '{' || (in_braces && letter != '}');
+    if (letter == ',' && !in_braces) {
+      pieces.emplace_back();
+    } else {
+      pieces.back() += letter;
+    }
+  }
+  return pieces;
+}
+
 // Names between commas. A flag that is given again adds to them, so that no pattern is lost in silence.
 void add_names(Flags& flags, const std::string& flag, std::vector<std::string>& names, const std::string& help) {
   const auto add = [&names](const std::string& text) {
-    for (const std::string& piece : split(text, ',')) {
+    for (const std::string& piece : split_outside_braces(text)) {
       const std::string name(trim(piece));
       if (name.empty()) throw InputError("has an empty name. Put one comma between names.");
       if (std::ranges::count(names, name) == 0) names.push_back(name);

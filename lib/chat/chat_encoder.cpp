@@ -119,7 +119,9 @@ ChatEncoder::ChatEncoder(const TokenizerSpec& spec, const ChatOptions& options)
   Json setup{{"templates", chat_templates_of(spec)},
              {"variables", template_variables(spec, options)},
              {"time", options.time},
-             {"seconds", options.most_seconds}};
+             {"seconds", options.most_seconds},
+             {"memory", limits::kTemplateMemoryBytes},
+             {"replies_times_bytes", limits::kRepliesTimesBytes}};
   for (const char* key : {"tokens", "special", "ends"}) setup[key] = Json::array();
   const Ids ends = end_ids(spec, tokenizer_->vocabulary());
   for (const HfSettings::Token& token : listed_tokens(spec)) {

@@ -24,7 +24,6 @@ from chat_sandbox import make_environment
 # Stand-ins for a message's text, by which its place in a rendering is found.
 REPLY, ANCHOR = "WeftReply7f3a", "WeftAnchor7f3a"
 ANOTHER = "Give another with --chat-template"
-MOST_BYTES = 8 << 30
 
 
 def any_of(tokens: Iterable[str]) -> str:
@@ -70,6 +69,10 @@ class Cutter:
 
 class Renderer:
     def __init__(self, setup: Json) -> None:
+        soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+        if soft == resource.RLIM_INFINITY or soft > setup["memory"]:
+            resource.setrlimit(resource.RLIMIT_AS, (setup["memory"], hard))
+        self.most_work = setup["replies_times_bytes"]
         environment = make_environment(datetime.fromtimestamp(setup["time"]))
         self.seconds = setup["seconds"]
         self.variables = {"tools": None, "documents": None, **setup["variables"]}
@@ -211,6 +214,12 @@ class Renderer:
 
     def answer(self, task: str, line: str) -> Iterator[Json]:
         messages, first, variables = read_conversation(line)
+        count, size = sum(message["role"] == "assistant" for message in messages), len(line.encode())
+        if task == "train" and count * size > self.most_work:
+            refuse(
+                f"the conversation's {count:,} replies times its {size:,} bytes pass the limit of {self.most_work:,}, "
+                "since it is rendered up to each reply. Divide it"
+            )
         cutter = Cutter(line)
         variables = cutter.protect(variables, self.typed_control)
         stay_text = [self.typed_end if message["role"] == "assistant" else self.typed_control for message in messages]
@@ -243,9 +252,6 @@ class Renderer:
 
 
 def main() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_AS)
-    if soft == resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, hard))
     with open(3, "rb", closefd=False) as requests, open(3, "wb") as answers:
 
         def send(work: Callable[[], Iterable[Json]]) -> None:
@@ -256,6 +262,9 @@ def main() -> None:
                 return
             except BadInputError as error:
                 problem = str(error)
+            except MemoryError:
+                most = resource.getrlimit(resource.RLIMIT_AS)[0] / 2**30
+                problem = f"the chat template takes more than {most:.3g} GiB of memory. {ANOTHER}"
             except UnicodeEncodeError:
                 problem = "the text has half of a surrogate pair. Remove that escape, \\uD800 to \\uDFFF"
             except Exception as error:

@@ -41,6 +41,12 @@ void check_json(std::string_view text, const std::string& name) {
   throw InputError("{} {}, which is past Weft's limit for JSON. Check that it is the right file.", name, excess);
 }
 
+void check_unpacked(std::int64_t unpacked, std::int64_t stored, const std::string& name, const char* cure) {
+  if (unpacked <= std::max(kUnpackedAtAnyRatioBytes, kCompression * stored)) return;
+  throw InputError("{} unpacks to more than {} times its size, and could fill the disk. If it is text, {} first.", name,
+                   kCompression, cure);
+}
+
 bool is_plain_name(std::string_view name) {
   return !name.empty() && std::ssize(name) <= kNameBytes && !name.starts_with('.') &&
          std::ranges::none_of(name, [](unsigned char letter) { return letter < ' ' || letter == '/'; });

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-// What Weft takes at most from a file or a flag. docs/limits.md has the same table.
+// What Weft takes at most from a file or a flag. docs/limits.md lists those that a user may meet.
 namespace weft::limits {
 
 inline constexpr std::int64_t kMiB = 1 << 20;
@@ -17,12 +17,19 @@ inline constexpr std::int64_t kWholeFileBytes = 256 * kMiB;  // also all of one 
 inline constexpr std::int64_t kJsonLineBytes = 256 * kMiB;
 inline constexpr std::int64_t kInputLineBytes = 16 * kMiB;
 inline constexpr std::int64_t kMetricsLineBytes = kMiB;
+inline constexpr std::int64_t kLaunchLineBytes = kMiB;  // of a failed launch's output; the rest is passed over
+
+// Work that grows faster than its line. A conversation is rendered up to each reply, and a context is encoded with
+// each choice.
+inline constexpr std::int64_t kRepliesTimesBytes = 4096 * kMiB;
+inline constexpr std::int64_t kChoicesTimesBytes = 256 * kMiB;
+inline constexpr std::int64_t kTemplateMemoryBytes = 8192 * kMiB;  // its time is ChatOptions::most_seconds
 
 // One JSON text. Copying and printing recurse, and a value of two bytes can take a hundred in memory.
 inline constexpr std::int64_t kJsonDepth = 100;
 inline constexpr std::int64_t kJsonValues = 1 << 23;
 
-// Compressed data. Deflate shrinks nothing by more than a factor of 1032.
+// Compressed data, Parquet too. Deflate shrinks nothing by more than a factor of 1032.
 inline constexpr std::int64_t kCompression = 2048;
 inline constexpr std::int64_t kUnpackedAtAnyRatioBytes = 256 * kMiB;
 inline constexpr std::int64_t kCompressedChunkBytes = 32 * kMiB;  // which is cached, so as to be unpacked once
@@ -48,6 +55,9 @@ std::string json_excess(std::string_view text);
 
 // The same as an InputError, which calls the text by `name`.
 void check_json(std::string_view text, const std::string& name);
+
+// Throws InputError if a file of `stored` bytes has given more than it may.
+void check_unpacked(std::int64_t unpacked, std::int64_t stored, const std::string& name, const char* cure);
 
 // Whether a name from inside a file can become part of a file's name, and of a line of text.
 bool is_plain_name(std::string_view name);

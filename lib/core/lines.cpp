@@ -1,6 +1,8 @@
 #include "core/lines.hpp"
 
 #include <algorithm>
+#include <istream>
+#include <limits>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -104,6 +106,17 @@ void for_each(std::string text, Rules rules, const std::string& name,
     rest.remove_prefix(line.size() + 1);
     visit(line, ++number);
   }
+}
+
+std::string next_piece(std::istream& stream, std::span<char> buffer) {
+  stream.getline(buffer.data(), std::ssize(buffer));
+  std::string piece(buffer.data(), stream.gcount());
+  if (stream.good()) piece.back() = '\n';
+  if (stream.fail() && !stream.bad()) {
+    stream.clear();
+    stream.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return piece;
 }
 
 }  // namespace weft::lines

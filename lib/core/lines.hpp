@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <iosfwd>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -48,5 +50,9 @@ void normalize(std::string& text, const Rules& rules, const Origin& origin);
 // is cut at them.
 void for_each(std::string text, Rules rules, const std::string& name,
               const std::function<void(std::string_view line, int64_t number)>& visit);
+
+// A stream's bytes up to and with the next LF, unchecked, so that memory is bounded and a crash's NULs cost only their
+// own line. Of a line that the buffer cannot hold this gives the start, and passes over the rest.
+std::string next_piece(std::istream& stream, std::span<char> buffer);
 
 }  // namespace weft::lines

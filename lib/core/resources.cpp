@@ -1,5 +1,7 @@
 #include "core/resources.hpp"
 
+#include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace weft {
@@ -65,6 +68,21 @@ std::int64_t memory_limit(const std::string& root) {
 std::int64_t available_bytes() {
   const std::int64_t bytes = status_bytes("MemAvailable:", "/proc/meminfo");
   return bytes > 0 ? bytes : memory_limit();
+}
+
+void make_room_for_open_file() {
+  rlimit limit{};
+  const int lowest_free = ::open("/", O_PATH | O_CLOEXEC);
+  if (lowest_free < 0) return;  // the caller's own attempt will say why
+  ::close(lowest_free);
+  const auto used = static_cast<rlim_t>(lowest_free);
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || used < limit.rlim_cur / 4) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+  if (used < limit.rlim_max - limit.rlim_max / 4) return;
+  throw InputError(
+      "the data has too many files to keep open, since `ulimit -Hn` is {}. Raise that, or merge corpora or shards.",
+      limit.rlim_max);
 }
 
 std::int64_t resident_bytes() {

@@ -15,6 +15,10 @@ std::int64_t memory_limit(const std::string& root = "/");
 // What the host can still give out without swapping.
 std::int64_t available_bytes();
 
+// Call it before opening one more of DATA's files, which stay open. It raises this process's limit on open files if
+// that is near, and throws InputError if too few would be left for checkpoints and connections.
+void make_room_for_open_file();
+
 std::int64_t resident_bytes();
 std::int64_t peak_resident_bytes();
 

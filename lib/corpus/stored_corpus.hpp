@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/resources.hpp"
 #include "corpus/corpus.hpp"
 #include "hdf5/archive.hpp"
 
@@ -21,6 +22,8 @@ class StoredCorpus : public Corpus {
   void read_offsets(int64_t first, std::span<int64_t> offsets) const final;
 
  protected:
+  StoredCorpus() { make_room_for_open_file(); }
+
   virtual void read_raw_tokens(int64_t first, std::span<int64_t> ids) const = 0;
   virtual void read_raw_offsets(int64_t first, std::span<int64_t> offsets) const {  // by default, of one document
     for (int64_t i = 0; i < std::ssize(offsets); ++i) offsets[i] = (first + i) * info_.tokens;

@@ -77,31 +77,45 @@ Incident incident_in(const Json& line, Incident::Kind kind) {
           .saved_update = update_in(line, "saved_update").value_or(0)};
 }
 
-// Returns the entry's line if it is news.
+// A record's launches or its incidents, by id.
 template <class Entry>
-std::string keep(std::vector<Entry>& entries, const Entry& entry) {
-  const auto known = std::ranges::find(entries, entry.id, &Entry::id);
-  if (known == entries.end()) {
-    entries.push_back(entry);
-  } else if (known->revision < entry.revision) {
-    *known = entry;
-  } else {
-    return "";
+class Entries {
+ public:
+  explicit Entries(std::vector<Entry>& entries) : entries_(entries) {
+    for (size_t place = 0; place < entries.size(); ++place) places_.emplace(entries[place].id, place);
   }
-  return line_of(entry);
-}
 
-std::string add_line(Record& record, const std::string& text) {
+  // Returns the entry's line if it is news.
+  std::string keep(const Entry& entry) {
+    const auto [known, is_new] = places_.emplace(entry.id, entries_.size());
+    if (is_new) {
+      entries_.push_back(entry);
+    } else if (entries_[known->second].revision < entry.revision) {
+      entries_[known->second] = entry;
+    } else {
+      return "";
+    }
+    return line_of(entry);
+  }
+
+ private:
+  std::vector<Entry>& entries_;
+  std::map<std::string, size_t> places_;
+};
+
+// Nothing if the line cannot be read.
+std::optional<std::string> add_line(Entries<Launch>& launches, Entries<Incident>& incidents, const std::string& text) {
   try {
     const Json line = parse_json(text, kRecordFile);
     const std::string kind = line.at("kind").get<std::string>();
-    if (kind == "launch") return keep(record.launches, launch_in(line));
-    const std::optional<Incident::Kind> known = incident_kinds().find(kind);
-    return known ? keep(record.incidents, incident_in(line, *known)) : "";
+    if (kind == "launch") return launches.keep(launch_in(line));
+    if (const std::optional<Incident::Kind> known = incident_kinds().find(kind))
+      return incidents.keep(incident_in(line, *known));
+    return std::nullopt;
   } catch (const Json::exception&) {
-    return "";
+    return std::nullopt;
   } catch (const InputError&) {
-    return "";
+    return std::nullopt;
   }
 }
 
@@ -156,9 +170,21 @@ std::string line_of(const Launch& launch) {
 }
 
 std::string Record::add(std::string_view lines) {
+  std::vector<int64_t> unread;
+  return add(lines, unread);
+}
+
+std::string Record::add(std::string_view lines, std::vector<int64_t>& unread) {
+  Entries known_launches(launches);
+  Entries known_incidents(incidents);
   std::string news;
+  int64_t number = 0;
   for (const std::string& line : split(lines, '\n')) {
-    if (!trim(line).empty()) news += add_line(*this, line);
+    ++number;
+    if (trim(line).empty()) continue;
+    const std::optional<std::string> added = add_line(known_launches, known_incidents, line);
+    if (!added) unread.push_back(number);
+    news += added.value_or("");
   }
   std::ranges::stable_sort(launches, {}, [](const Launch& each) { return std::pair(each.began, each.resumed.time); });
   std::ranges::stable_sort(incidents, {}, &Incident::time);

@@ -94,6 +94,7 @@ struct Record {
 
   // Returns the lines that were news to it. Those that cannot be read, as a crash leaves them, are passed over.
   std::string add(std::string_view lines);
+  std::string add(std::string_view lines, std::vector<int64_t>& unread);  // which gets their numbers, from 1
   std::string lines() const;
 };
 

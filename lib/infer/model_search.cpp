@@ -2,6 +2,7 @@
 
 #include "core/limits.hpp"
 #include "families/config_keys.hpp"
+#include "tokenize/json_files.hpp"
 #include "tokenize/language_tokens.hpp"
 #include "tokenize/special_tokens.hpp"
 
@@ -95,9 +96,7 @@ BeamOptions search_for_model(BeamOptions flags, const ModelSpec& spec, std::opti
   if (is_pretrained(target)) {
     const char* role = target.files.contains(kHfGenerationConfig) ? kHfGenerationConfig : kHfConfig;
     const std::string file = fmt::format("the model's {}", role);
-    limits::check_json(target.files.at(role), file);
-    const Json json = Json::parse(target.files.at(role), nullptr, false);
-    if (!json.is_object()) throw InputError("{} is not a JSON object. Mend it, or copy it again.", file);
+    const Json json = parse_object(target.files.at(role), file);
     const ConfigKeys keys(json, file);
     const auto id_of = [&](const char* key, int32_t otherwise) {
       return keys.has(key) ? static_cast<int32_t>(keys.integer(key, 0, 0, vocabulary.size - 1)) : otherwise;

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "families/family.hpp"
 #include "families/rotary_config.hpp"
+#include "tokenize/json_files.hpp"
 
 namespace weft {
 namespace {
@@ -40,9 +41,7 @@ Vocabulary read_vocabulary(const ConfigKeys& keys, const Vocabulary& usual) {
 }  // namespace
 
 ModelSpec read_hf_config(const std::string& text, const std::string& file) {
-  limits::check_json(text, file);
-  const Json json = Json::parse(text, nullptr, false);
-  if (!json.is_object()) throw InputError("{} is not a JSON object. Mend it, or copy it again.", file);
+  const Json json = parse_object(text, file);
   const ConfigKeys keys(json, file);
   const auto [family, type] = find_type(keys);
   if (keys.has("quantization_config")) keys.refuse("quantization_config", "Weft reads only fp32, fp16 and bf16");

@@ -84,6 +84,7 @@ bool is_in_chosen_layer(const ConfigKeys& keys, const std::string& module) {
   std::erase(stacks, "");
   const std::string stack = stacks.empty() ? "[^.]*" : join(stacks, "|");
   return std::any_of(layers.begin(), layers.end(), [&](const Json& layer) {
+    if (module.find("." + layer.dump() + ".") == std::string::npos) return false;  // which spares most patterns
     const std::string source = fmt::format(R"((?:\A|\.)(?:{})\.{}\.)", stack, layer.dump());
     return !regex_in(keys, "layers_pattern", source).find_all(module).empty();
   });
@@ -141,7 +142,7 @@ void PeftConfig::apply_to(ModelSpec& spec) const {
   // rsLoRA divides alpha by the root of the rank.
   const double factor = config.flag("use_rslora", false) ? std::sqrt(static_cast<double>(rank)) : 1;
   spec.tuning = {.rank = rank,
-                 .alpha = factor * config.real("lora_alpha", 8, 1e-6, 1e6),
+                 .alpha = factor * config.real("lora_alpha", 8, 1e-9, 1e9 / factor),
                  .dropout = config.rate("lora_dropout", 0)};
   for (const LinearModule& module : expert_modules(spec)) {
     if (is_target(config, module.stored))

@@ -44,12 +44,15 @@ void check_rotary(const Rotary& rotary, int64_t frequencies, int64_t short_lengt
 void check_attention(const AttentionSpec& attention, const StackSpec& stack, const char* side) {
   const auto heads = [&] { return fmt::format("--{}-attention-heads {}", side, attention.heads); };
   if (attention.head_dim > kMaxHeadDim) {
+    if (attention.query_width() != stack.width)
+      throw InputError("--{}-head-dim is {}, and the limit is {}. Lower it.", side, attention.head_dim, kMaxHeadDim);
     throw InputError("{} makes heads {} wide, and the limit is {}. Use more heads.", heads(), attention.head_dim,
                      kMaxHeadDim);
   }
-  if (attention.query_width() > limits::kInnerWidth)
-    throw InputError("the heads are {} wide together, and the limit is {}.", attention.query_width(),
-                     limits::kInnerWidth);
+  if (attention.query_width() > limits::kInnerWidth) {
+    throw InputError("{} makes the heads {} wide together, and the limit is {}. Use fewer heads.", heads(),
+                     attention.query_width(), limits::kInnerWidth);
+  }
   if (attention.heads % attention.kv_heads != 0)
     throw InputError("--{}-kv-heads {} does not divide {}. Change one of them.", side, attention.kv_heads, heads());
   if (stack.embedding.positions != Positions::rotary) return;

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/limits.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 namespace {
@@ -62,6 +63,8 @@ std::string append_json_text(std::string_view line, const std::string& key, std:
   if (const std::string excess = limits::json_excess(line); !excess.empty()) {
     return fmt::format("the JSON {}, which is past Weft's limit. Keep only the text", excess);
   }
+  if (trim(line).starts_with('['))
+    return "not a JSON object, but an array. Write one document on each line, as `jq -c '.[]'` does";
   nlohmann::json object = nlohmann::json::parse(line, nullptr, false);
   const bool is_strict = !object.is_discarded();
   try {
@@ -76,6 +79,10 @@ std::string append_json_text(std::string_view line, const std::string& key, std:
   if (found == object.end() || !found->is_string()) {
     if (object.contains("messages") || object.contains("conversations") || object.contains("completion"))
       return "this is a conversation. Give --documents chat and --model, or name the key of a text with --json-key";
+    if (found != object.end()) {
+      return fmt::format("\"{}\" is a JSON {}, and no text. Remove the line, or name another key with --json-key", key,
+                         found->type_name());
+    }
     return fmt::format("no string has the key \"{}\". Name the key of the text with --json-key", key);
   }
   // A text that changes with the stand-in has one in it.

@@ -32,7 +32,7 @@ struct Channel {
 
 class ParquetRows final : public ByteStream {
  public:
-  explicit ParquetRows(const TextFile& file) : name_(file.name()) {
+  explicit ParquetRows(const TextFile& file) : name_(file.name()), stored_(file.bytes) {
     const ParquetPart& part = *file.parquet;
     std::vector<std::string> words{program_, file.path, std::to_string(part.part), std::to_string(part.parts)};
     if (part.column) words.push_back(*part.column);
@@ -63,12 +63,14 @@ class ParquetRows final : public ByteStream {
   }
 
   size_t read(std::span<char> bytes) override {
+    limits::check_unpacked(given_, stored_, name_, "convert it to JSON Lines");
     ssize_t count = 0;
     while ((count = ::read(rows_.from.get(), bytes.data(), bytes.size())) < 0) {
       if (errno != EINTR) fail_to("read from", program_);
     }
     activity::tick();
     if (count == 0 && pid_ != 0) check(wait_for_exit());
+    given_ += count;
     return count;
   }
 
@@ -94,6 +96,8 @@ class ParquetRows final : public ByteStream {
   }
 
   std::string name_;
+  int64_t stored_;
+  int64_t given_ = 0;
   std::string program_ = std::filesystem::read_symlink("/proc/self/exe").replace_filename("weft-parquet");
   Channel rows_{0};
   Channel errors_{O_NONBLOCK};  // read only at the end, so the program must not wait for room in it

@@ -1,7 +1,5 @@
 #include "prep/prep_from.hpp"
 
-#include <sys/resource.h>
-
 #include <map>
 
 #include "core/log.hpp"
@@ -15,14 +13,6 @@ namespace weft {
 namespace {
 
 constexpr int64_t kChunkBytes = 1 << 20;
-
-// All shards are open at once, and a corpus may have thousands.
-void allow_many_open_files() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 // Collective.
 void check_same_on_all_ranks(const World& world, const std::vector<ForeignSplit>& splits, const std::string& from) {
@@ -81,7 +71,6 @@ void copy_stream(const ChunkPool& pool, const Corpus& corpus, token_file::Writer
 
 std::vector<std::string> convert_token_files(const ChunkPool& pool, const PrepOptions& options) {
   const World& world = pool.world();
-  allow_many_open_files();
   std::vector<ForeignSplit> splits;
   world.together([&] { splits = open_foreign_splits(options); });
   check_same_on_all_ranks(world, splits, options.from);

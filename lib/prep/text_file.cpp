@@ -97,6 +97,7 @@ void TextBytes::read(Range range, std::string& text) {
 }
 
 void TextBytes::give_up_before(int64_t offset) {
+  if (offset - window_begin_ < std::ssize(window_) / 2) return;  // a long line would be moved once for each chunk
   while (stream_ && window_begin_ < offset) {
     if (window_.empty()) read_more();
     const int64_t count = std::min<int64_t>(offset - window_begin_, std::ssize(window_));

@@ -18,6 +18,39 @@ bool line_ends_between(char32_t before, char32_t after) {
   return before == '\n' || (before == '\r' && after != '\n');
 }
 
+// The first start of a line in `range`, or else its end.
+int64_t line_start_in(TextBytes& file, Range range) {
+  if (range.begin == 0) return 0;
+  std::string text;
+  for (int64_t begin = range.begin, step = 1024; begin < range.end; step = std::min(4 * step, limits::kMiB)) {
+    file.read({begin - 1, std::min(begin + step, range.end)}, text);
+    const size_t first_end = std::min({text.find('\n'), text.find('\r'), text.size()});
+    const auto found =
+        std::adjacent_find(text.begin() + checked_cast<int64_t>(first_end), text.end(), line_ends_between);
+    if (found != text.end()) return begin + (found - text.begin());
+    begin += step;
+  }
+  return range.end;
+}
+
+// The lines that start in `nominal`. Only the chunk in which a long line starts reads through it, and no further than
+// shows that it is too long.
+Range whole_lines(TextBytes& file, Range nominal, int64_t longest) {
+  const int64_t end = std::min(nominal.end, file.size());
+  const int64_t begin = line_start_in(file, {nominal.begin, end});
+  if (begin == end) return {end, end};
+  constexpr int64_t kLineEndBytes = 2;
+  return {begin, line_start_in(file, {end, std::min(end + longest + kLineEndBytes, file.size())})};
+}
+
+// Without its end.
+Range last_line_of(std::string_view text) {
+  if (text.ends_with('\n')) text.remove_suffix(1);
+  if (text.ends_with('\r')) text.remove_suffix(1);
+  const auto after = [&](char end) { return static_cast<int64_t>(text.rfind(end) + 1); };
+  return {std::max(after('\n'), after('\r')), std::ssize(text)};
+}
+
 int64_t line_at(const TextFile& named, int64_t place) {
   constexpr int64_t step = 1 << 20;
   TextBytes file(named);
@@ -32,6 +65,10 @@ int64_t line_at(const TextFile& named, int64_t place) {
     }
   }
   return line;
+}
+
+lines::Origin origin_at(const TextFile& file, int64_t place) {
+  return {file.name().string(), [&file, place] { return line_at(file, place); }, file.parquet ? "row" : "line"};
 }
 
 // Replaces whole lines of JSON with their documents.
@@ -115,8 +152,7 @@ TextSource::Cut TextSource::cut_near(TextBytes& file, int64_t nominal, const Cut
 }
 
 lines::Origin TextSource::origin_of(int64_t index, const Chunk& chunk) const {
-  const TextFile& file = files_[file_of(index)];
-  return {file.name().string(), [&] { return line_at(file, chunk.first_byte); }, file.parquet ? "row" : "line"};
+  return origin_at(files_[file_of(index)], chunk.first_byte);
 }
 
 std::string TextSource::place_of(int64_t index, const Chunk& chunk, int64_t lines_before) const {
@@ -130,24 +166,28 @@ void TextSource::Reader::fetch(int64_t index, Chunk& chunk, const CutTrial& tria
   const TextRules& rules = source_.rules_;
   const int64_t nominal = (index - source_.chunks_of(number).begin) * rules.chunk_bytes;
   file.give_up_before(nominal - kContext);
-  const Cut start = source_.cut_near(file, nominal, trial);
+  const bool has_records = rules.json_key || rules.conversations;
+  const Range records =
+      has_records ? whole_lines(file, {nominal, nominal + rules.chunk_bytes}, rules.longest_run) : Range{};
+  const Cut start = has_records ? Cut{records.begin} : source_.cut_near(file, nominal, trial);
   const int64_t begin = start.at;
-  const Cut end = source_.cut_near(file, nominal + rules.chunk_bytes, trial);
+  const Cut end = has_records ? Cut{records.end} : source_.cut_near(file, nominal + rules.chunk_bytes, trial);
   chunk.ends_file = index + 1 == source_.chunks_of(number).end;
   chunk.has_last_byte = end.at == file.size();
   chunk.ends_inside_run = end.forced;
   chunk.document_ends.clear();
   chunk.first_byte = begin;
-  if ((rules.json_key || rules.conversations) && (start.forced || end.forced)) {
-    throw InputError("{} has a line of more than {}. In JSON Lines, each line is one document.",
-                     source_.files_[number].name().string(), format_bytes(rules.longest_run));
-  }
 
   std::string& text = chunk.text;
   file.read({std::max<int64_t>(begin - 1, 0), begin}, text);
-  chunk.starts_line = text.empty() || text == "\n" || text == "\r";
+  chunk.starts_line = has_records || text.empty() || text == "\n" || text == "\r";
   chunk.starts_at_cut = !chunk.starts_line && !start.forced;
   file.read({begin, end.at}, text);
+  if (const Range last = has_records ? last_line_of(text) : Range{}; last.size() > rules.longest_run) {
+    const TextFile& named = source_.files_[number];
+    throw InputError("{}: it has more than {}. Divide it into several documents, one on each line.",
+                     origin_at(named, begin + last.begin).place(0), format_bytes(rules.longest_run));
+  }
   chunk.cr_ends_line = rules.lines && text.find('\r') != std::string::npos && file.has_cr_lines();
 }
 

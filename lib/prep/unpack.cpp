@@ -20,11 +20,7 @@ class Unpacker : public ByteStream {
   Unpacker(File file, Path name) : file_(std::move(file)), name_(std::move(name)), size_(file_.size()) {}
 
   size_t read(std::span<char> bytes) final {
-    if (given_ > std::max(limits::kUnpackedAtAnyRatioBytes, limits::kCompression * size_)) {
-      throw InputError(
-          "{} unpacks to more than {} times its size, and could fill the disk. If it is text, unpack it first.",
-          name_.string(), limits::kCompression);
-    }
+    limits::check_unpacked(given_, size_, name_.native(), "unpack it");
     const size_t count = unpack_into(bytes);
     given_ += static_cast<int64_t>(count);
     return count;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <regex>
 
+#include "core/limits.hpp"
+#include "core/lines.hpp"
 #include "health/recorder.hpp"
 
 namespace weft {
@@ -67,7 +69,10 @@ LaunchLog LaunchLog::read(std::istream& lines) {
   Pattern srun("srun: error: ", R"((\S+): tasks? (\d{1,9})\S*: (?!Exited|Terminated)(.+))");
 
   LaunchLog log;
-  for (std::string line; std::getline(lines, line);) {
+  std::vector<char> buffer(limits::kLaunchLineBytes + 1);
+  while (lines.peek() != EOF) {
+    std::string line = weft::lines::next_piece(lines, buffer);
+    if (line.ends_with('\n')) line.pop_back();
     // After a rank's own report, srun and Hydra list the ranks that they have killed themselves.
     const bool is_first_word = log.reports.empty() && !log.death;
     if (trim_if_logged(line)) {

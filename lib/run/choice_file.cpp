@@ -22,6 +22,8 @@ constexpr const char* kForm =
     R"(Each line is one object, like {"context": "2 + 2 =", "choices": ["4", "5"], "answer": 0}.)";
 
 Json object_of(std::string_view line) {
+  if (trim(line).starts_with('['))
+    throw InputError("not a JSON object, but an array. Write one item on each line, as `jq -c '.[]'` does.");
   Json object;
   try {
     object = parse_json(line, "the line");
@@ -52,6 +54,11 @@ ChoiceItem item_of(const Json& object, int64_t line) {
     const std::string name = fmt::format("choice {}", item.choices.size());
     item.choices.push_back(text_of(choice, name));
     if (item.choices.back().empty()) throw InputError("{} is empty, and so has no score. Remove it.", name);
+  }
+  if (std::ssize(item.choices) * std::ssize(item.context) > limits::kChoicesTimesBytes) {
+    throw InputError("{} choices times a context of {} bytes pass the limit of {}. Shorten the context.",
+                     format_count(std::ssize(item.choices)), format_count(std::ssize(item.context)),
+                     format_bytes(limits::kChoicesTimesBytes));
   }
   // Tables write whole numbers as 1.0.
   const Json& answer = member(object, "answer");

@@ -95,7 +95,7 @@ void ChoiceSet::encode(const ModelSpec& model, const TokenizerSpec& tokenizer, i
                            sequence.scored, positions);
         }
         if (sequence.inputs() > positions) {
-          sequence.ids.erase(sequence.ids.begin(), sequence.ids.end() - positions - 1);
+          sequence.ids = std::vector(sequence.ids.end() - positions - 1, sequence.ids.end());  // and frees the rest
           if (cut_lines.empty() || cut_lines.back() != item.line) cut_lines.push_back(item.line);
         }
         limits_.length = std::max(limits_.length, sequence.inputs());

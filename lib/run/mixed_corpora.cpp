@@ -38,27 +38,30 @@ void check_same_chat_format(const CorpusInfo& a, const CorpusInfo& b) {
   const auto file = [](const CorpusInfo& corpus, const char* role) {
     return corpus.tokenizer.files.contains(role) ? corpus.tokenizer.files.at(role) : "";
   };
-  if (file(a, kReplyEndRole).empty() || file(b, kReplyEndRole).empty()) return;
   if (file(a, kReplyEndRole) == file(b, kReplyEndRole) && file(a, kChatTemplateRole) == file(b, kChatTemplateRole))
     return;
   throw InputError("{} and {} were made with different chat templates, but a model has one. Prepare both with it.",
                    a.path.string(), b.path.string());
 }
 
-// Comparing tokenizers takes time, so each is compared only with the first that is known.
+// Comparing tokenizers takes time, so each is compared only with the first that is known. So are chat templates.
 void check_mixable(const std::vector<const Corpus*>& corpora) {
   const CorpusInfo* reference = &corpora.front()->info();
-  for (size_t i = 1; i < corpora.size(); ++i) {
+  const CorpusInfo* first_chat = nullptr;
+  for (size_t i = 0; i < corpora.size(); ++i) {
     const CorpusInfo& next = corpora[i]->info();
-    if (!have_same_ids(*reference, next)) {
+    if (i > 0 && !have_same_ids(*reference, next)) {
       throw InputError(
           "{} ({} ids) and {} ({} ids) were made with different tokenizers, but a model has one for all its corpora. "
           "Prepare them with the same --model, or the same --bpe and --srcdict.",
           reference->path.string(), reference->vocabulary.size, next.path.string(), next.vocabulary.size);
     }
     if (reference->tokenizer.kind.empty()) reference = &next;
+    if (next.tokenizer.files.contains(kReplyEndRole)) {
+      if (first_chat == nullptr) first_chat = &next;
+      check_same_chat_format(*first_chat, next);
+    }
     for (const Corpus* earlier : std::span(corpora).first(i)) {
-      check_same_chat_format(earlier->info(), next);
       if (earlier->info().digest != next.digest) continue;
       throw InputError("{} and {} hold the same tokens. List one in DATA, with the sum of their --data-weights.",
                        earlier->info().path.string(), next.path.string());

@@ -182,19 +182,13 @@ Account account_of(const Record& record, const std::vector<Milestone>& saves) {
 Account read_account(const Path& save_dir) {
   const Path path = save_dir / kRecordFile;
   if (!stamp_of(path)) return {};
-  const std::string text = read_file(path);
-  int64_t number = 0;
+  Record record;
   std::vector<int64_t> skipped;
-  for (const std::string& line : split(text, '\n')) {
-    ++number;
-    if (!trim(line).empty() && Record().add(line).empty()) skipped.push_back(number);
-  }
+  record.add(read_file(path), skipped);
   if (!skipped.empty()) {
     log::warn("{}, line {}: this is not a whole line of the record. Lines left out: {}.", path.string(),
               skipped.front(), skipped.size());
   }
-  Record record;
-  record.add(text);
   const bool has_ended = record.launches.empty() || record.launches.back().ended;
   return account_of(record, has_ended ? std::vector<Milestone>{} : saves_in(save_dir));
 }

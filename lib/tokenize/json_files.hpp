@@ -8,12 +8,8 @@
 // What the readers of tokenizers' JSON files share.
 namespace weft {
 
-inline nlohmann::json parse_object(std::string_view text, const std::string& name) {
-  limits::check_json(text, name);
-  nlohmann::json json = nlohmann::json::parse(text, nullptr, false);
-  if (!json.is_object()) throw InputError("{} is not a JSON object. It may be truncated: copy it again.", name);
-  return json;
-}
+// Throws InputError, which says where the text stops being JSON.
+nlohmann::json parse_object(std::string_view text, const std::string& name);
 
 // The keys of an object of symbols and ids, numbered by id. `refuse` must throw: it is given a symbol whose id is
 // repeated or out of range.

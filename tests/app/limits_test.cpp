@@ -11,6 +11,7 @@
 #include "corpus/stored_tokenizer.hpp"
 #include "interop/safetensors.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 #include "support/sanitizers.hpp"
 
 namespace weft::test {
@@ -30,10 +31,7 @@ class Limits : public ProgramTest {
 
   void expect_refused(const std::string& arguments, const Words& phrases, const std::string& input = "") const {
     SCOPED_TRACE(arguments);
-    const Outcome outcome = run_capped(arguments, input);
-    EXPECT_EQ(outcome.exit_code, 2) << outcome.all();
-    ASSERT_EQ(outcome.messages().size(), 1) << outcome.errors;
-    for (const std::string& phrase : phrases) EXPECT_THAT(outcome.messages()[0], HasSubstr(phrase));
+    expect_refusal(run_capped(arguments, input), phrases);
     EXPECT_FALSE(fs::exists(dir_ / "out"));
   }
 
@@ -133,7 +131,7 @@ TEST_F(Limits, OfValuesInJson) {
 
 TEST_F(Limits, OfLines) {
   write_sparse("text", R"({"text": ")", 4 * limits::kJsonLineBytes);
-  expect_refused(prep_ + "text --bpe bytes --documents jsonl", {"text", "line of more than 256 MiB"});
+  expect_refused(prep_ + "text --bpe bytes --documents jsonl", {"text, line 1", "more than 256 MiB"});
   fs::copy(source_dir() / "tests/interop/hf/gpt2", dir_ / "model");
   expect_refused("generate --cpu --path model", {"standard input, line 1", "16.0 MiB"},
                  std::string(limits::kInputLineBytes + limits::kMiB, 'a'));
@@ -243,6 +241,82 @@ TEST_F(Limits, AModelIsNotAllocatedBeforeItsFileIsKnownToHoldIt) {
   const std::string header = R"({"wte.weight": {"dtype": "I8", "shape": [400000, 768], "data_offsets": [0, 0]}})";
   write_safetensors("model/model.safetensors", header, header.size());
   expect_refused("generate --cpu --path model", {"wte.weight", "I8"});
+}
+
+// It spans hundreds of chunks, and only one of them may read through it.
+TEST_F(Limits, TheLongestLineOfJsonTakesLinearTime) {
+  const std::string document = R"({"text": "a"})";
+  write_file(dir_ / "text.jsonl", document + "\n" + std::string(limits::kJsonLineBytes, ' ') + "\r\n" + document);
+  const Outcome outcome = run_capped(prep_ + "text.jsonl --bpe bytes");
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+  EXPECT_THAT(outcome.output, HasSubstr("2 documents"));
+}
+
+TEST_F(Limits, OfExperts) {
+  write_tokens(10);
+  const std::string mixture = train_ +
+                              "--no-save --arch mixtral --activation-dropout 0 --decoder-embed-dim 4 "
+                              "--decoder-kv-heads 1 --decoder-ffn-embed-dim 1 --decoder-layers 1 --experts ";
+  const Outcome outcome = run_capped(fmt::format("{0}{1} --active-experts {1}", mixture, limits::kExperts));
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+  expect_refused(mixture + "1025", {"--experts", "1024"});
+  expect_refused(mixture + "1024 --decoder-layers 65", {"--experts 1024 times --decoder-layers 65", "65536"});
+  write_tokens(10, 1 << 22);
+  expect_refused(mixture + "1024 --active-experts 1024 --batch-size 131072", {"2^31 - 1 rows", "--batch-size"});
+}
+
+TEST_F(Limits, OfHeadsAndAdapters) {
+  write_tokens(10);
+  const std::string llama = train_ + "--arch llama --decoder-kv-heads 1 --decoder-head-dim ";
+  expect_refused(llama + "258", {"--decoder-head-dim is 258", "256"});
+  expect_refused(llama + "256 --decoder-attention-heads 16385", {"--decoder-attention-heads 16385", "4194304"});
+  expect_refused(fmt::format("{}--lora-rank {}", train_, limits::kWidth + 1), {"--lora-rank", "1048576"});
+  expect_refused(train_ + R"(--freeze fc1,x\d{1,2}y,fc2)", {R"(--freeze x\d{1,2}y matches no parameter)"});
+}
+
+TEST_F(Limits, AnAdapterWithAnyAlphaIsReadBackFromItsExport) {
+  fs::copy(source_dir() / "tests/interop/hf/gpt2", dir_ / "base");
+  write_file(dir_ / "text", "we go now and then\n");
+  succeed("prep --model base --trainpref text --destdir own");
+  for (const char* alpha : {"1e-9", "1e9"}) {
+    succeed(
+        fmt::format("train own --finetune-from-model base --lora-rank 1 --lora-alpha {0} --save-dir {0} --lr 1e-9 "
+                    "--batch-size 1 --max-update 1 --disable-validation --cpu",
+                    alpha));
+    succeed(fmt::format("export --path {0}/checkpoint_last.h5 --format peft --out {0}/peft", alpha));
+    succeed(fmt::format("eval own --gen-subset train --cpu --path {}/peft", alpha));
+  }
+}
+
+TEST_F(Limits, AMixMayOpenFilesUpToTheHardLimit) {
+  Words folders;
+  for (int corpus = 0; corpus < 150; ++corpus) {
+    write_tokens(10, 20 + corpus);
+    fs::rename(dir_ / "data", dir_ / folders.emplace_back(std::to_string(corpus)));
+  }
+  const auto run_with = [&](const std::string& open_files) {
+    Words command = weft_command(train_ + "--data-weights " + join(Words(folders.size(), "1"), ","));
+    *std::ranges::find(command, "data") = join(folders, ":");
+    command.insert(command.begin(), {"prlimit", "--nofile=" + open_files});
+    return Process(command, launch()).finish();
+  };
+  expect_refusal(run_with("256:256"), {"too many files", "`ulimit -Hn` is 256"});
+  const Outcome outcome = run_with("128:512");
+  EXPECT_EQ(outcome.exit_code, 0) << outcome.all();
+}
+
+TEST_F(Limits, ALongListOfLanguagesTakesLinearTime) {
+  std::string languages;
+  for (int language = 0; language < 300'000; ++language) languages += fmt::format("l{}\n", language);
+  write_file(dir_ / "languages", languages + "l299999\n");
+  expect_refused(train_ + "--lang-dict languages", {"--lang-dict", "l299999 twice"});
+}
+
+TEST_F(Limits, AConfigThatWasEditedWrongIsRefusedByItsLine) {
+  write_file(dir_ / "model/config.json", "{\r\n  \"model_type\": \"gpt2\",\r\n }\r\n");
+  expect_refused("export --path model --out out", {"model/config.json", "line 3, at byte 2", "comma"});
+  write_file(dir_ / "model/config.json", R"({"model_type": "gp)");
+  expect_refused("export --path model --out out", {"model/config.json", "ends too early"});
 }
 
 }  // namespace

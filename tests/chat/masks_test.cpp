@@ -381,6 +381,21 @@ TEST_F(Masks, ATemplateThatLoopsIsStopped) {
               HasSubstr("does not finish"));
 }
 
+TEST_F(Masks, ATemplateThatFillsMemoryIsStopped) {
+  EXPECT_THAT(input_error_of([&] { use_text("{{ 'a' * (messages | length) * 2 ** 32 }}"); }),
+              HasSubstr("takes more than 8 GiB of memory"));
+}
+
+TEST_F(Masks, AConversationsRepliesTimesItsBytesAreLimited) {
+  use("turns");
+  std::vector<ChatMessage> messages;
+  for (int turn = 0; turn < 4096; ++turn) messages.insert(messages.end(), {{"user", "a"}, {"assistant", ""}});
+  std::string line = line_of(messages);
+  line.resize(limits::kRepliesTimesBytes / 4096, ' ');
+  EXPECT_THAT(refusal(line), HasSubstr("message 2 is an empty reply"));  // so its rendering has begun
+  EXPECT_THAT(refusal(line + " "), HasSubstr("4,096 replies times its 1,048,577 bytes"));
+}
+
 TEST_F(Masks, TheTemplateIsFoundWhereTransformersFindsIt) {
   const auto saying = [](const std::string& word) {
     return word + "{{ tools }}{% for m in messages %}{{ m.content }}<|end|>{% endfor %}";

@@ -131,7 +131,10 @@ TEST_F(Choices, BadLinesAreNamed) {
   const std::string good = R"({"context": "a", "choices": ["b", "c"], "answer": 1.0})";
   const std::vector<std::pair<std::string, std::string>> cases{
       {R"({"context": "a", )", "not JSON"},
-      {"[1]", "not a JSON object"},
+      {"1", "not a JSON object"},
+      {"[", "not a JSON object, but an array"},
+      {Json{{"context", std::string(65'537, 'a')}, {"choices", Words(4096, "b")}, {"answer", 0}}.dump(),
+       "4,096 choices times a context of 65,537 bytes"},
       {R"({"choices": ["b"], "answer": 0})", R"(there is no key "context")"},
       {R"({"context": "a", "choices": "b", "answer": 0})", R"("choices" is not a list)"},
       {R"({"context": "a", "choices": ["b", 2], "answer": 0})", "choice 1 is a JSON number"},

@@ -138,5 +138,11 @@ TEST_F(WithoutArrow, ParquetIsRefusedWithTheCure) {
   EXPECT_THAT(outcome.errors, AllOf(HasSubstr("texts.parquet is a Parquet file"), HasSubstr("pip install pyarrow")));
 }
 
+// Its rows are 60 GB of one entry of a dictionary.
+TEST_F(Parquet, IsLimitedLikeOtherCompressedData) {
+  EXPECT_THAT(refusal("--bpe bytes --trainpref bomb.parquet"),
+              HasSubstr("bomb.parquet unpacks to more than 2048 times"));
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -130,8 +130,8 @@ TEST_F(Formats, JsonLinesGiveOneDocumentEach) {
   EXPECT_THAT(test::offsets_of(*corpus), testing::ElementsAre(0, 2'200'001, 2'200'003));
 
   EXPECT_THAT(refusal(options(long_line + "\n{\"body\": \"b\n", "body")), HasSubstr("a.jsonl.gz, line 3: not JSON"));
-  EXPECT_THAT(refusal(options("{\"text\": \"a\"}\n{\"text\": null}\n")), HasSubstr("line 2: no string has the key"));
-  EXPECT_THAT(refusal(options("[{\"text\": \"a\"}]\n")), HasSubstr("line 1: not a JSON object"));
+  EXPECT_THAT(refusal(options("{\"text\": \"a\"}\n{\"text\": null}\n")), HasSubstr(R"(line 2: "text" is a JSON null)"));
+  EXPECT_THAT(refusal(options("[\n{\"text\": \"a\"}]\n")), HasSubstr("line 1: not a JSON object, but an array"));
   EXPECT_THAT(refusal({.trainpref = file("text", "a\n"), .json_key = "body"}), HasSubstr("--json-key has no use"));
 }
 
@@ -144,7 +144,7 @@ TEST_F(Formats, JsonLinesMayHaveWhatPythonWrites) {
   EXPECT_EQ(split_of(run(options(lines)), "train"),
             (Sentences{{'"', 'N', 'a', 'N', 256}, {0xF0, 0x9F, 0x98, 0x80, '\\', 'u', 'd', '8', '3', 'd', 256}}));
   EXPECT_THAT(refusal(options(lines + "\n" + R"({"text": "cut \ud83d"})")), HasSubstr("line 3: the text has half of"));
-  EXPECT_THAT(refusal(options(R"({"text": NaN})")), HasSubstr("line 1: no string has the key"));
+  EXPECT_THAT(refusal(options(R"({"text": NaN})")), HasSubstr(R"(line 1: "text" is a JSON number)"));
   EXPECT_THAT(refusal(options(R"({"text": "a", "score": nan})")), HasSubstr("line 1: not JSON"));
 }
 

@@ -172,6 +172,11 @@ TEST_F(Restart, TextThatTheLogQuotesIsNoEvidence) {
   EXPECT_EQ(decision.incident->saved_update, 20);
 }
 
+TEST_F(Restart, OnlyTheStartOfAnEndlessLineIsRead) {
+  const std::string endless = std::string(limits::kLaunchLineBytes, '.') + killed("c");
+  EXPECT_EQ(outcome(fail(endless + killed("b") + endless + trained_to(10))), "on a,c");
+}
+
 TEST_F(Restart, TheStateOfALargeJobFitsAVariable) {
   std::vector<std::string> names;
   names.reserve(256);

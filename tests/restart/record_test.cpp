@@ -18,6 +18,12 @@ const Incident kFlip{.kind = Incident::Kind::changed_state,
                      .time = 1700000000.25,
                      .id = "one"};
 
+TEST(Record, NumbersTheLinesThatItCannotRead) {
+  std::vector<int64_t> unread;
+  Record().add(line_of(kFlip) + "\n{\"kind\": \"laun\n" + line_of(kFlip) + R"({"kind": "flood"})", unread);
+  EXPECT_THAT(unread, ElementsAre(3, 5));
+}
+
 TEST(Record, KeepsEachEntryAsLastAmended) {
   const test::TempDir dir;
   EXPECT_TRUE(read_record(dir.path()).incidents.empty());

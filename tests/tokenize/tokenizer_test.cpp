@@ -231,5 +231,43 @@ TEST(TextSource, BoundsChunksOfAnEndlessWord) {
   EXPECT_EQ(joined, text);
 }
 
+TEST(TextSource, GivesWholeRecordsUpToTheLimitAndNamesALongerOne) {
+  constexpr int64_t kLongest = 40;
+  const test::TempDir dir;
+  std::mt19937 random(5);
+  for (int trial = 0; trial < 300; ++trial) {
+    const std::string end = std::array{"\n", "\r\n", "\r"}[trial % 3];
+    const uint64_t too_long = random() % 12;  // a line's number, in some trials
+    std::string text;
+    std::string expected;
+    for (uint64_t number = 1; number <= 6; ++number) {
+      const uint64_t bytes = number == too_long ? kLongest + 1 + random() % 2 * 50
+                                                : std::min<uint64_t>(random() % 60 + number / 6, kLongest);
+      const std::string line(bytes, static_cast<char>('a' + number));
+      text += line + (number < 6 || trial % 2 == 0 ? end : "");
+      expected += line + "\n";
+    }
+    test::write_file(dir / "text", text);
+    const TextSource source(find_text_files(dir / "text"), {.can_cut = never_cut,
+                                                            .chunk_bytes = static_cast<int64_t>(1 + random() % 30),
+                                                            .longest_run = kLongest,
+                                                            .conversations = true});
+    std::string joined;
+    const std::string error = test::input_error_of([&] {
+      Chunk chunk;
+      for (int64_t index = 0; index < source.chunks(); ++index) {
+        TextSource::Reader(source).read(index, chunk);
+        EXPECT_TRUE(chunk.text.empty() || chunk.text.ends_with('\n'));
+        joined += chunk.text;
+      }
+    });
+    if (too_long >= 1 && too_long <= 6) {
+      ASSERT_THAT(error, testing::HasSubstr(fmt::format("text, line {}: it has more than 40", too_long))) << text;
+    } else {
+      ASSERT_EQ(joined, expected) << error;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace weft

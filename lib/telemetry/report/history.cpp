@@ -136,19 +136,6 @@ bool add_line(History& history, std::string_view text, bool& opens_launch) {
   return true;
 }
 
-// The file is taken up to each LF, so that memory is bounded and a crash's NULs cost only their own line. Of a line
-// that the buffer cannot hold this gives the start, which then counts as damaged.
-std::string next_piece(std::istream& file, std::vector<char>& buffer) {
-  file.getline(buffer.data(), std::ssize(buffer));
-  std::string piece(buffer.data(), file.gcount());
-  if (file.good()) piece.back() = '\n';
-  if (file.fail() && !file.bad()) {
-    file.clear();
-    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  return piece;
-}
-
 }  // namespace
 
 History read_history(const Path& path) {
@@ -164,7 +151,7 @@ History read_history(const Path& path) {
   std::vector<char> buffer(limits::kMetricsLineBytes + 1);
   while (file.peek() != EOF) {
     try {
-      lines::for_each(next_piece(file, buffer), {}, path.string(),
+      lines::for_each(lines::next_piece(file, buffer), {}, path.string(),
                       [&](std::string_view text, int64_t) { count_line(add_line(history, text, opens_launch)); });
     } catch (const InputError&) {
       if (line_number == 0 && buffer.front() != '{' && buffer.front() != '\0') {

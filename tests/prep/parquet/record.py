@@ -32,6 +32,8 @@ def main() -> None:
     write("kinds", kinds, compression={"large": "zstd", "view": "gzip", "dictionary": "snappy", "binary": "brotli"})
     latin = pa.array([None, *[b"tea"] * 75, b"caf\xe9", b"tea"]).view(pa.string())
     write("latin", {"text": latin}, data_page_version="2.0")
+    same = pa.DictionaryArray.from_arrays([0] * 200_000, ["ab " * 100_000])
+    write("bomb", {"text": same}, row_group_size=len(same))
 
     call = {"function": {"name": "fare", "arguments": {"euros": 2.0, "seats": 3, "back": True}}}
     messages = [
