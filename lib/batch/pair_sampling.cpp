@@ -8,6 +8,8 @@
 #include "batch/sentence_pairs.hpp"
 #include "core/activity.hpp"
 #include "core/hash.hpp"
+#include "core/resources.hpp"
+#include "core/text.hpp"
 
 namespace weft {
 namespace {
@@ -123,8 +125,14 @@ MixedPlan plan_mixed_translation(std::span<const ParallelCorpus* const> pairs, c
   sorted.reserve(pairs.size());
   for (const ParallelCorpus* pair : pairs) mixed.sentences.push_back(sorted.emplace_back(*pair, options).size());
   mixed.samples = samples_per_epoch(mixed.sentences, sampling);
+  const char* cure = sampling.virtual_data_size ? "Lower --virtual-data-size." : "Use fewer.";
+  const int64_t samples = std::reduce(mixed.samples.begin(), mixed.samples.end());
+  if (const int64_t bytes = samples * int64_t{sizeof(Slot)}; bytes > memory_limit()) {
+    throw InputError("an epoch of {} samples takes {} in each rank, and this host has {}. {}", format_count(samples),
+                     format_bytes(bytes), format_bytes(memory_limit()), cure);
+  }
   if (std::max(std::ranges::max(mixed.sentences), std::ranges::max(mixed.samples)) > kMostSamples)
-    throw InputError("a pair of languages has more than 2^31 - 1 sentences, or samples in an epoch. Use fewer.");
+    throw InputError("a pair of languages has more than 2^31 - 1 sentences, or samples in an epoch. {}", cure);
   mixed.plan = std::make_unique<MixedTranslationPlan>(std::move(sorted), mixed.samples, options);
   return mixed;
 }

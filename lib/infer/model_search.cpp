@@ -1,6 +1,5 @@
 #include "infer/model_search.hpp"
 
-#include "core/limits.hpp"
 #include "families/config_keys.hpp"
 #include "tokenize/json_files.hpp"
 #include "tokenize/language_tokens.hpp"

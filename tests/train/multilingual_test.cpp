@@ -213,6 +213,12 @@ TEST_F(Multilingual, WhatCannotWorkIsRefusedWithItsCure) {
   EXPECT_THAT(refusal("prep --lang-pairs en-de,en-sv --trainpref train --destdir more"), HasSubstr("train.en-sv.en"));
 }
 
+TEST_F(Multilingual, AnEpochThatNoHostCouldListIsRefused) {
+  EXPECT_THAT(
+      refusal("train data" + model("run") + kPairs + "--sampling-method uniform --virtual-data-size 100000000000"),
+      HasSubstr("Lower --virtual-data-size"));
+}
+
 // The kept file is the export of a narrow model, which was trained once on this fixture's data.
 TEST_F(Multilingual, AModelOfFormatThreeStaysReadable) {
   const Path kept = source_dir() / "tests/checkpoint/format_3/languages.safetensors";
