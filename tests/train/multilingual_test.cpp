@@ -8,6 +8,7 @@
 #include "hdf5/archive.hpp"
 #include "support/corpora.hpp"
 #include "support/program.hpp"
+#include "support/refusal.hpp"
 
 namespace weft::test {
 namespace {
@@ -62,11 +63,7 @@ class Multilingual : public ProgramTest {
     return by_subset;
   }
 
-  std::string refusal(const std::string& arguments) const {
-    const Outcome outcome = run(arguments, "1", "en1\n");
-    EXPECT_EQ(outcome.exit_code, 2) << arguments << outcome.all();
-    return outcome.errors;
-  }
+  std::string refusal(const std::string& arguments) const { return refusal_in(run(arguments, "1", "en1\n")); }
 };
 
 class MultilingualOnDevice : public Multilingual {};
@@ -214,6 +211,12 @@ TEST_F(Multilingual, WhatCannotWorkIsRefusedWithItsCure) {
   for (const auto& [flags, cure] : cures)
     EXPECT_THAT(refusal(fmt::format("train {}{} --max-update 1", flags, model("run"))), HasSubstr(cure));
   EXPECT_THAT(refusal("prep --lang-pairs en-de,en-sv --trainpref train --destdir more"), HasSubstr("train.en-sv.en"));
+}
+
+TEST_F(Multilingual, AnEpochThatNoHostCouldListIsRefused) {
+  EXPECT_THAT(
+      refusal("train data" + model("run") + kPairs + "--sampling-method uniform --virtual-data-size 100000000000"),
+      HasSubstr("Lower --virtual-data-size"));
 }
 
 // The kept file is the export of a narrow model, which was trained once on this fixture's data.
