@@ -1,8 +1,4 @@
-// weft-parquet FILE PART PARTS [COLUMN]
-//
-// Writes one of PARTS runs of a Parquet file's row groups as JSON Lines: that column of text, or else the columns of a
-// conversation. A row with only nulls is an empty line. `weft prep` runs this program, so that no other loads Arrow.
-// What is wrong with the file goes to standard error, worded to follow its name, and the exit code is then 2.
+#include "weft_parquet.hpp"
 
 #include <arrow/array.h>
 #include <arrow/extension_type.h>
@@ -16,12 +12,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstdlib>
-#include <optional>
-#include <string>
 #include <vector>
 
+namespace weft {
 namespace {
 
 constexpr int64_t kBatchRows = 64;  // few, since a row may be a book
@@ -32,8 +25,7 @@ constexpr std::array kChatColumns{"messages", "conversations", "prompt",    "com
                                   "system",   "tools",         "documents", "chat_template_kwargs"};
 
 [[noreturn]] void refuse(const std::string& problem) {
-  std::fputs(problem.c_str(), stderr);
-  std::_Exit(2);
+  throw ParquetRefusal(problem);
 }
 
 // Bytes that are not UTF-8 stay as they are, for the reader of lines to refuse.
@@ -164,7 +156,7 @@ std::vector<int> leaves_to_read(const parquet::SchemaDescriptor& schema, const s
   return leaves;
 }
 
-void write_batch(const arrow::RecordBatch& batch) {
+void write_batch(const arrow::RecordBatch& batch, const ParquetLineSink& write) {
   PARQUET_THROW_NOT_OK(batch.Validate());
   PARQUET_ASSIGN_OR_THROW(const auto rows, batch.ToStructArray());
   std::string json;
@@ -172,14 +164,13 @@ void write_batch(const arrow::RecordBatch& batch) {
     json.clear();
     append_object(*rows, row, json);
     if (json == "{}") json.clear();
-    json += '\n';
-    if (std::fwrite(json.data(), 1, json.size(), stdout) != json.size()) std::_Exit(1);
+    write(json += '\n');
   }
 }
 
 // `row` is that which is being read, from 1.
 void write_part(const std::string& path, int64_t part, int64_t parts, const std::optional<std::string>& column,
-                int64_t& row) {
+                const ParquetLineSink& write, int64_t& row) {
   const auto reader = open_file(path);
   std::shared_ptr<arrow::Schema> schema;
   PARQUET_THROW_NOT_OK(reader->GetSchema(&schema));
@@ -195,7 +186,7 @@ void write_part(const std::string& path, int64_t part, int64_t parts, const std:
     PARQUET_ASSIGN_OR_THROW(const auto batches, reader->GetRecordBatchReader({group}, leaves));
     for (const auto& next : *batches) {
       PARQUET_ASSIGN_OR_THROW(const auto batch, next);
-      write_batch(*batch);
+      write_batch(*batch, write);
       row += batch->num_rows();
     }
     if (row != end) throw parquet::ParquetException("a row group does not have the rows that the footer says");
@@ -206,14 +197,13 @@ void write_part(const std::string& path, int64_t part, int64_t parts, const std:
 
 }  // namespace
 
-int main(int argc, char** argv) {
-  if (argc != 4 && argc != 5) refuse("`weft prep` runs this program. Give Parquet files to that.\n");
-  static std::array<char, 1 << 16> buffer;
-  std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size());
+void parquet_as_json_lines(const std::string& path, int64_t part, int64_t parts,
+                           const std::optional<std::string>& column, const ParquetLineSink& write) {
   int64_t row = 0;
   try {
-    const auto column = argc == 5 ? std::optional<std::string>(argv[4]) : std::nullopt;
-    write_part(argv[1], std::stoll(argv[2]), std::max(std::stoll(argv[3]), 1LL), column, row);
+    write_part(path, part, parts, column, write, row);
+  } catch (const ParquetRefusal&) {
+    throw;
   } catch (const std::exception& error) {
     std::string cause = error.what();
     cause.resize(std::min(cause.find('\n'), cause.size()));
@@ -221,5 +211,6 @@ int main(int argc, char** argv) {
     refuse(" cannot be read as Parquet" + (row > 0 ? " from row " + std::to_string(row) + " on" : "") + ": " + cause +
            ". Copy or make it again.");
   }
-  return std::fflush(stdout) == 0 ? 0 : 1;
 }
+
+}  // namespace weft
