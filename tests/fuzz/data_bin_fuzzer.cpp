@@ -8,6 +8,10 @@ namespace weft::fuzz {
 
 using namespace std::string_literals;
 
+std::vector<Path> sources() {
+  return {"lib/corpus/indexed_dataset.cpp"};
+}
+
 std::vector<Parts> seeds() {
   const std::string ids = bytes_of<uint16_t>({4, 5, 2, 6, 2});
   const std::string mmap = "MMIDIDX\0\0"s + bytes_of<int64_t>({1}) + '\x08' + bytes_of<int64_t>({2});

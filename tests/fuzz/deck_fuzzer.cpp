@@ -1,11 +1,13 @@
 // The name of a command, and an input deck, up to where the command would start its work.
-#include <map>
-
 #include "app/command.hpp"
 #include "app/flags/fairseq_flags.hpp"
 #include "fuzz.hpp"
 
 namespace weft::fuzz {
+
+std::vector<Path> sources() {
+  return {"app/flags"};
+}
 
 std::vector<Parts> seeds() {
   std::vector<Parts> all{
@@ -13,10 +15,15 @@ std::vector<Parts> seeds() {
       {"eval", "data = d\npath = m.h5\ncontext-window = 8\nbatch-size = 1_000\n"},
       {"generate", "path = m\nbeam = 4\nnbest = 2\nlenpen = 0.6\nremove-bpe\n"},
       {"export", "path = a:b\nout = x\nformat = hf\nbf16 = yes\n"}};
-  for (const auto& deck : std::filesystem::directory_iterator(Path(WEFT_SOURCE_DIR) / "input")) {
-    all.push_back({"train", "data = d\n" + read_file(deck.path())});
-  }
-  all.push_back({"plan", "nodes = 2\n" + all.back()[1]});
+  for (const char* more :
+       {"arch = llama\ndata-weights = 0.7,0.3,0\nfreeze = embed\nvalid-choices = a.jsonl,b.jsonl\n",
+        "arch = llama\nlora-rank = 8\nlora-targets = q_proj,.*v_proj\nshard-size = 4,2\n",
+        "arch = mixtral\nexperts = 8\nexpert-parallel = 2\noptimizer = muon\nlr-scheduler = wsd\ndecay-updates = 2\n",
+        "arch = transformer\nlang-pairs = en-de,en-fi\nlangs = en,de,fi\ndecoder-langtok\neval-bleu\n"
+        "eval-bleu-args = {\"beam\": 5, \"max_len_a\": 1.2}\n"})
+    all.push_back({"train", std::string("data = a:b:c\nlr = 1e-3\nbatch-size = 2\nmax-update = 9\n") + more});
+  for (const auto& [name, deck] : files_in(source_path("input"))) all.push_back({"train", "data = d\n" + deck});
+  all.push_back({"plan", "nodes = 2\ndevice-memory = 32GiB\n" + all.back()[1]});
   return all;
 }
 

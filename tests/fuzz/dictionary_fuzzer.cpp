@@ -5,6 +5,10 @@
 
 namespace weft::fuzz {
 
+std::vector<Path> sources() {
+  return {"lib/tokenize/dictionary.cpp"};
+}
+
 std::vector<Parts> seeds() {
   return {{"the 10\ncat 3\n, 2\nmadeupword0000 0\n", "the cat, the dog"},
           {"\xEF\xBB\xBF"

@@ -2,13 +2,15 @@
 #include "fuzz.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
-#include <random>
+#include <functional>
 
+#include "core/folder.hpp"
+#include "core/hash.hpp"
 #include "core/log.hpp"
 #include "core/text.hpp"
-
-extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t room);
+#include "mutations.hpp"
 
 namespace weft::fuzz {
 namespace {
@@ -20,36 +22,51 @@ constexpr std::string_view kSeparator = "\n=====\n";
 Path scratch;
 bool seeding = false;
 
-Parts parts_of(std::string_view input) {
-  Parts parts(kParts);
-  for (std::string& part : parts) {
-    part = input.substr(0, input.find(kSeparator));
-    input.remove_prefix(std::min(part.size() + kSeparator.size(), input.size()));
+[[gnu::used, gnu::section("__libfuzzer_extra_counters")]] std::array<uint8_t, 512> outcomes;
+
+Parts parts_of(const uint8_t* data, size_t size) {
+  std::string_view input(reinterpret_cast<const char*>(data), size);
+  Parts parts;
+  while (parts.size() < kParts) {
+    const size_t end = input.find(kSeparator);
+    parts.emplace_back(input.substr(0, end));
+    if (end == std::string_view::npos) break;
+    input.remove_prefix(end + kSeparator.size());
   }
   return parts;
 }
 
-void run(std::string_view input) {
+size_t store(const Parts& parts, uint8_t* data, size_t room) {
+  const std::string input = join(parts, kSeparator).substr(0, room);
+  std::ranges::copy(input, data);
+  return input.size();
+}
+
+void in_empty_folder(const std::function<void()>& step) {
   const Path home = fs::current_path();
   fs::create_directory(scratch);
   fs::current_path(scratch);
-  attempt([&] { consume(parts_of(input)); });
+  step();
   fs::current_path(home);
   fs::remove_all(scratch);
 }
 
-// Random bytes seldom leave JSON or a deck well formed, so half of all mutations swap a whole number or string.
-std::string with_another_value(std::string text, std::minstd_rand& random) {
-  static const std::vector<std::string> values = split(
-      R"(0 1 2 3 -1 255 256 4096 65536 1048576 16777216 2147483647 2147483648 4294967296 4611686018427387904 )"
-      R"(9223372036854775807 -9223372036854775808 18446744073709551615 0.5 1e15 1e300 -1e300 1e-300 null true false )"
-      R"([] [0] [[1,2]] {} {"a":1} "" "." ".." "../x" "/x" "a\nb" "a\u0000b" "F16" "BF16" "I8" "none" "bytes" "hf" )"
-      R"("gpt2" "llama" "mistral" "fairseq" "learned" "rotary" "sinusoidal" "rms" "Sequence" "Digits" "Split")",
-      ' ');
-  const size_t begin = text.find_first_of(random() % 3 == 0 ? "\"" : "0123456789", random() % (text.size() + 1));
-  if (begin == std::string::npos) return text;
-  const size_t end = text[begin] == '"' ? text.find('"', begin + 1) + 1 : text.find_first_not_of("0123456789.e", begin);
-  return text.replace(begin, end - begin, values[random() % values.size()]);
+void run(Parts parts) {
+  parts.resize(kParts);
+  in_empty_folder([&] { attempt([&] { consume(parts); }); });
+}
+
+void write_seeds(const Path& folder) {
+  seeding = true;
+  std::vector<Parts> all;
+  in_empty_folder([&] { all = seeds(); });
+  for (int number = 0; const Parts& parts : all) {
+    const std::string input = join(parts, kSeparator);
+    write(folder / fmt::format("seed-{}", ++number), input);
+    require(input.size() <= kInputBytes && parts.size() <= kParts, "every seed is within the limits of an input");
+    run(parts);
+  }
+  seeding = false;
 }
 
 }  // namespace
@@ -58,6 +75,10 @@ void require(bool holds, const char* promise) {
   if (holds) return;
   log::alert(fmt::format("a promise is broken: {}", promise));
   std::abort();
+}
+
+void note_outcome(std::string_view outcome) {
+  outcomes.at(hash_bytes(outcome) % outcomes.size()) = 1;
 }
 
 void note_refusal(const InputError& error) {
@@ -70,8 +91,38 @@ void write(const Path& path, std::string_view bytes) {
   File(path, File::Mode::create).write_at(0, std::as_bytes(std::span(bytes)));
 }
 
+Path source_path(const Path& path) {
+  return WEFT_SOURCE_DIR / path;
+}
+
 std::string source_file(const Path& path) {
-  return read_file(WEFT_SOURCE_DIR / path);
+  return read_file(source_path(path));
+}
+
+Files files_in(std::span<const std::string> parts) {
+  Files files;
+  for (const std::string& part : parts) {
+    const size_t end = part.find('\n');
+    if (end == std::string::npos || !limits::is_plain_name(part.substr(0, end))) continue;
+    files.emplace(part.substr(0, end), part.substr(end + 1));
+  }
+  return files;
+}
+
+Files files_in(const Path& folder) {
+  Files files;
+  for (const std::string& name : list_folder(folder)) files[name] = read_file(folder / name);
+  return files;
+}
+
+Parts with_files(Parts first, const Files& files) {
+  for (const auto& [name, contents] : files) first.push_back(fmt::format("{}\n{}", name, contents));
+  return first;
+}
+
+void write(const Path& folder, const Files& files) {
+  fs::create_directories(folder);
+  for (const auto& [name, contents] : files) write(folder / name, contents);
 }
 
 }  // namespace weft::fuzz
@@ -84,28 +135,25 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** words) {
   fuzz::scratch = std::filesystem::temp_directory_path() / fmt::format("weft-fuzz-{}", ::getpid());
   constexpr std::string_view flag = "--seeds=";
   for (const std::string_view word : std::span(*words, *count)) {
-    if (!word.starts_with(flag)) continue;
-    fuzz::seeding = true;
-    for (int number = 0; const fuzz::Parts& parts : fuzz::seeds()) {
-      const std::string input = join(parts, fuzz::kSeparator);
-      fuzz::write(Path(word.substr(flag.size())) / fmt::format("seed-{}", ++number), input);
-      fuzz::run(input);
-    }
-    fuzz::seeding = false;
+    if (word.starts_with(flag)) fuzz::write_seeds(word.substr(flag.size()));
   }
   return 0;
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  fuzz::run({reinterpret_cast<const char*>(data), size});
+  fuzz::run(fuzz::parts_of(data, size));
   return 0;
 }
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t room, unsigned seed) {
-  std::minstd_rand random(seed);
-  const std::string before(data, data + size);
-  const std::string after = random() % 2 == 0 ? fuzz::with_another_value(before, random) : before;
-  if (after == before || after.size() > room) return LLVMFuzzerMutate(data, size, room);
-  std::ranges::copy(after, data);
-  return after.size();
+  fuzz::Parts parts = fuzz::parts_of(data, size);
+  fuzz::mutate(parts, seed);
+  return fuzz::store(parts, data, room);
+}
+
+extern "C" size_t LLVMFuzzerCustomCrossOver(const uint8_t* data, size_t size, const uint8_t* other, size_t other_size,
+                                            uint8_t* out, size_t room, unsigned seed) {
+  fuzz::Parts parts = fuzz::parts_of(data, size);
+  fuzz::cross(parts, fuzz::parts_of(other, other_size), seed);
+  return fuzz::store(parts, out, room);
 }

@@ -1,5 +1,8 @@
 // Edits to a token file: of a parallel corpus if there is a second part, and else of a single stream. With a third
-// part it has checksums, which stop most edits before the other checks can see them.
+// part it has checksums, which stop most edits before the other checks can see them. With a fourth it is the file of
+// conversations, with /scored, that tests/chat keeps, and has its digest only if there is a third part.
+#include <hdf5.h>
+
 #include "corpus/block_checksums.hpp"
 #include "corpus/stored_tokenizer.hpp"
 #include "fuzz.hpp"
@@ -41,11 +44,20 @@ std::string valid_file(const std::vector<std::string>& groups, bool has_checksum
   return read_file("valid.h5");
 }
 
+std::string conversations(bool has_checksums) {
+  write("valid.h5", source_file("tests/chat/format_2/train.h5"));
+  if (!has_checksums) {
+    const Handle<hid_t, H5Fclose> file(H5Fopen("valid.h5", H5F_ACC_RDWR, H5P_DEFAULT));
+    H5Adelete(file.get(), "digest");
+  }
+  return read_file("valid.h5");
+}
+
 std::vector<std::string> objects_in(const std::vector<std::string>& groups) {
   std::vector<std::string> objects{"/"};
   for (const std::string& group : groups) {
     for (const char* name : {"/", "/tokens", "/offsets", "/tokenizer", "/tokenizer/dict.txt", "/tokenizer/other",
-                             "/checksums", "/checksums/tokens", "/checksums/offsets"}) {
+                             "/checksums", "/checksums/tokens", "/checksums/offsets", "/scored", "/checksums/scored"}) {
       objects.push_back(group + name);
     }
   }
@@ -54,16 +66,28 @@ std::vector<std::string> objects_in(const std::vector<std::string>& groups) {
 
 }  // namespace
 
+std::vector<Path> sources() {
+  return {"lib/corpus/token_file.cpp"};
+}
+
 std::vector<Parts> seeds() {
-  return {{""}, {"", "parallel"}, {"", "", "checksums"}, {"", "parallel", "checksums"}};
+  return {{""},
+          {"", "parallel"},
+          {"", "", "checksums"},
+          {"", "parallel", "checksums"},
+          {"", "", "", "chat"},
+          {"", "", "checksums", "chat"}};
 }
 
 void consume(const Parts& parts) {
-  const bool parallel = !parts[1].empty();
+  const bool is_chat = !parts[3].empty();
+  const bool parallel = !parts[1].empty() && !is_chat;
   static const std::array<std::vector<std::string>, 2> groups{{{""}, {"/source", "/target"}}};
   static const std::array files{valid_file(groups[0], false), valid_file(groups[1], false), valid_file(groups[0], true),
-                                valid_file(groups[1], true)};
-  const std::string& file = files[(parts[2].empty() ? 0 : 2) + (parallel ? 1 : 0)];
+                                valid_file(groups[1], true),  conversations(false),         conversations(true)};
+  const bool has_checksums = !parts[2].empty();
+  const std::string& file =
+      is_chat ? files[has_checksums ? 5 : 4] : files[(has_checksums ? 2 : 0) + (parallel ? 1 : 0)];
   write(kFile, file);
   Outside outside(file);
   edit_hdf5(kFile, parts[0], objects_in(groups[parallel]),

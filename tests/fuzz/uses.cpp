@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "batch/batch_plan.hpp"
+#include "batch/corpus_mix.hpp"
 #include "fuzz.hpp"
 
 namespace weft::fuzz {
@@ -15,7 +15,9 @@ void check_ids(const std::vector<int32_t>& ids, const Vocabulary& vocabulary) {
           "every id is in the vocabulary");
 }
 
-void load_batches(const BatchPlan& plan, const Vocabulary& target, const Vocabulary& source = {}) {
+}  // namespace
+
+void use(const BatchPlan& plan, const Vocabulary& target, const Vocabulary& source) {
   const BatchLimits limits = plan.limits();
   MicroBatch batch;
   for (int64_t index = 0; index < std::min<int64_t>(plan.size(), 4); ++index) {
@@ -26,22 +28,30 @@ void load_batches(const BatchPlan& plan, const Vocabulary& target, const Vocabul
     require(
         std::max(batch.tokens(), std::ssize(batch.source)) <= limits.tokens && batch.sequences() <= limits.sequences,
         "a batch fits the buffers");
+    require(batch.loss_weights.empty() || (limits.has_loss_weights && batch.loss_weights.size() == batch.inputs.size()),
+            "each token has a weight, or none has");
+    require(std::ranges::all_of(batch.loss_weights, [](uint8_t weight) { return weight <= 1; }), "a weight is 0 or 1");
   }
 }
 
-}  // namespace
-
 void use(const Corpus& corpus) {
+  const Vocabulary& vocabulary = corpus.info().vocabulary;
   BatchOptions options = kOptions;
   for (const BreakMode mode : {BreakMode::none, BreakMode::complete, BreakMode::complete_doc, BreakMode::eos}) {
     options.break_mode = mode;
-    attempt([&] { load_batches(*plan_language_modeling(corpus, options), corpus.info().vocabulary); });
+    for (const bool isolates : {false, true}) {
+      options.isolate_documents = isolates;
+      attempt([&] {
+        use(*plan_language_modeling(corpus, options), vocabulary);
+        if (mode == BreakMode::none) use(CorpusMix({{&corpus, 3, true}, {&corpus, 1, true}}, options), vocabulary);
+      });
+    }
   }
 }
 
 void use(const ParallelCorpus& corpus) {
   const std::unique_ptr<BatchPlan> plan = plan_translation(corpus, kOptions);
-  load_batches(*plan, corpus.target->info().vocabulary, corpus.source->info().vocabulary);
+  use(*plan, corpus.target->info().vocabulary, corpus.source->info().vocabulary);
 }
 
 std::vector<int32_t> use(Tokenizer& tokenizer, std::string_view text) {
@@ -49,11 +59,15 @@ std::vector<int32_t> use(Tokenizer& tokenizer, std::string_view text) {
   std::vector<int32_t> ids;
   tokenizer.encode(text, ids);
   check_ids(ids, vocabulary);
+  check_ids({vocabulary.eos_id}, vocabulary);
   std::vector<int32_t> written = ids;
   const auto size = static_cast<int32_t>(vocabulary.size);
   written.insert(written.end(), {0, vocabulary.eos_id, size - 1, size});  // a model may have spare ids
   tokenizer.decode(written);
   tokenizer.symbols(written);
+  std::vector<int32_t> again;
+  tokenizer.encode(text, again);
+  require(again == ids, "a tokenizer's cache changes no id");
   return ids;
 }
 
