@@ -26,6 +26,8 @@ def parse(text: str, what: str) -> Any:  # noqa: ANN401
         return json.loads(text)
     except ValueError as error:
         refuse(f"{what} is not JSON, at character {getattr(error, 'pos', 0) + 1}. Write one whole object on one line")
+    except RecursionError:
+        refuse(f"{what} nests too deeply. Keep only the conversation")
 
 
 def objects(value: object, what: str) -> list[Json]:
@@ -38,6 +40,8 @@ def read_call(call: Json, where: str) -> Json:
     function = call.get("function", call)
     if not isinstance(function, dict) or "name" not in function:
         refuse(f'{where} has a tool call with no "name". Add it')
+    if "function" in call and "function" in function:
+        refuse(f'{where} has a tool call with one "function" inside another. Keep one of them')
     if isinstance(function.get("arguments"), str):
         parse(function["arguments"] or "{}", f'"arguments" of {where}')
     return call

@@ -13,6 +13,7 @@ import os
 import re
 import resource
 import signal
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -42,13 +43,23 @@ def refuse_after(opening: str, number: int) -> NoReturn:
     )
 
 
+def culprit(error: Exception) -> str:
+    """An error is the template's only if it has come through Jinja2."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    in_jinja = any(frame.f_globals.get("__name__", "").startswith("jinja2") for frame in frames)
+    return "the chat template" if in_jinja or isinstance(error, MemoryError) else "Weft"
+
+
 class Cutter:
     """Marks a place inside each control token of a text, so that the tokenizer does not see it whole."""
 
     def __init__(self, line: str) -> None:
         lowered = line.lower()
         free = (code for code in range(0xE000, 0xF900) if chr(code) not in line and f"u{code:x}" not in lowered)
-        self.mark = chr(next(free))
+        code = next(free, None)
+        if code is None:
+            refuse("the line has every private-use character from U+E000 to U+F8FF. Remove them")
+        self.mark = chr(code)
 
     def protect(self, value: Any, tokens: re.Pattern[str]) -> Any:  # noqa: ANN401
         if isinstance(value, dict):
@@ -260,7 +271,7 @@ def main() -> None:
                 problem = "the text has half of a surrogate pair. Remove that escape, \\uD800 to \\uDFFF"
             except Exception as error:
                 line = f" at its line {error.lineno}" if hasattr(error, "lineno") else ""
-                problem = f"the chat template fails{line} with {type(error).__name__}: {error}".rstrip(".")
+                problem = f"{culprit(error)} fails{line} with {type(error).__name__}: {error}".rstrip(".")
             answers.write(json.dumps({"error": problem.encode(errors="replace").decode()}).encode() + b"\n")
             answers.flush()
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <limits>
 
 #include "core/folder.hpp"
 #include "core/json_values.hpp"
@@ -27,14 +28,27 @@ OrderedJson json_of(const Milestone& milestone) {
   return {{"time", milestone.time}, {"update", milestone.update}, {"trained_seconds", milestone.trained_seconds}};
 }
 
+// Weft goes on to count and to add with the record's numbers, so they must leave room.
+template <class T>
+T count_in(const Json& value, const char* name) {
+  const T count = integer_of<T>(value, name);
+  constexpr T kMost = std::numeric_limits<T>::max() / 4;
+  if (count < -kMost || count > kMost) throw InputError("{} is out of range", name);
+  return count;
+}
+
+double seconds_in(const Json& value) {
+  return std::clamp(value.get<double>(), 0.0, 1e11);
+}
+
 std::optional<int64_t> update_in(const Json& object, const char* key) {
   if (!object.contains(key) || object[key].is_null()) return std::nullopt;
-  return integer_of<int64_t>(object[key], key);
+  return count_in<int64_t>(object[key], key);
 }
 
 Milestone milestone_in(const Json& object) {
-  return {object.at("time").get<double>(), integer_of<int64_t>(object.at("update"), "update"),
-          object.at("trained_seconds").get<double>()};
+  return {seconds_in(object.at("time")), count_in<int64_t>(object.at("update"), "update"),
+          seconds_in(object.at("trained_seconds"))};
 }
 
 Descent descent_in(const Json& line) {
@@ -50,11 +64,11 @@ Launch launch_in(const Json& line) {
           .hosts = line.at("hosts").get<std::vector<std::string>>(),
           .ranks = integer_of<int>(line.at("ranks"), "ranks"),
           .allocated_hosts = integer_of<int>(line.at("allocated_hosts"), "allocated_hosts"),
-          .began = line.at("began").get<double>(),
+          .began = seconds_in(line.at("began")),
           .resumed = milestone_in(line.at("resumed")),
           .ended = line.at("ended").is_null() ? std::nullopt : std::optional(milestone_in(line.at("ended"))),
-          .resumed_save_time = line.value("resumed_save_time", 0.0),
-          .revision = integer_of<int>(line.at("revision"), "revision")};
+          .resumed_save_time = seconds_in(line.value("resumed_save_time", Json(0))),
+          .revision = count_in<int>(line.at("revision"), "revision")};
 }
 
 Incident incident_in(const Json& line, Incident::Kind kind) {
@@ -67,13 +81,13 @@ Incident incident_in(const Json& line, Incident::Kind kind) {
           .sound_update = update_in(line, "sound_update"),
           .cause = line.at("cause").get<std::string>(),
           .action = line.at("action").get<std::string>(),
-          .time = line.at("time").get<double>(),
+          .time = seconds_in(line.at("time")),
           .id = line.at("id").get<std::string>(),
           .launch = line.at("launch").get<std::string>(),
           .descent = descent_in(line),
-          .revision = integer_of<int>(line.at("revision"), "revision"),
+          .revision = count_in<int>(line.at("revision"), "revision"),
           .witness = line.value("witness", ""),
-          .failures = integer_of<int16_t>(line.value("failures", Json(0)), "failures"),
+          .failures = count_in<int>(line.value("failures", Json(0)), "failures"),
           .saved_update = update_in(line, "saved_update").value_or(0)};
 }
 

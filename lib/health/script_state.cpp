@@ -1,5 +1,6 @@
 #include "health/script_state.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
@@ -11,10 +12,29 @@ namespace weft {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScriptState, script, launch, seconds, first_ranks, threads, allocated_hosts,
                                    left_out, suspects, unfit, incidents_by_host, record)
 
+namespace {
+
+// The library would round and wrap them, and a script counts on from them.
+bool has_sound_counts(const nlohmann::json& state) {
+  const auto up_to = [](uint64_t most) {
+    return [most](const nlohmann::json& count) { return count.is_number_unsigned() && count.get<uint64_t>() <= most; };
+  };
+  const auto is_count = up_to(1'000'000'000);
+  const nlohmann::json& by_host = state.at("incidents_by_host");
+  return is_count(state.at("launch")) && is_count(state.at("first_ranks")) && is_count(state.at("allocated_hosts")) &&
+         up_to(limits::kThreads)(state.at("threads")) && std::all_of(by_host.begin(), by_host.end(), is_count);
+}
+
+}  // namespace
+
 ScriptState ScriptState::parse(const std::string& text) {
   try {
-    if (text.starts_with('{')) return parse_json(text, kScriptVariable).get<ScriptState>();
-    if (text.find_first_of(" \t\n") == std::string::npos) return {.script = text};
+    if (text.starts_with('{')) {
+      const nlohmann::json state = parse_json(text, kScriptVariable);
+      if (has_sound_counts(state)) return state.get<ScriptState>();
+    } else if (text.find_first_of(" \t\n") == std::string::npos) {
+      return {.script = text};
+    }
   } catch (const nlohmann::json::exception& error) {
     throw InputError("{} is the job scripts' own variable. Unset it. {}", kScriptVariable, error.what());
   }

@@ -152,6 +152,7 @@ void list_end_ids(std::string& config, const std::vector<int32_t>& ids) {
 // Otherwise transformers takes the class of the model's type, which cuts text in its own way.
 void name_tokenizer_class(ExportPlan& plan) {
   if (!plan.files.contains(kTokenizerConfigRole)) return;
+  limits::check_json(plan.files[kTokenizerConfigRole], "the model's tokenizer_config.json");
   Json settings = Json::parse(plan.files[kTokenizerConfigRole], nullptr, false);
   if (!settings.is_object()) return;
   const Json name = settings.emplace("tokenizer_class", "PreTrainedTokenizerFast").first.value();

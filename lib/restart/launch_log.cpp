@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "core/limits.hpp"
 #include "health/recorder.hpp"
 
 namespace weft {
@@ -72,7 +73,7 @@ LaunchLog LaunchLog::read(std::istream& lines) {
     const bool is_first_word = log.reports.empty() && !log.death;
     if (trim_if_logged(line)) {
       if (launch.begins(line)) log.ranks = launch.number(1);
-      if (threads.begins(line)) log.threads = threads.number(1);
+      if (threads.begins(line)) log.threads = std::min<int>(threads.number(1), limits::kThreads);
       if (trains.begins(line)) log.saved_update = trains.update(1);
       if (saved.begins(line) && saved_update.matches(line)) log.saved_update = saved_update.update(1);
       if (in_order.begins(line)) log.orderly_exit_code = in_order.number(1);

@@ -82,6 +82,11 @@ int64_t add_languages(TokenizerSpec& spec, const std::string& languages) {
   const Vocabulary model = model_vocabulary(spec, own);
 
   // transformers numbers added tokens without gaps, and most of these models have a few rows that no token uses.
+  constexpr int64_t kMostSpareRows = 1 << 16;
+  if (model.size - own.size > kMostSpareRows) {
+    throw InputError("--add-langs: the model's vocab_size is {}, but its tokenizer has only {} ids. Mend config.json.",
+                     model.size, own.size);
+  }
   std::vector<NewToken> tokens;
   for (int64_t id = own.size; id < model.size; ++id) tokens.push_back({fmt::format("<unused_{}>", id), id});
   const size_t fillers = tokens.size();

@@ -70,7 +70,7 @@ int64_t with_added_tokens(int64_t size, const TokenizerSpec& spec, const Vocabul
       spec.files.contains(kTokenizerJsonRole)
           ? outline_hf_tokenizer(spec.files.at(kTokenizerJsonRole), (folder / kTokenizerJsonRole).string()).added
           : hf_settings_of(spec, folder).tokens;
-  if (std::ranges::count_if(added, [&](const auto& token) { return token.id >= size; }) >= own.size - size)
+  if (own.size - std::ranges::count_if(added, [&](const auto& token) { return token.id >= size; }) <= size)
     return own.size;
   throw InputError("the tokenizer of {} has {} ids, but vocab_size is {}. Copy the model's own.", folder.string(),
                    own.size, size);

@@ -9,6 +9,7 @@
 
 #include "core/activity.hpp"
 #include "core/unicode.hpp"
+#include "tokenize/sentencepiece_model.hpp"
 
 namespace weft {
 namespace {
@@ -17,12 +18,14 @@ constexpr std::string_view kWordStart = "▁";
 constexpr size_t kLongestSentence = 4000;  // the trainer skips longer ones
 
 void load(sentencepiece::SentencePieceProcessor& processor, std::string_view model, const std::string& name) {
+  sentencepiece_model::check_tables(model, name);
   if (processor.LoadFromSerializedProto({model.data(), model.size()}).ok()) return;
-  throw InputError("{} is not a SentencePiece model. Give the .model file, not the .vocab.", name);
+  sentencepiece_model::refuse_foreign(name);
 }
 
 void check(const sentencepiece::util::Status& status) {
-  if (!status.ok()) throw Error("SentencePiece could not encode a text: {}", status.ToString());
+  if (!status.ok())
+    throw InputError("the SentencePiece model cannot encode a text: {}. Copy it again.", status.ToString());
 }
 
 class SentencePieceTokenizer final : public Tokenizer {

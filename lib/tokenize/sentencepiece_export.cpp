@@ -6,18 +6,19 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "tokenize/hf_settings.hpp"
 #include "tokenize/piece_table.hpp"
 #include "tokenize/sentencepiece.hpp"
+#include "tokenize/sentencepiece_model.hpp"
 
 namespace weft {
 namespace {
 
 using Json = nlohmann::json;
+using namespace sentencepiece_model;
 
 [[noreturn]] void refuse(std::string_view cause) {
   throw InputError(
@@ -25,50 +26,6 @@ using Json = nlohmann::json;
       "--no-tokenizer for the weights and the config alone.",
       cause);
 }
-
-// A protocol buffer. The library installs no header for its model's, and has no calls for these fields.
-class Message {
- public:
-  explicit Message(std::string_view bytes) {
-    const auto varint = [&] {
-      uint64_t value = 0;
-      for (int shift = 0; !bytes.empty() && shift < 64; shift += 7) {
-        const auto byte = static_cast<unsigned char>(bytes.front());
-        bytes.remove_prefix(1);
-        value |= uint64_t{byte & 0x7FU} << shift;
-        if (byte < 0x80) return value;
-      }
-      refuse("it is damaged");
-    };
-    while (!bytes.empty()) {
-      const uint64_t key = varint();
-      const uint64_t type = key & 7;
-      const uint64_t size = type == 2 ? varint() : (type == 5 ? 4 : (type == 1 ? 8 : 0));
-      if (size > bytes.size()) refuse("it is damaged");
-      if (type == 0) numbers_[key >> 3] = varint();
-      if (type != 0) parts_[key >> 3].push_back(bytes.substr(0, size));
-      bytes.remove_prefix(size);
-    }
-  }
-
-  uint64_t number(uint64_t field, uint64_t usual) const {
-    return numbers_.contains(field) ? numbers_.at(field) : usual;
-  }
-  std::string_view part(uint64_t field) const { return parts_.contains(field) ? parts_.at(field).back() : ""; }
-  const std::vector<std::string_view>& parts(uint64_t field) { return parts_[field]; }
-
- private:
-  std::map<uint64_t, uint64_t> numbers_;
-  std::map<uint64_t, std::vector<std::string_view>> parts_;
-};
-
-// The numbers of sentencepiece_model.proto.
-enum ModelField : uint8_t { kPieces = 1, kTrainerSpec, kNormalizerSpec };
-enum PieceField : uint8_t { kText = 1, kScore, kType };
-enum PieceType : uint8_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
-enum TrainerField : uint8_t { kModelType = 3, kSpaceIsSuffix = 24, kByteFallback = 35 };
-enum ModelType : uint8_t { kUnigram = 1, kBpe };
-enum NormalizerField : uint8_t { kName = 1, kCharsmap, kAddsPrefix, kRemovesSpaces, kEscapesSpaces };
 
 // Keeps a unigram model from finding a control symbol in the text.
 constexpr float kNeverChosen = -1e4;
@@ -79,7 +36,7 @@ struct Piece {
   uint64_t type = kControl;
 };
 
-std::vector<Piece> read_pieces(Message& model) {
+std::vector<Piece> read_pieces(const Message& model) {
   std::vector<Piece> pieces;
   for (const std::string_view bytes : model.parts(kPieces)) {
     const Message message(bytes);
@@ -87,9 +44,7 @@ std::vector<Piece> read_pieces(Message& model) {
         pieces.emplace_back(Piece{.text = std::string(message.part(kText)), .type = message.number(kType, kNormal)});
     if (piece.type == kUserDefined || piece.type == kUnused) refuse("it has user-defined or unused symbols");
     if (piece.type != kNormal) continue;
-    piece.score = 0;
-    if (message.part(kScore).size() == sizeof(float))
-      std::memcpy(&piece.score, message.part(kScore).data(), sizeof(float));
+    piece.score = message.real(kScore);
     if (!std::isfinite(piece.score)) refuse("it is damaged");
   }
   return pieces;
@@ -230,7 +185,7 @@ std::string vocab_of(const TokenizerSpec& spec) {
 
 TokenizerJson sentencepiece_as_tokenizer_json(const TokenizerSpec& spec) {
   const Vocabulary vocabulary = make_tokenizer(spec)->vocabulary();
-  Message model(spec.files.at(kSentencePieceRole));
+  const Message model(spec.files.at(kSentencePieceRole));
   const Message trainer(model.part(kTrainerSpec));
   const Message normalizer(model.part(kNormalizerSpec));
   if (trainer.number(kSpaceIsSuffix, 0) != 0 || normalizer.number(kEscapesSpaces, 1) == 0)

@@ -70,8 +70,7 @@ AfterSave::AfterSave(std::string program, Path folder) : program_(std::move(prog
   if (stamp_of(folder_ / kPendingFile)) recorded_ = read_file(folder_ / kPendingFile);
   for (const std::string& line : split(recorded_, '\n')) {
     const std::string name(trim(line));
-    if (name.empty() || name.find('/') != std::string::npos || std::ranges::count(entries_, name, &Entry::name) > 0)
-      continue;
+    if (!limits::is_plain_name(name) || std::ranges::count(entries_, name, &Entry::name) > 0) continue;
     if (stamp_of(folder_ / name)) entries_.push_back({name});
   }
   if (program_.empty() && !entries_.empty()) {

@@ -19,6 +19,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr size_t kMostPhases = 32;
+constexpr int64_t kMostKeys = 1000;  // keeping their order takes quadratic time
 
 float real_of(const Json& value) {
   const bool fits = value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
@@ -118,7 +119,8 @@ void add_phases(History& history, const Json& phases) {
 // False if it is no whole line of metrics.
 bool add_line(History& history, std::string_view text, bool& opens_launch) {
   if (trim(text).empty()) return true;
-  const Json line = limits::json_excess(text).empty() ? Json::parse(text, nullptr, false) : Json();
+  const bool is_within_limits = std::ranges::count(text, ':') <= kMostKeys && limits::json_excess(text).empty();
+  const Json line = is_within_limits ? Json::parse(text, nullptr, false) : Json();
   const std::string kind = text_of(member(line, "kind"), "");
   const std::optional<int64_t> number = count_of(member(line, "num_updates"));
   if (kind.empty() || (!number && (kind == "update" || kind == "valid" || kind == "choices"))) return false;
