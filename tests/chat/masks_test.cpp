@@ -336,7 +336,13 @@ TEST_F(Masks, RandomRepliesFollowTheirPromptsExactly) {
 
 TEST_F(Masks, BadLinesAreRefusedAndTheNextIsRead) {
   use("brackets");
+  std::string private_use;
+  for (int code = 0xE000; code < 0xF900; ++code) private_use += fmt::format("\\u{:x}", code);
   const std::vector<std::pair<std::string, std::string>> cases{
+      {R"({"prompt": "a", "completion": ")" + private_use + R"("})", "every private-use character"},
+      {R"({"prompt": "a", "completion": "b", "tools": ")" + std::string(100'000, '[') + R"("})", "nests too deeply"},
+      {R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "function": 1}}]}]})",
+       "one \"function\" inside another"},
       {line_of({{"user", "a"}, {"robot", "b"}}), "message 2 has the unknown role \"robot\""},
       {R"({"conversations": [{"from": "bing", "value": "a"}]})", "unknown role \"bing\""},
       {R"({"messages": [{"content": "a"}]})", "message 1 has no \"role\""},

@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include "checkpoint/folder/after_save.hpp"
 #include "checkpoint/folder/lease.hpp"
 #include "core/limits.hpp"
 #include "corpus/parallel_corpus.hpp"
@@ -10,7 +11,9 @@
 #include "interop/export.hpp"
 #include "interop/hf_folder.hpp"
 #include "support/program.hpp"
+#include "tokenize/added_languages.hpp"
 #include "tokenize/dictionary.hpp"
+#include "tokenize/sentence_frame.hpp"
 
 namespace weft::test {
 namespace {
@@ -124,6 +127,34 @@ TEST_F(CraftedFiles, ALeaseWhoseProcessIsAPath) {
   write_file(dir_ / "weft.lease", fmt::format("host ..{} 1{}", dir_.path().string(), claim.substr(claim.rfind(' '))));
   const Lease lease(dir_.path());
   EXPECT_EQ(read_file(dir_ / "weft.lease"), claim);
+}
+
+TEST_F(CraftedFiles, PendingNamesThatAreNoFiles) {
+  write_file(dir_ / "checkpoint1.h5", "");
+  write_file(dir_ / "after-save.pending",
+             fmt::format("..\n.\n{}\ncheckpoint1.h5\ncheckpoint1.h5{}x", std::string(300, 'a'), '\0'));
+  EXPECT_THAT(AfterSave("", dir_.path()).pending(), testing::ElementsAre("checkpoint1.h5"));
+}
+
+TEST_F(CraftedFiles, AVocabSizeFarFromThatOfTheTokenizer) {
+  fs::copy(source_dir() / "tests/interop/pairs/nllb", dir_.path());
+  const auto error_with = [&](int64_t size) {
+    write_file(dir_ / kHfConfig, fmt::format(R"({{"model_type": "m2m_100", "vocab_size": {}}})", size));
+    return input_error_of([&] {
+      TokenizerSpec spec = pair_tokenizer_for_data(dir_.path(), PairSide::target);
+      add_languages(spec, "sme_Latn");
+    });
+  };
+  EXPECT_EQ(error_with(1000), "");
+  EXPECT_THAT(error_with(INT32_MAX), HasSubstr("vocab_size is 2147483647, but its tokenizer has only"));
+  EXPECT_THAT(error_with(INT64_MIN), HasSubstr("but vocab_size is -9223372036854775808"));
+}
+
+TEST_F(CraftedFiles, StoredSettingsThatNestTooDeeply) {
+  const std::string deep = R"({"a": )" + std::string(200, '[') + std::string(200, ']') + "}";
+  const TokenizerSpec tokenizer{"bytes", {{"tokenizer_config.json", deep}}};
+  const ModelDescription model{configure_model({.arch = "gpt2"}, {257, 256}, 16), {tokenizer}};
+  EXPECT_THAT(input_error_of([&] { plan_hf_export(model, DType::f32); }), HasSubstr("nests more than 100 deep"));
 }
 
 TEST_F(CraftedFiles, ATokenizerWithMoreIdsThanItsModel) {

@@ -51,6 +51,33 @@ TEST(Record, LosesOnlyTheLineThatACrashHasCutShort) {
   }
 }
 
+TEST(Record, ItsNumbersLeaveRoomToCountOn) {
+  Incident revised = kFlip;
+  revised.revision = INT32_MAX;
+  Incident sound = kFlip;
+  sound.sound_update = INT64_MAX;
+  Incident failing = kFlip;
+  failing.failures = INT32_MAX;
+  for (const Incident& incident : {revised, sound, failing}) EXPECT_EQ(Record().add(line_of(incident)), "");
+
+  Record record;
+  record.add(line_of(Launch{.began = -1e308, .resumed = {1e308}}));
+  EXPECT_EQ(record.launches.at(0).resumed.time - record.launches.at(0).began, 1e11);
+}
+
+TEST(ScriptState, ItsCountsAreSmallAndWhole) {
+  const auto error_with = [](const std::string& key, const std::string& value) {
+    std::string text = ScriptState{.incidents_by_host = {{"node", 1}}}.text();
+    text.replace(text.find(key + "\":") + key.size() + 2, 1, value);
+    return test::input_error_of([&] { ScriptState::parse(text); });
+  };
+  for (const char* key : {"launch", "first_ranks", "threads", "allocated_hosts", "node"}) {
+    EXPECT_EQ(error_with(key, "7"), "");
+    for (const char* value : {"2147483647", "4294967297", "1e300", "-1"})
+      EXPECT_THAT(error_with(key, value), testing::HasSubstr("WEFT_LAUNCH")) << key << value;
+  }
+}
+
 TEST(RestartLimit, IsAWholeNumber) {
   for (const char* wrong : {"-1", "three", "3 ", "1.5", "99999999999"}) {
     setenv("WEFT_RESTARTS", wrong, 1);

@@ -107,6 +107,14 @@ TEST(History, LinesEndAsInAnyOtherText) {
   EXPECT_EQ(crashed.first_skipped_line, 2);
 }
 
+TEST(History, ALineOfCountlessKeysIsSkipped) {
+  std::string keys;
+  for (int key = 0; key < 2000; ++key) keys += fmt::format(R"("{}":0,)", key);
+  const History history = history_of(update(1, 9) + update(2, 8).insert(1, keys));
+  EXPECT_THAT(losses(history.updates), ElementsAre(9));
+  EXPECT_EQ(history.first_skipped_line, 2);
+}
+
 TEST(History, OtherFilesAreRefusedByName) {
   const auto error = [](const std::string& text) { return test::input_error_of([&] { history_of(text); }); };
   EXPECT_THAT(error("\x89HDF\r\n"), HasSubstr("metrics.jsonl is not a metrics file"));
