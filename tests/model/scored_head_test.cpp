@@ -54,7 +54,7 @@ void take_loss(Device& device, int32_t tokens, int64_t scored, const LossParts& 
   Builder buffers(declared, spec.decoder, false, use, arena);
   HeadSpec untied = spec.head;
   untied.tied = false;
-  const Head head(buffers, untied, {}, 1);  // so logits come in chunks of 64 rows
+  const Head head(buffers, untied, {}, {.logits_bytes = 1});  // so logits come in chunks of 64 rows
   const auto zeros = [&](DType dtype, int64_t rows, int64_t cols) {
     const Tensor tensor = arena.take(Use::scratch, dtype, rows, cols);
     device.zero(tensor);
