@@ -7,8 +7,13 @@ function(weft_compile_for_instruction_sets target)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
     # Unlike x86's, Arm's vector loads and stores have a type, and the kernels read the same bytes as several.
     target_compile_options(${target} PRIVATE -fno-strict-aliasing)
-    # Here g++ would hoist loads before it allocates registers, and then spill a matmul's sums in the inner loop.
-    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+      # Here g++ would hoist loads before it allocates registers, and then spill a matmul's sums in the inner loop.
+      target_compile_options(${target} PRIVATE -fno-schedule-insns)
+      # A site's -march or -mcpu would let SVE of one length into code that runs at any. No cipher is used, but Highway's
+      # NEON is +crypto, and without that the implicit constructor of a struct of vectors does not compile.
+      target_compile_options(${target} PRIVATE -march=armv8-a+crypto -mcpu=generic+crypto)
+    endif()
 
     set(sve_128 HWY_SVE2_128)
     set(sve_256 HWY_SVE_256)
@@ -29,8 +34,7 @@ function(weft_compile_for_instruction_sets target)
       endif()
       string(APPEND sets |${sve_${WEFT_SVE_BITS}})
       target_compile_definitions(${target} PRIVATE WEFT_SVE_BITS=${WEFT_SVE_BITS} WEFT_SVE=${sve_${WEFT_SVE_BITS}})
-      # A site's -mcpu or -march would let SVE of this length into code that runs whatever the length is.
-      target_compile_options(${target} PRIVATE -msve-vector-bits=${WEFT_SVE_BITS} -march=armv8-a -mcpu=generic)
+      target_compile_options(${target} PRIVATE -msve-vector-bits=${WEFT_SVE_BITS})
       message(STATUS "CPU kernels: NEON, and SVE with ${WEFT_SVE_BITS} bits")
     endif()
   endif()
