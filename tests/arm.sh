@@ -118,17 +118,19 @@ common_flags=(--decoder-layers 2 --decoder-embed-dim 72 --decoder-attention-head
 # files, and trains two more.
 test_training() {
   local arm=(qemu-aarch64 -L "$sysroot" -cpu "${qemu_cpu[$1]}" "$build/bin/weft") training name tolerance flags
+  # Like Arm, the reference widens bf16, even if this processor has instructions for it.
+  local native=(env WEFT_CPU_PRODUCTS=packed "$reference")
   rm -rf "$work/runs" && mkdir "$work/runs" && cd "$work/runs"
   awk 'BEGIN { for (n = 0; n < 3000; n++) printf "%s%d%s", n % 3 ? "w" : "ö", n * n % 53, n % 11 == 10 ? "\n" : " " }' >text
-  on_ranks prep.log "$reference" prep --trainpref text --destdir data
+  on_ranks prep.log "${native[@]}" prep --trainpref text --destdir data
   on_ranks prep.log "${arm[@]}" prep --trainpref text --destdir arm-data
   for training in "${trainings[@]}"; do
     read -r name tolerance training <<<"$training"
     read -ra flags <<<"$training ${common_flags[*]}"
-    on_ranks "$name.log" "$reference" train data "${flags[@]}" --save-dir "$name" --max-update 8
+    on_ranks "$name.log" "${native[@]}" train data "${flags[@]}" --save-dir "$name" --max-update 8
     on_ranks "arm-$name.log" "${arm[@]}" train arm-data "${flags[@]}" --save-dir "arm-$name" --max-update 6
     must_have_used "$2" "$PWD/arm-$name.log"
-    on_ranks resumed.log "$reference" train data "${flags[@]}" --save-dir "arm-$name" --max-update 8
+    on_ranks resumed.log "${native[@]}" train data "${flags[@]}" --save-dir "arm-$name" --max-update 8
     grep -q 'resuming from' resumed.log || fail "this machine did not resume Arm's $name. See $PWD/resumed.log."
     paste <(curves "$name") <(curves "arm-$name") | awk -v name="$name" -v tolerance="$tolerance" '
       { error = ($2 - $1) / $1; if (error < 0) error = -error; if (error > worst) worst = error }
