@@ -47,7 +47,7 @@ def culprit(error: Exception) -> str:
     """An error is the template's only if it has come through Jinja2."""
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     in_jinja = any(frame.f_globals.get("__name__", "").startswith("jinja2") for frame in frames)
-    return "the chat template" if in_jinja or isinstance(error, MemoryError) else "Weft"
+    return "the chat template" if in_jinja else "Weft"
 
 
 class Cutter:

@@ -6,6 +6,8 @@
 #include "core/limits.hpp"
 #include "core/log.hpp"
 #include "model/layers/position_table.hpp"
+#include "tokenize/hf_listing.hpp"
+#include "tokenize/json_files.hpp"
 #include "tokenize/language_tokens.hpp"
 #include "tokenize/model_tokenizer.hpp"
 #include "tokenize/sentence_frame.hpp"
@@ -56,7 +58,10 @@ void check_sinusoids(const StackSpec& stack, const TensorFiles& tensors, const s
 }
 
 // transformers must close a sentence as Weft did in training.
-void add_end_token(std::string& tokenizer_json, int32_t eos_id, const Json& eos_token) {
+void add_end_token(std::string& tokenizer_json, int32_t eos_id) {
+  const std::string eos_token = list_hf_tokenizer(tokenizer_json, "the model's tokenizer.json").symbols[eos_id];
+  if (eos_token.empty())
+    throw InputError("the model's tokenizer.json lacks its end token, id {}. Add --no-tokenizer.", eos_id);
   Json json = Json::parse(tokenizer_json);
   const auto text = [](const char* id) { return Json{{"Sequence", {{"id", id}, {"type_id", 0}}}}; };
   const Json end{{"SpecialToken", {{"id", eos_token}, {"type_id", 0}}}};
@@ -64,7 +69,7 @@ void add_end_token(std::string& tokenizer_json, int32_t eos_id, const Json& eos_
   json["post_processor"] = {{"type", "TemplateProcessing"},
                             {"single", Json::array({text("A"), end})},
                             {"pair", Json::array({text("A"), text("B"), end})},
-                            {"special_tokens", {{eos_token.get<std::string>(), listed}}}};
+                            {"special_tokens", {{eos_token, listed}}}};
   tokenizer_json = json.dump();
 }
 
@@ -77,10 +82,10 @@ void complete_tokenizer(ExportPlan& plan, const ModelDescription& description) {
         "and the config alone, or train on data that was prepared with --joined-dictionary.");
   }
   const Vocabulary& vocabulary = description.model.decoder.vocabulary;
-  Json settings = Json::parse(plan.files.at(kTokenizerConfigRole));
-  const Json eos = settings["eos_token"];
-  add_end_token(plan.files.at(kTokenizerJsonRole), vocabulary.eos_id, eos.is_object() ? eos.at("content") : eos);
-  if (target.files.contains(kDictionaryRole)) settings["pad_token"] = "<pad>";
+  add_end_token(plan.files.at(kTokenizerJsonRole), vocabulary.eos_id);
+  if (!target.files.contains(kDictionaryRole) || !plan.files.contains(kTokenizerConfigRole)) return;
+  Json settings = parse_object(plan.files.at(kTokenizerConfigRole), "the model's tokenizer_config.json");
+  settings["pad_token"] = "<pad>";
   plan.files[kTokenizerConfigRole] = settings.dump(2) + "\n";
 }
 

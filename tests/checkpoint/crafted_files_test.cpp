@@ -10,6 +10,7 @@
 #include "infer/translator.hpp"
 #include "interop/export.hpp"
 #include "interop/hf_folder.hpp"
+#include "interop/hf_pairs.hpp"
 #include "support/program.hpp"
 #include "tokenize/added_languages.hpp"
 #include "tokenize/dictionary.hpp"
@@ -155,6 +156,20 @@ TEST_F(CraftedFiles, StoredSettingsThatNestTooDeeply) {
   const TokenizerSpec tokenizer{"bytes", {{"tokenizer_config.json", deep}}};
   const ModelDescription model{configure_model({.arch = "gpt2"}, {257, 256}, 16), {tokenizer}};
   EXPECT_THAT(input_error_of([&] { plan_hf_export(model, DType::f32); }), HasSubstr("nests more than 100 deep"));
+}
+
+TEST_F(CraftedFiles, ATranslatorWhoseStoredSettingsNameNoEndToken) {
+  const std::string json = read_file(source_dir() / "tests/interop/hf/llama/tokenizer.json");
+  const auto exported = [&](const TokenizerSpec& tokenizer, int32_t eos_id) {
+    const ModelSpec model = configure_model({.arch = "transformer"}, {300, eos_id, 1}, 16);
+    return plan_hf_export(in_hf_family({model, {tokenizer, tokenizer}}), DType::f32).files.at(kTokenizerJsonRole);
+  };
+  const TokenizerSpec with_settings{
+      "hf", {{kTokenizerJsonRole, json}, {kEosTokenRole, "<|endoftext|>"}, {"tokenizer_config.json", "{}"}}};
+  for (const TokenizerSpec& tokenizer : {with_settings, TokenizerSpec{"sentencepiece", {{kTokenizerJsonRole, json}}}}) {
+    EXPECT_THAT(exported(tokenizer, 0), HasSubstr(R"({"SpecialToken":{"id":"<|endoftext|>")"));
+    EXPECT_THAT(input_error_of([&] { exported(tokenizer, 299); }), HasSubstr("lacks its end token, id 299"));
+  }
 }
 
 TEST_F(CraftedFiles, ATokenizerWithMoreIdsThanItsModel) {

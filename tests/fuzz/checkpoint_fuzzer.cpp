@@ -35,14 +35,17 @@ struct OneRank {
 
 // It is never destroyed, since libFuzzer ends the process from any thread.
 const OneRank& rank() {
-  static const OneRank* const one = new OneRank;
+  static const OneRank* const one = [] {
+    ::setenv("OMPI_MCA_opal_signal", "", 1);  // with Open MPI's handlers, libFuzzer would not save a finding
+    return new OneRank;
+  }();
   return *one;
 }
 
 // A small model, with the state of a replica that trains apart. All its values are zeros.
 struct SmallRun {
   explicit SmallRun(const std::string& arch) : description(model_with(arch, kTokenizer, {6, 2, 1})) {
-    if (arch == "qwen3") apply_tuning(description.model, {.lora_rank = 2});
+    if (arch == "gpt2") apply_tuning(description.model, {.lora_rank = 2});
     const ModelUse use{.mode = Mode::evaluate, .limits = {4, 1, 4}};
     model.emplace(description.model, use, WeightOptions{}, rank().mesh.layout(), 0, rank().backend, arena);
     const auto zeros = [&](DType dtype) {
@@ -93,7 +96,7 @@ struct SmallRun {
 const std::map<std::string, SmallRun>& small_runs() {
   static const auto* const runs = [] {
     auto* all = new std::map<std::string, SmallRun>;
-    for (const char* arch : {"transformer_lm", "transformer", "llama", "qwen3"}) all->try_emplace(arch, arch);
+    for (const char* arch : {"transformer_lm", "transformer", "llama", "gpt2"}) all->try_emplace(arch, arch);
     return all;
   }();
   return *runs;
