@@ -80,9 +80,8 @@ std::vector<Parts> seeds() {
                           R"("b"}], "tools": "[{\"name\": \"f\"}]"})"},
       {"reasoning.jinja", R"({"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "thinking": "hm", )"
                           R"("tool_calls": [{"function": {"name": "f", "arguments": "{\"x\": 1}"}}]}], )"
-                          R"("documents": [{"title": "t"}], "chat_template_kwargs": {"enable_thinking": true}})"},
-      {known_templates().at("turns.jinja"), turns}};
-  for (const auto& [name, text] : known_templates()) all.push_back({name, turns});
+                          R"("documents": [{"title": "t"}], "chat_template_kwargs": {"enable_thinking": true}})"}};
+  for (const auto& [name, text] : known_templates()) all.insert(all.end(), {{name, turns}, {text, turns}});
   return all;
 }
 
@@ -92,7 +91,8 @@ void consume(const Parts& parts) {
                   [&](std::string_view line, int64_t) { conversations.emplace_back(line); });
   if (!known_templates().contains(parts[0])) {
     // Python takes as long to start as to render a hundred conversations, so only a few new templates get their turn.
-    if (parts[0].find("{%") == std::string::npos || hash_bytes(parts[0], hash_bytes(parts[1])) % 16 != 0) return;
+    if (std::ranges::count(known_templates(), parts[0], &Files::value_type::second) > 0) return note_outcome(parts[0]);
+    if (parts[0].find("{%") == std::string::npos || hash_bytes(parts[0]) % 4 != 0) return;
     const std::unique_ptr<ChatEncoder> encoder = open_with(parts[0]);
     for (const std::string& line : conversations) {
       if (encoder->is_running()) encode(*encoder, line);

@@ -177,6 +177,9 @@ void consume(const Parts& parts) {
 
   const auto reader = std::make_shared<const CheckpointReader>(kFile);
   const CheckpointHeader& header = reader->header();
+  // What was filled in for an older format may be out of range.
+  const std::string json = to_json(header);
+  is_accepted([&] { require(to_json(header_from_json(json)) == json, "a header is read as it was written"); });
   resume_from(header, "run");
   if (!parts[2].empty() || parts[1].empty()) attempt([] { verify_checkpoint(kFile); });
   try {

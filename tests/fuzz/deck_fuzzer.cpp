@@ -22,7 +22,10 @@ std::vector<Parts> seeds() {
         "arch = transformer\nlang-pairs = en-de,en-fi\nlangs = en,de,fi\ndecoder-langtok\neval-bleu\n"
         "eval-bleu-args = {\"beam\": 5, \"max_len_a\": 1.2}\n"})
     all.push_back({"train", std::string("data = a:b:c\nlr = 1e-3\nbatch-size = 2\nmax-update = 9\n") + more});
-  for (const auto& [name, deck] : files_in(source_path("input"))) all.push_back({"train", "data = d\n" + deck});
+  for (const auto& [name, deck] : files_in(source_path("input"))) {
+    const bool has_arch = ("\n" + deck).find("\narch") != std::string::npos;
+    all.push_back({"train", (has_arch ? "data = d\n" : "data = d\nfinetune-from-model = m\n") + deck});
+  }
   all.push_back({"plan", "nodes = 2\ndevice-memory = 32GiB\n" + all.back()[1]});
   return all;
 }

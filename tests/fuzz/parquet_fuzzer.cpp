@@ -1,4 +1,5 @@
 // A Parquet file; or JSON Lines, of which Arrow makes one, so that columns of every shape come up.
+#include <arrow/extension/json.h>
 #include <arrow/io/file.h>
 #include <arrow/io/memory.h>
 #include <arrow/json/api.h>
@@ -101,12 +102,16 @@ std::vector<Parts> seeds() {
   std::vector<Parts> all{{kRows}};
   for (const char* name : {"chat", "kinds", "latin", "texts"})
     all.push_back({source_file(fmt::format("tests/prep/parquet/{}.parquet", name))});
-  const auto types = arrow::struct_({arrow::field("when", arrow::timestamp(arrow::TimeUnit::MILLI)),
-                                     arrow::field("price", arrow::decimal128(5, 2)),
-                                     arrow::field("share", arrow::float32()), arrow::field("count", arrow::uint8())});
+  const auto types = arrow::struct_(
+      {arrow::field("when", arrow::timestamp(arrow::TimeUnit::MILLI)), arrow::field("price", arrow::decimal128(5, 2)),
+       arrow::field("share", arrow::float32()), arrow::field("counts", arrow::map(arrow::utf8(), arrow::uint8()))});
+  const char* typed = R"({"messages": {"when": "2020-02-03", "price": "1.50", "share": NaN,
+"counts": [{"key": "a", "value": 3}]}})";
+  const auto texts = table_of(R"({"messages": "[{\"role\":\n\"user\"}]"})")->column(0);
+  const auto as_json = arrow::Table::Make(arrow::schema({arrow::field("messages", arrow::extension::json())}),
+                                          {arrow::ExtensionType::WrapArray(arrow::extension::json(), texts)});
   for (const auto& table :
-       {table_of(kRows), table_of(R"({"messages": {"when": "2020-02-03", "price": "1.50", "share": NaN, "count": 3}})",
-                                  arrow::schema({arrow::field("messages", types)}))}) {
+       {table_of(kRows), table_of(typed, arrow::schema({arrow::field("messages", types)})), as_json}) {
     require(table != nullptr && write_table(*table), "Arrow writes a seed");
     all.push_back({read_file(kFile)});
   }

@@ -65,6 +65,10 @@ std::vector<Parts> seeds() {
   for (const char* folder :
        {"hf/llama", "pairs/bart", "pairs/m2m_100", "pairs/marian", "pairs/marian_apart", "pairs/nllb"})
     all.push_back(files_of({folder}));
+  std::string added = R"({"id":1,"content":"<s>","special":true})";
+  for (int id = 2; id < 40; ++id) added += fmt::format(R"(,{{"id":{0},"content":"<{0}>"}})", id);
+  all.push_back(files_of({"decoders/qwen3"}));  // whose table has fewer rows
+  all.back()[kTokenizerJsonRole] = R"({"model":{"vocab":{"a":0},"merges":[]},"added_tokens":[)" + added + "]}";
   all.push_back(files_of({"hf/gpt2"}));
   all.back()[kTokenizerJsonRole] = kTokenizer;
   all.back().erase("tokenizer_config.json");

@@ -4,6 +4,7 @@
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "core/unicode.hpp"
 #include "fuzz.hpp"
 #include "prep/text_encoder.hpp"
 #include "prep/text_source.hpp"
@@ -33,6 +34,11 @@ struct Reading {
   bool operator==(const Reading&) const = default;
 };
 
+bool allows_any_cut(std::string_view before, std::string_view after) {
+  require(unicode::find_invalid(std::string(before).append(after)) == std::string::npos, "a cut is tried on UTF-8");
+  return true;
+}
+
 // Nothing if it is refused.
 std::optional<Reading> read(const TextFile& file, TextRules rules, int64_t chunk_bytes) {
   rules.chunk_bytes = chunk_bytes;
@@ -42,7 +48,7 @@ std::optional<Reading> read(const TextFile& file, TextRules rules, int64_t chunk
     TextSource::Reader reader(source);
     Chunk chunk;
     for (int64_t index = 0; index < source.chunks(); ++index) {
-      reader.read(index, chunk);
+      reader.read(index, chunk, rules.lines ? CutTrial() : allows_any_cut);
       for (const size_t end : chunk.document_ends) reading.document_ends.push_back(reading.text.size() + end);
       reading.text += chunk.text;
     }

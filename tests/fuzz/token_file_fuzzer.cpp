@@ -82,7 +82,7 @@ std::vector<Parts> seeds() {
 void consume(const Parts& parts) {
   const bool is_chat = !parts[3].empty();
   const bool parallel = !parts[1].empty() && !is_chat;
-  static const std::array<std::vector<std::string>, 2> groups{{{""}, {"/source", "/target"}}};
+  static const std::array<std::vector<std::string>, 2> groups{{{""}, {"/source", "/target", "/target_text"}}};
   static const std::array files{valid_file(groups[0], false), valid_file(groups[1], false), valid_file(groups[0], true),
                                 valid_file(groups[1], true),  conversations(false),         conversations(true)};
   const bool has_checksums = !parts[2].empty();
@@ -96,7 +96,7 @@ void consume(const Parts& parts) {
   outside.forbid();
 
   if (is_parallel("data")) return use(open_parallel_corpus("data:data", "train", {}));
-  const std::unique_ptr<Corpus> corpus = open_corpus("data", "train");
+  const std::unique_ptr<Corpus> corpus = open_corpus(is_chat ? "data:data" : "data", "train");
   use(*corpus);
   use(*make_tokenizer(corpus->info().tokenizer));
 }

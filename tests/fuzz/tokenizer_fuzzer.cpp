@@ -18,7 +18,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr const char* kText = "the  tHe's 1234\r\n\xC3\xA9 e\xCC\x81\xE3\x80\x82\xEF\xBC\xA1<|endoftext|><s> <l></s> ";
+constexpr const char* kText =
+    "the  tHe's 1234\r\n\xC3\xA9 e\xCC\x81\xE3\x80\x82\xEF\xBC\xA1<|endoftext|><s> <l>a<w> <w></s> ";
 
 std::string encoder_json() {
   std::string json = "{";
@@ -63,6 +64,10 @@ std::vector<Files> folders() {
     json.merge_patch(recorded["patch"]);
     all.push_back({{kTokenizerJsonRole, json.dump()}, {"tokenizer_config.json", R"({"eos_token":"</s>"})"}});
   }
+  const Json recorded = Json::parse(source_file("tests/tokenize/hf_cases.json"));
+  Json llama = recorded["tokenizer"];
+  llama.merge_patch(recorded["patches"]["llama3"]);
+  all.push_back({{kTokenizerJsonRole, llama.dump()}, {"config.json", R"({"eos_token_id":0})"}});
   return all;
 }
 
@@ -111,7 +116,7 @@ std::vector<Parts> seeds() {
   append_languages(languages, tokens);
   record_language_tokens(languages, tokens, PairSide::target);
   TokenizerSpec gpt2{"gpt2", {{kEncoderRole, encoder_json()}, {kMergesRole, kMerges}}};
-  std::vector<Parts> all{stored(languages), stored(gpt2)};
+  std::vector<Parts> all{stored({"bytes"}), stored(languages), stored(gpt2)};
   gpt2.files[kDictionaryRole] = "257 2\n32 1\n";
   all.push_back(stored(gpt2));
   for (int number = 0; const Files& files : folders()) {
