@@ -1,8 +1,10 @@
 // A Parquet file; or JSON Lines, of which Arrow makes one, so that columns of every shape come up.
+#include <arrow/array.h>
 #include <arrow/extension/json.h>
 #include <arrow/io/file.h>
 #include <arrow/io/memory.h>
 #include <arrow/json/api.h>
+#include <arrow/json/from_string.h>
 #include <arrow/memory_pool.h>
 #include <arrow/table.h>
 #include <parquet/arrow/writer.h>
@@ -39,12 +41,28 @@ bool write_table(const arrow::Table& table) {
   return parquet::arrow::WriteTable(table, arrow::system_memory_pool(), file, 2).ok() && file->Close().ok();
 }
 
-std::shared_ptr<arrow::Table> table_of(const std::string& lines, const std::shared_ptr<arrow::Schema>& schema = {}) {
-  arrow::json::ParseOptions parsing;
-  parsing.explicit_schema = schema;
+std::shared_ptr<arrow::Table> table_of(const std::string& lines) {
   const auto input = std::make_shared<arrow::io::BufferReader>(arrow::Buffer::FromString(lines));
-  const auto reader = arrow::json::TableReader::Make(arrow::system_memory_pool(), input, {false, 1 << 16}, parsing);
+  const auto reader = arrow::json::TableReader::Make(arrow::system_memory_pool(), input, {false, 1 << 16}, {});
   return reader.ValueOrDie()->Read().ValueOr(nullptr);
+}
+
+// Those that Arrow does not infer from JSON.
+std::shared_ptr<arrow::Table> table_of_other_types() {
+  const auto column = [](const std::shared_ptr<arrow::DataType>& type, std::string_view json) {
+    return arrow::json::ArrayFromJSONString(type, json).ValueOrDie();
+  };
+  const auto record =
+      arrow::struct_({arrow::field("when", arrow::timestamp(arrow::TimeUnit::MILLI)),
+                      arrow::field("price", arrow::decimal128(5, 2)), arrow::field("share", arrow::float32())});
+  const arrow::ArrayVector columns{
+      arrow::ExtensionType::WrapArray(arrow::extension::json(), column(arrow::utf8(), R"(["[{\"role\":\n1}]"])")),
+      column(record, R"([["2020-02-03", "1.50", NaN]])"),
+      column(arrow::map(arrow::utf8(), arrow::uint8()), R"([[["a", 3], ["b", null]]])")};
+  arrow::FieldVector fields;
+  for (const char* name : {"messages", "tools", "documents"})
+    fields.push_back(arrow::field(name, columns[fields.size()]->type()));
+  return arrow::Table::Make(arrow::schema(fields), columns);
 }
 
 // Nothing if the file is refused, or has too much to go on with.
@@ -102,16 +120,7 @@ std::vector<Parts> seeds() {
   std::vector<Parts> all{{kRows}};
   for (const char* name : {"chat", "kinds", "latin", "texts"})
     all.push_back({source_file(fmt::format("tests/prep/parquet/{}.parquet", name))});
-  const auto types = arrow::struct_(
-      {arrow::field("when", arrow::timestamp(arrow::TimeUnit::MILLI)), arrow::field("price", arrow::decimal128(5, 2)),
-       arrow::field("share", arrow::float32()), arrow::field("counts", arrow::map(arrow::utf8(), arrow::uint8()))});
-  const char* typed = R"({"messages": {"when": "2020-02-03", "price": "1.50", "share": NaN,
-"counts": [{"key": "a", "value": 3}]}})";
-  const auto texts = table_of(R"({"messages": "[{\"role\":\n\"user\"}]"})")->column(0);
-  const auto as_json = arrow::Table::Make(arrow::schema({arrow::field("messages", arrow::extension::json())}),
-                                          {arrow::ExtensionType::WrapArray(arrow::extension::json(), texts)});
-  for (const auto& table :
-       {table_of(kRows), table_of(typed, arrow::schema({arrow::field("messages", types)})), as_json}) {
+  for (const auto& table : {table_of(kRows), table_of_other_types()}) {
     require(table != nullptr && write_table(*table), "Arrow writes a seed");
     all.push_back({read_file(kFile)});
   }
