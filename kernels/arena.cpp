@@ -5,6 +5,14 @@
 #include "kernels/cpu/memory.hpp"
 
 namespace weft {
+namespace {
+
+// For a tensor that is only counted. Views are cut from it, and no offset may be added to null.
+std::byte* nowhere() {
+  return reinterpret_cast<std::byte*>(kBufferAlignment);
+}
+
+}  // namespace
 
 const char* name_of(Use use) {
   constexpr std::array<const char*, kUseCount> names{"weights",     "gradients", "optimizer",      "gathered units",
@@ -21,7 +29,8 @@ Tensor Arena::take(Use use, DType dtype, int64_t rows, int64_t cols, Memory memo
   } else {
     count(use, size);
   }
-  if (device_ != nullptr && size > 0) tensor.data = buffers_.emplace_back(device_->allocate(size, memory)).get();
+  if (size == 0) return tensor;
+  tensor.data = device_ == nullptr ? nowhere() : buffers_.emplace_back(device_->allocate(size, memory)).get();
   return tensor;
 }
 
@@ -29,7 +38,8 @@ Tensor Arena::take_on_host(Use use, DType dtype, int64_t size) {
   Tensor tensor{nullptr, dtype, 1, size, size};
   const int64_t bytes = round_up(tensor.bytes(), kBufferAlignment);
   host_bytes_.at(static_cast<size_t>(use)) += bytes;
-  if (device_ != nullptr && bytes > 0) tensor.data = buffers_.emplace_back(cpu::allocate_host(bytes)).get();
+  if (bytes == 0) return tensor;
+  tensor.data = device_ == nullptr ? nowhere() : buffers_.emplace_back(cpu::allocate_host(bytes)).get();
   return tensor;
 }
 
