@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <regex>
 
-#include "core/limits.hpp"
 #include "health/recorder.hpp"
 
 namespace weft {
