@@ -50,7 +50,7 @@ fuzz() {
   [[ $name != text ]] || megabytes=160
   mkdir -p "$folder/inputs"
   trap 'jobs -p | xargs -r kill -KILL' EXIT
-  "$program" "--seeds=$folder/inputs" "-artifact_prefix=$folder/" -max_len=32768 -len_control=0 \
+  "$program" "--seeds=$folder/inputs" "-artifact_prefix=$folder/" -max_len=32768 -len_control=0 -rss_limit_mb=4096 \
     "-malloc_limit_mb=$megabytes" -timeout=60 -print_final_stats=1 "${flags[@]}" "$folder/inputs" >"$folder/log" 2>&1 &
   pid=$!
   while ((used < seconds)) && sleep 1 && now=$(processor_seconds "$pid"); do
