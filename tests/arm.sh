@@ -17,7 +17,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 source "$root/jobs/packages.sh"
 
 declare -A qemu_cpu=([neon]=neoverse-n1 [grace]="max,sve-default-vector-length=16"
-  [graviton3]="a64fx,sve-default-vector-length=32" [a64fx]=a64fx)
+  [graviton3]="max,sve-default-vector-length=32" [a64fx]=a64fx)
 declare -A sve_bits=([neon]=128 [grace]=128 [graviton3]=256 [a64fx]=512)
 declare -A unlike=([grace]=graviton3 [graviton3]=a64fx [a64fx]=grace)
 
