@@ -16,6 +16,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck source=jobs/packages.sh
 source "$root/jobs/packages.sh"
 
+# qemu's A64FX with shorter vectors does not serve as Graviton 3: glibc's string functions for A64FX then fail a test.
 declare -A qemu_cpu=([neon]=neoverse-n1 [grace]="max,sve-default-vector-length=16"
   [graviton3]="max,sve-default-vector-length=32" [a64fx]=a64fx)
 declare -A sve_bits=([neon]=128 [grace]=128 [graviton3]=256 [a64fx]=512)
