@@ -136,7 +136,7 @@ class BlockedMatmul {
       : part_(part),
         right_(scratch),
         left_(right_ + kRightScratch),
-        sums_{left_ + kLeftScratch, stride_for(std::min(kBandCols, part.cols.size()))} {}
+        sums_{left_ + left_room(part), stride_for(std::min(kBandCols, part.cols.size()))} {}
 
   void run() {
     const std::vector<BlockPlace> blocks = plan_blocks();
@@ -156,6 +156,12 @@ class BlockedMatmul {
   }
 
  private:
+  // No more than it needs, so that a small model touches few pages.
+  static int64_t left_room(const MatmulPart& part) {
+    const int64_t rows = std::min(round_up(part.rows.size(), kBlockGrain), kBlockRows);
+    return rows * stride_for(std::min(steps_of<Paired>(part.left.cols()), kBlockSteps));
+  }
+
   // Each band of columns is taken through the whole depth. Shallow blocks are wider.
   std::vector<BlockPlace> plan_blocks() const {
     constexpr int64_t kBlockDepth = depth_of<Paired>(kBlockSteps);

@@ -35,7 +35,7 @@ struct Update {
 
   std::optional<BatchPlace> place(const Layout& layout, int rank, int64_t round) const {
     const int64_t index = batches.begin + round * layout.context_groups() + layout.context_group_of(rank);
-    return index < batches.end ? std::optional(BatchPlace{epoch, index, batches}) : std::nullopt;
+    return index < batches.end ? std::optional(BatchPlace{epoch, index}) : std::nullopt;
   }
 };
 

@@ -102,7 +102,7 @@ std::optional<Audit::Checksums> Audit::run(const UpdatePlan& step, const Update&
   const int rank = work.team * team_size_ + mesh_.rank() % team_size_;
   bool unreadable = false;
   try {
-    const std::optional<BatchPlace> place = update.place(mesh_.layout(), rank, work.round);
+    const std::optional<BatchPlace> place = solver_.place(update, rank, work.round);
     if (place) feed_.plan().load_share(batch_, place->epoch, place->index, place->update);
     if (!place) batch_ = {};
   } catch (const Error&) {

@@ -145,13 +145,19 @@ bool Solver::votes_to_stop(const Update& update, int64_t round, StopVote& stop) 
   return round == last_vote ? stop.agreed() : stop.agreed_lazily();
 }
 
+// With local updates it matters which replica gets a sample, so each micro-batch keeps its own.
+std::optional<BatchPlace> Solver::place(const Update& update, int rank, int64_t round) const {
+  std::optional<BatchPlace> found = update.place(mesh_.layout(), rank, round);
+  if (found && setup_.options.link.local_updates == 0) found->update = update.batches;
+  return found;
+}
+
 const MicroBatch& Solver::take_batch(const UpdatePlan& step, int64_t round, BatchFeed& feed) {
-  const auto place = [&](const Update& update, int64_t in_round) {
-    return update.place(mesh_.layout(), mesh_.rank(), in_round);
-  };
-  const std::optional<BatchPlace> next = place(step.update, round + 1);
+  const int rank = mesh_.rank();
+  const std::optional<BatchPlace> next = place(step.update, rank, round + 1);
   const ContextGroup group = sharded_.model.context_group();
-  const MicroBatch& batch = group.agreed(feed.take(place(step.update, round), next ? next : place(step.following, 0)));
+  const MicroBatch& batch =
+      group.agreed(feed.take(place(step.update, rank, round), next ? next : place(step.following, rank, 0)));
   tally_.count(batch, group);
   return batch;
 }

@@ -54,6 +54,9 @@ class Solver : public SolverBuffers {
   // How many neighbours in the mesh exchange activations, and so compute only together.
   int team_size() const { return std::lcm(mesh_.layout().context().size, setup_.use.expert_parts); }
 
+  // What a rank computes in this round of the update.
+  std::optional<BatchPlace> place(const Update& update, int rank, int64_t round) const;
+
   void reset_optimizer();
 
   // Takes the state as it is now to be right. Call it after any load or reset, with the number of updates done.
