@@ -86,7 +86,7 @@ HWY_INLINE void pack_columns(float* to, ConstTensor stored) {
 // The right operand, as [tile][step][column]. Each row of `tiles` is one tile, padded with zeros to whole vectors.
 template <bool Paired>
 HWY_NOINLINE void pack_right(Panel tiles, Operand block) {
-  const auto place = [=](uint64_t col) { return tiles.row(col / kTileCols) + col % kTileCols; };
+  const auto place = [=](int64_t col) { return tiles.row(col / kTileCols) + col % kTileCols; };
   with_operand_type<Paired>(block.stored, [&](ConstTensor stored) WEFT_INLINE {
     if (block.transposed) {
       for (int64_t col = 0; col < stored.rows; col += kLanes)

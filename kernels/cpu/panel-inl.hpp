@@ -77,7 +77,7 @@ struct Square {
     for (int round = 1; round < kLanes; round *= 2) {
       const Square before = *this;
 #pragma GCC unroll 8
-      for (int i = 0; i < kLanes / 2; ++i) {
+      for (int64_t i = 0; i < kLanes / 2; ++i) {
         rows[i] = hn::ConcatEven(kFloats, before.rows[2 * i + 1], before.rows[2 * i]);
         rows[i + kLanes / 2] = hn::ConcatOdd(kFloats, before.rows[2 * i + 1], before.rows[2 * i]);
       }

@@ -71,7 +71,8 @@ std::optional<std::string> lines_of(const std::optional<std::string>& column, in
   std::string lines;
   const auto add = [&](const std::string& line) {
     require(line.find('\n') + 1 == line.size(), "a row is one line");
-    if ((lines += line).size() > 4 * kInputBytes) throw TooMuch();
+    lines += line;
+    if (lines.size() > 4 * kInputBytes) throw TooMuch();
   };
   try {
     for (int64_t part = 0; part < parts; ++part) parquet_as_json_lines(kFile, part, parts, column, add);
@@ -132,8 +133,9 @@ void consume(const Parts& parts) {
   std::shared_ptr<arrow::Table> table;
   if (!input.starts_with('{')) {
     write(kFile, input);
-  } else if (!limits::json_excess(input).empty() || (table = table_of(input)) == nullptr || !write_table(*table)) {
-    return;
+  } else {
+    if (limits::json_excess(input).empty()) table = table_of(input);
+    if (table == nullptr || !write_table(*table)) return;
   }
   const std::optional<std::string> conversations = lines_of(std::nullopt, 1);
   if (conversations) require(lines_of(std::nullopt, 3) == conversations, "a file's parts make up the whole");

@@ -83,6 +83,7 @@ std::vector<Parts> seeds() {
 {"score": NaN, "more": [-Infinity, 1e999, "\ud800"], "text": "two"}
 {"text": ""})"};
   std::vector<Parts> all;
+  all.reserve(std::size(texts) + std::size(kPackedEndings));
   for (const std::string& text : texts) all.push_back({"", text});
   for (const char* ending : kPackedEndings)
     all.push_back({ending, test::pack(ending, texts[2]) + test::pack(ending, "\n" + texts[2])});
