@@ -68,7 +68,7 @@ TEST_F(Pages, NameOnlyFlagsThatExist) {
   std::string known =
       "--host --hostfile --bind-to --allow-run-as-root --ntasks-per-node --gpus-per-node --mpi --signal --batch "
       "--preset --build --install --prefix --target --no-deps --file --local-dir --corpora --torch --fairseq --version "
-      "--no-kill --compile --corpus --oversubscribe --gpu-bind --load_fast ";
+      "--no-kill --compile --corpus --oversubscribe --gpu-bind --load_fast --rounds --updates --conversations ";
   for (const char* command : {"prep", "train", "eval", "generate", "export", "plan", "check", "status", "report"}) {
     known += succeed(fmt::format("{} --help all", command)).all();
   }
