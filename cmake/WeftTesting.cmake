@@ -8,21 +8,22 @@ set(WEFT_TEST_ENVIRONMENT
   WEFT_SOURCE_DIR=${PROJECT_SOURCE_DIR} WEFT_PROGRAM=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/weft
   WEFT_MPIEXEC=${MPIEXEC_EXECUTABLE})
 
-# weft_add_test(NAME SOURCES... [USES targets...] [RANKS counts...] [LABELS labels...] [TIMEOUT seconds] [LOCK name])
+# weft_add_test(NAME SOURCES... [OPTIMISED] [USES targets...] [RANKS counts...] [LABELS labels...] [TIMEOUT seconds]
+#               [LOCK name])
 #
 # Builds a GoogleTest program. Without RANKS each case is a CTest test of its own. With RANKS the whole program runs
 # under MPI, once at each count. Cases with the same LOCK run one at a time, and start first, so that
-# other tests run beside that long chain.
+# other tests run beside that long chain. Most tests spend their time in Weft, so optimising them would only slow the
+# build. OPTIMISED is for those that do much arithmetic themselves.
 function(weft_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TIMEOUT;LOCK" "USES;RANKS;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg OPTIMISED "TIMEOUT;LOCK" "USES;RANKS;LABELS")
   if(NOT arg_TIMEOUT)
     set(arg_TIMEOUT 300)
   endif()
   add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   target_link_libraries(${name} PRIVATE ${arg_USES} weft_test_support)
-  # A test that runs the program spends its time there, so optimising it would only slow the build.
-  if(arg_USES MATCHES "weft_test_(program|cluster)" AND CMAKE_BUILD_TYPE STREQUAL Release)
+  if(NOT arg_OPTIMISED)
     target_compile_options(${name} PRIVATE -O0 -U_FORTIFY_SOURCE)
   endif()
   if(arg_RANKS)

@@ -11,12 +11,12 @@ target_link_libraries(weft_emulated_cuda PUBLIC weft_kernels PRIVATE Boost::cont
 target_sources(weft_emulated_cuda PRIVATE cublaslt.cpp cudnn.cpp)
 set_source_files_properties(cublaslt.cpp PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
-weft_add_test(emulator_test USES weft_cuda weft_emulated_cuda LABELS emulated)
+weft_add_test(emulator_test OPTIMISED USES weft_cuda weft_emulated_cuda LABELS emulated)
 weft_add_kernels(emulator_test emulator_test.cu)
 
 weft_add_test(runtime_test runtime_test.cpp USES weft_cuda weft_emulated_cuda LABELS emulated)
 weft_add_test(device_test cublaslt_test.cpp device_test.cpp USES weft_cuda weft_emulated_cuda LABELS emulated)
-weft_add_test(cudnn_attention_test attention_test.cpp USES weft_cuda weft_emulated_cuda LABELS emulated)
+weft_add_test(cudnn_attention_test attention_test.cpp OPTIMISED USES weft_cuda weft_emulated_cuda LABELS emulated)
 
 if(NOT WEFT_KERNELS_ONLY)
   add_library(weft_emulated_nccl STATIC nccl.cpp nccl_buffers.cpp nccl_wire.cpp)
