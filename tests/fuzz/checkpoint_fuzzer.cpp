@@ -108,7 +108,7 @@ const Files& valid_files() {
     for (const auto& [arch, run] : small_runs()) all[arch] = run.file();
     for (const char* name :
          {"1/fine_tuning/checkpoint_last", "1/unequal/checkpoint_last", "1/went_back/checkpoint_last",
-          "3/checkpoint_last", "4/mix", "4/muon", "5/checkpoint_last", "5/rewound"})
+          "2/checkpoint_last", "3/checkpoint_last", "4/mix", "4/muon", "5/checkpoint_last", "5/rewound"})
       all[name] = source_file(fmt::format("tests/checkpoint/format_{}.h5", name));
     return all;
   }();

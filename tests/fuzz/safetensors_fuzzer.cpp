@@ -57,7 +57,8 @@ std::vector<Path> sources() {
 
 std::vector<Parts> seeds() {
   std::vector<Files> all;
-  for (const char* file : {"interop/fairseq/converted", "checkpoint/format_3/languages", "checkpoint/format_5/experts"})
+  for (const char* file : {"interop/fairseq/converted", "checkpoint/format_2/yarn", "checkpoint/format_3/languages",
+                           "checkpoint/format_5/experts"})
     all.push_back({{kWeightsFile, header_of(source_file(fmt::format("tests/{}.safetensors", file)))}});
   for (const std::string& name : list_folder(source_path("tests/interop/decoders"))) {
     if (!name.ends_with(".json")) all.push_back(files_of({"decoders/" + name}));

@@ -1,5 +1,5 @@
 // A text, and a tokenizer's files by name. With a file `kind` they are as a token file or a checkpoint stores them, and
-// otherwise they are a Hugging Face folder.
+// otherwise they are a Hugging Face folder, in which other .jinja files are additional chat templates.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -7,6 +7,7 @@
 #include "corpus/stored_tokenizer.hpp"
 #include "fuzz.hpp"
 #include "interop/description.hpp"
+#include "tokenize/chat_templates.hpp"
 #include "tokenize/hf_tokenizer.hpp"
 #include "tokenize/language_tokens.hpp"
 #include "tokenize/model_tokenizer.hpp"
@@ -52,7 +53,8 @@ std::vector<Files> folders() {
        {"generation_config.json", R"({"eos_token_id":[259,260]})"}},
       {{"tokenizer.model", model},
        {"tokenizer_config.json", R"({"add_bos_token":true,"legacy":false,"pad_token":"<l>"})"},
-       {"chat_template.jinja", "{{ messages }}"}},
+       {"chat_template.jinja", "{{ messages }}"},
+       {"tool_use.jinja", "\xEF\xBB\xBF{{ tools }}\r\n"}},
       {{"sentencepiece.bpe.model", model}, {"config.json", R"({"model_type":"mbart","pad_token_id":1})"}}};
   for (const char* name : {"bart", "m2m_100", "marian", "marian_apart", "mbart", "nllb"}) {
     all.push_back(files_in(source_path("tests/interop/pairs") / name));
@@ -132,6 +134,12 @@ void consume(const Parts& parts) {
   const Files files = files_in(std::span(parts).subspan(1));
   if (files.contains("kind")) return use_stored(files, parts[0]);
   write("model", files);
+  for (const auto& [name, contents] : files) {
+    if (!name.ends_with(".jinja") && name != kTokenizerConfigRole) continue;
+    if (name != kChatTemplateRole) write(Path("model/additional_chat_templates") / name, contents);
+    is_accepted([file = Path("model") / name] { read_chat_templates(file); });
+  }
+  is_accepted([] { read_chat_templates("model"); });
   is_accepted([] { read_hf_tokenizer("model/tokenizer.json"); });
   use(read_folder("model"), parts[0]);
 }

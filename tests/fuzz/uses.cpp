@@ -20,8 +20,9 @@ void check_ids(const std::vector<int32_t>& ids, const Vocabulary& vocabulary) {
 void use(const BatchPlan& plan, const Vocabulary& target, const Vocabulary& source) {
   const BatchLimits limits = plan.limits();
   MicroBatch batch;
-  for (int64_t index = 0; index < std::min<int64_t>(plan.size(), 4); ++index) {
-    plan.load(batch, 1, index);
+  const Range update{0, std::min<int64_t>(plan.size(), 3)};
+  for (int64_t index = 0; index < std::min(plan.size(), update.end + 1); ++index) {
+    plan.load_share(batch, 1, index, index < update.end ? update : Range{});
     check_ids(batch.inputs, target);
     check_ids(batch.targets, target);
     check_ids(batch.source, source);
