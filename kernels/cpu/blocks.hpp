@@ -5,6 +5,10 @@
 // Vectorised steps that run on the calling thread, from which the matmuls are put together.
 namespace weft::cpu {
 
+inline Tensor fp32_matrix(float* data, int64_t rows, int64_t cols) {
+  return {reinterpret_cast<std::byte*>(data), DType::f32, rows, cols, cols};
+}
+
 // y[R, C] = x[R, C], between floating types.
 void convert(Tensor y, ConstTensor x);
 
@@ -29,6 +33,11 @@ struct Output {
   bool backward = false;
   float alpha = 1;  // unless both are 1, the result is only alpha * the matmul + beta * the residual
   float beta = 1;
+
+  bool only_stores() const {
+    return bias.empty() && epilogue.activation == Activation::none && !epilogue.dropout.active() &&
+           epilogue.residual.empty() && alpha == 1;
+  }
 };
 
 // Writes the tile's block of the result.

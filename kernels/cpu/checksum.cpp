@@ -33,7 +33,7 @@ uint64_t on_this_thread(ConstTensor x, int64_t first) {
 }  // namespace
 
 void CpuDevice::checksum(Tensor sum, ConstTensor x, int64_t first) {
-  team_.run(x.size() / 2, [&](Worker worker) {
+  team_.run(x.size(), [&](Worker worker) {
     const Range mine = worker.share(x.size(), kLineGrain);
     std::atomic_ref(*sum.as<uint64_t>())
         .fetch_add(on_this_thread(x.flat(mine), first + mine.begin), std::memory_order_relaxed);

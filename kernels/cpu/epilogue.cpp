@@ -113,7 +113,7 @@ void CpuDevice::activate(Tensor y, ConstTensor x, Activation activation, const D
     alignas(64) std::array<float, kWidened> floats;
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for_each_part({0, y.cols}, kWidened, kLineGrain, [&](Range cols) {
-        const Tensor values{reinterpret_cast<std::byte*>(floats.data()), DType::f32, 1, cols.size(), cols.size()};
+        const Tensor values = fp32_matrix(floats.data(), 1, cols.size());
         convert(values, x.row_range(row, 1).col_range(cols.begin, cols.size()));
         finish(output, {values, {row, row + 1}, cols});
       });

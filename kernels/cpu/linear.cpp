@@ -19,10 +19,6 @@ bool recurs(int64_t tokens) {
   return tokens % 128 == 0;
 }
 
-Tensor fp32_matrix(float* data, int64_t rows, int64_t cols) {
-  return {reinterpret_cast<std::byte*>(data), DType::f32, rows, cols, cols};
-}
-
 // The rows and columns of a worker's rectangle. The squarest ones need the least packing.
 std::pair<Range, Range> rectangle_of(Worker worker, int64_t rows, int64_t cols) {
   const auto perimeter = [&](int down) { return ceil_div(rows, down) + ceil_div(cols, worker.count / down); };
@@ -62,9 +58,7 @@ bool multiply_with_library(OneDnn& onednn, const MatmulPart& tile, bool sizes_re
           ? output.result.row_range(tile.rows.begin, tile.rows.size()).col_range(tile.cols.begin, tile.cols.size())
           : fp32_matrix(scratch, tile.rows.size(), tile.cols.size());  // oneDNN 2's best kernels want no gaps
   if (!onednn.multiply(values, matmul)) return false;
-  const bool plain = output.bias.empty() && epilogue.activation == Activation::none && !epilogue.dropout.active() &&
-                     epilogue.residual.empty() && output.alpha == 1;
-  if (!plain || values.as<float>() == scratch) finish(output, {values, tile.rows, tile.cols});
+  if (!output.only_stores() || values.as<float>() == scratch) finish(output, {values, tile.rows, tile.cols});
   if (!tile.left_sums.empty() && tile.cols.begin == 0) {
     add_column_sums(tile.left_sums.col_range(tile.rows.begin, tile.rows.size()), matmul.left.stored);
   }
@@ -186,7 +180,9 @@ void CpuDevice::multiply_part(const MatmulPart& part, bool library, bool sizes_r
 void CpuDevice::multiply(const Output& output, const Matmul& matmul, Tensor left_sums) {
   const Tensor result = output.result;
   const bool library = library_multiplies(matmul.left.stored.dtype);
-  const int64_t work = result.size() * matmul.left.cols() / kMultiplyAddsPerWork + matmul.right.stored.size();
+  // A thin matmul, such as an adapter's, takes as long to move its operands as to multiply them.
+  const int64_t moved = result.size() + matmul.left.stored.size() + matmul.right.stored.size();
+  const int64_t work = result.size() * matmul.left.cols() / kMultiplyAddsPerWork + moved;
   team_.reserve(linear_scratch());
   team_.run(work, [&](Worker worker) {
     const auto [rows, cols] = rectangle_of(worker, result.rows, result.cols);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <numeric>
 
+#include "kernels/cpu/blocks.hpp"
 #include "kernels/cpu/cpu_device.hpp"
 #include "kernels/token_rank.hpp"
 
@@ -10,7 +11,7 @@
 namespace weft::cpu {
 namespace {
 
-constexpr int64_t kWorkPerLogit = 16;
+constexpr int64_t kWorkPerLogit = 64;  // mostly its exponential
 
 // Tiny results are zero, which keeps the matmuls that follow clear of subnormal numbers. NaN stays NaN.
 float exponential(float x) {
@@ -18,7 +19,7 @@ float exponential(float x) {
 }
 
 Tensor fp32_row(std::span<float> values) {
-  return {reinterpret_cast<std::byte*>(values.data()), DType::f32, 1, std::ssize(values), std::ssize(values)};
+  return fp32_matrix(values.data(), 1, std::ssize(values));
 }
 
 // A thread's scratch memory.

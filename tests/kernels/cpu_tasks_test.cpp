@@ -50,6 +50,30 @@ TEST_P(Tasks, OfMatmuls) {
   EXPECT_ALL_THREADS(matmul(square, {.left = matrix, .right = matrix, .right_transposed = true, .symmetric = true}));
 }
 
+// The gradients of its two matrices have too few elements.
+TEST_P(Tasks, OfAnAdapter) {
+  constexpr int64_t kRank = 16;
+  for (const auto& [in, out] : {std::pair{shape_.width, kRank}, {kRank, shape_.width}}) {
+    const Tensor x = rows(in), y = rows(out), matrix = samples_.zeros(kType, out, in);
+    EXPECT_ALL_THREADS(linear(y, x, {matrix}, {}));
+    EXPECT_ALL_THREADS(linear_input_gradient(x, y, matrix, {}));
+  }
+}
+
+TEST_P(Tasks, OfRouting) {
+  constexpr int64_t kExperts = 8, kActive = 2;
+  const auto sorted = [&](DType dtype) { return samples_.zeros(dtype, 1, kTokens * kActive); };
+  const Routing routing{rows(kActive, DType::i32), rows(kActive, DType::f32), rows(kActive, DType::i32),
+                        rows(2, DType::f32),       sorted(DType::i32),        sorted(DType::f32)};
+  const Tensor logits = rows(kExperts), outputs = samples_.zeros(kType, kTokens * kActive, shape_.width);
+  const Tensor weights = samples_.zeros(DType::f32, 1, kTokens);
+  EXPECT_ALL_THREADS(route(routing, samples_.zeros(DType::i64, 2, kExperts), logits));
+  EXPECT_ALL_THREADS(route_backward(logits, routing, sorted(DType::f32), samples_.zeros(DType::f32, 1, kExperts)));
+  EXPECT_ALL_THREADS(combine(rows(shape_.width), {outputs, routing.places, routing.weights}, {}, {}));
+  EXPECT_ALL_THREADS(
+      weighted_glu_backward(rows(2 * shape_.ffn), rows(shape_.ffn), samples_.like(weights), weights, Activation::silu));
+}
+
 TEST_P(Tasks, OfExperts) {
   constexpr int64_t kExperts = 8;
   std::vector<int64_t> offsets(kExperts + 1);
@@ -95,6 +119,8 @@ TEST_P(Tasks, OfRows) {
   EXPECT_ALL_THREADS(embed(y, {x, on_device}, {}, {}));
   EXPECT_ALL_THREADS(embed_backward(rows(shape_.width, DType::f32), y, samples_.scatter(ids)));
   EXPECT_ALL_THREADS(cross_entropy(samples_.zeros(DType::i64, 2, ExactSum::kLimbs), wide, {on_device, 0, true}));
+  EXPECT_ALL_THREADS(soft_cap(wide, 30));
+  EXPECT_ALL_THREADS(top_tokens({rows(2, DType::i32), rows(3, DType::f32)}, wide, 1, 0));
 }
 
 TEST_P(Tasks, OfTheUpdate) {
@@ -109,6 +135,7 @@ TEST_P(Tasks, OfTheUpdate) {
   EXPECT_ALL_THREADS(add_fixed_point(fixed, sum.col_range(0, 1), g, {1, 1}));
   EXPECT_ALL_THREADS(from_fixed_point(g, fixed, 1));
   EXPECT_ALL_THREADS(sum_of_squares(sum, g));
+  EXPECT_ALL_THREADS(checksum(sum.col_range(0, 1), w, 0));
   EXPECT_ALL_THREADS(adam({w, m, v}, g, {}));
   EXPECT_ALL_THREADS(muon_direction(half, m, g, {}));
   EXPECT_ALL_THREADS(muon_update(w, {}, half, {}));
