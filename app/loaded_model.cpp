@@ -18,13 +18,14 @@
 namespace weft {
 namespace {
 
+constexpr int64_t kEnoughContext = 4096;
+
 // Buffers are made for the longest sample. Where positions have no weights, a file may allow any length: a pretrained
 // model's often allows a hundred thousand tokens.
 int64_t usual_context(const StackSpec& stack, const OptionValues& training) {
-  constexpr int64_t kEnough = 4096;
   const auto trained = training.find("tokens-per-sample");
   const int64_t length = trained == training.end() ? 0 : parse_integer(trained->second, kPositive);
-  return std::min(stack.max_positions, std::clamp(length, kEnough, limits::kUnaskedContextTokens));
+  return std::min(stack.max_positions, std::clamp(length, kEnoughContext, limits::kUnaskedContextTokens));
 }
 
 }  // namespace
@@ -43,6 +44,9 @@ void ModelFlags::declare(Flags& flags) {
   flags.section("For a .safetensors file; the two --max-*-positions for any model", Flags::Scope::job);
   declare_task(flags, task);
   declare_arch(flags, arch, false);
+  for (const char* name : {"max-target-positions", "max-source-positions"})
+    flags.tell_default(
+        name, fmt::format("the model's own, cut to {} or the length of training, if that is more", kEnoughContext));
 }
 
 void check_with_model(const Job& job, const std::function<void(Flags&)>& check) {

@@ -30,6 +30,10 @@ class EvalCommand final : public Command {
     flags.section("Data", Flags::Scope::job);
     flags.add("gen-subset", subset_, "The split to score.");
     declare_batches(flags, batches_);
+    flags.tell_default("tokens-per-sample", fmt::format("as in training, or else {}", batches_.tokens_per_sample));
+    flags.tell_default("sample-break-mode", "as in training, or else none");
+    flags.tell_default("max-tokens",
+                       fmt::format("--batch-size decides, or else {} or the longest sample", kDefaultMaxTokens));
     flags.add("context-window", context_window_,
               "Each sample first re-reads this many earlier tokens, without scoring them.");
     flags.add("skip-invalid-size-inputs-valid-test", batches_.skip_invalid_size, "Skip samples that are too long.");

@@ -77,10 +77,10 @@ void continue_standard_input(LoadedModel& loaded, const BeamOptions& search, boo
 // A prompt or a file of them, where only a folder may stand.
 void refuse_text_as_data(const Path& data) {
   const std::string word = data.string();
-  const bool is_sentence = word.find(' ') != std::string::npos && word.find('/') == std::string::npos;
-  if (word.empty() || (is_present(data) ? kind_of(data) == PathKind::folder : !is_sentence)) return;
+  if (word.empty() || (is_present(data) ? kind_of(data) == PathKind::folder : data.has_parent_path())) return;
   throw InputError(
-      "'{}' is no folder of token files. Give text on standard input, as in `echo TEXT | weft generate ...` or `weft "
+      "'{}' is no folder of token files. Name one that `weft prep` wrote, or give text on standard input, as in `echo "
+      "TEXT | weft generate ...` or `weft "
       "generate ... < FILE`.",
       word);
 }

@@ -99,6 +99,9 @@ class Flags {
   void add_foreign(const std::string& names, Arity arity, std::function<void(const std::string&)> set,
                    const std::string& help);
 
+  // Replaces what the help says of this flag's default, for a command in which it has another.
+  void tell_default(const std::string& name, const std::string& instead);
+
   // Ends the message when this flag refuses a value that has one of these words, between commas, in it.
   void advise(const std::string& name, const std::string& words, const std::string& advice);
 

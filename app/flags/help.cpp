@@ -10,6 +10,7 @@
 namespace weft {
 namespace {
 
+constexpr const char* kByDefault = "By default";
 constexpr size_t kWidth = 110;
 constexpr size_t kMostFlagsInFull = 30;
 
@@ -37,6 +38,11 @@ std::string searchable(std::string text) {
 
 }  // namespace
 
+void Flags::tell_default(const std::string& name, const std::string& instead) {
+  std::string& help = flags_.at(find(name).value()).help;
+  help = fmt::format("{} {} {}.", trim(std::string_view(help).substr(0, help.find(kByDefault))), kByDefault, instead);
+}
+
 std::string Flags::explain(const std::function<bool(const Flag&)>& is_wanted) const {
   std::vector<const Flag*> wanted;
   for (const Flag& flag : flags_) {
@@ -55,7 +61,7 @@ std::string Flags::explain(const std::function<bool(const Flag&)>& is_wanted) co
     } else {
       const char* takes = flag.arity == Arity::none ? "" : (flag.arity == Arity::one ? " X" : " [X]");
       // A default that takes words is kept as a placeholder, such as 0.
-      const bool shows_default = flag.arity != Arity::none && flag.help.find("By default") == std::string::npos;
+      const bool shows_default = flag.arity != Arity::none && flag.help.find(kByDefault) == std::string::npos;
       const std::string value = shows_default ? flag.show() : "";
       text += row("  " + join(names, ", ") + takes,
                   value.empty() ? flag.help : fmt::format("{} [{}]", flag.help, value), 34);

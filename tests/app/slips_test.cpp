@@ -46,6 +46,7 @@ TEST_F(Slips, TextIsGivenInTheWrongWay) {
   expect_cure("prep -s en --trainpref train.en", "Give --trainpref train.");
   expect_cure("generate --path model train.en", "on standard input");
   expect_cure("generate --path model 'Where is the station?'", "on standard input");
+  expect_cure("generate --path model Hello", "on standard input");
 }
 
 TEST_F(Slips, ThereIsOnlyAValidationSplitToScore) {

@@ -56,6 +56,13 @@ TEST_F(Usage, TheLogOpensWithTheSetupAndClosesWithTimes) {
   EXPECT_EQ(metrics("run", "start").at(0).fields.at("shard_sizes"), "[2,2]");
 }
 
+TEST_F(Usage, TheHelpOfEvalGivesItsOwnDefaults) {
+  EXPECT_THAT(succeed("train --help tokens-per-sample").output, HasSubstr("[1024]"));
+  for (const char* flag : {"tokens-per-sample", "sample-break-mode", "max-target-positions"}) {
+    EXPECT_THAT(succeed(fmt::format("eval --help {}", flag)).output, AllOf(HasSubstr("training"), Not(HasSubstr("["))));
+  }
+}
+
 TEST_F(Usage, ATerminalGetsAProgressBar) {
   for (const char* layout : {"1", "1x2"}) {
     const std::string command = join(weft_command(training("run", "--no-save --stop-time-hours 0.0007"), layout), " ");
