@@ -1,4 +1,4 @@
-// The guide to pretraining, from start to end on a real Slurm.
+// The README's job on two hosts, and the guide to pretraining from start to end on a real Slurm.
 
 #include "cluster.hpp"
 #include "support/manual.hpp"
@@ -9,6 +9,21 @@ namespace {
 
 using testing::Contains;
 using testing::HasSubstr;
+
+using ReadmeOnHosts = ReaderTest<ClusterTest>;
+
+// The second host has neither the reader's PATH nor any other of their variables.
+TEST_F(ReadmeOnHosts, TrainsOnBoth) {
+  write_file(dir_ / "train.txt", sample_text(300, 1));
+  write_file(dir_ / "valid.txt", sample_text(20, 2));
+  put_on_path("weft", fmt::format(R"(exec '{}' "$@")", weft_program()));
+  put_on_path(
+      "mpirun",
+      fmt::format(R"(shift 4; exec '{}' -np 2 --host a,b "$@" --max-update 2 --warmup-updates 1 --threads 1 {})",
+                  tool("run.sh")[0], device_flags()));
+  shell(block_after("README.md", "With your own text"));
+  EXPECT_EQ(metrics("checkpoints", "start").at(0).fields.at("shard_sizes"), "[1,1]");
+}
 
 class GuideOnSlurm : public ReaderTest<ClusterTest> {
  protected:
