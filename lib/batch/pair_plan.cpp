@@ -57,9 +57,9 @@ std::optional<std::vector<int64_t>> PairPlan::deal(int64_t epoch, int64_t index,
 }
 
 void PairPlan::load_share(MicroBatch& batch, int64_t epoch, int64_t index, Range update) const {
-  begin_batch(batch, index, size());
   const std::optional<std::vector<int64_t>> pairs = update.size() > 1 ? deal(epoch, index, update) : std::nullopt;
   if (!pairs) return load(batch, epoch, index);
+  begin_batch(batch, index, size());
   const DropoutKeys keys = keys_of(epoch);
   for (const int64_t pair : *pairs) append(batch, pair, epoch, keys);
 }
