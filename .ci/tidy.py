@@ -2,7 +2,7 @@
 
 A source is checked with its command from the first build folder that compiles it with the C++ compiler, which for
 CUDA sources is the emulated build. A source that no folder compiles gets the flags that clang-tidy infers.
-Each source of a unity build is checked alone, which also shows that it includes all that it needs.
+The sources of a unity build are checked together, since most of the time goes to the headers that they share.
 """
 
 import argparse
@@ -26,35 +26,30 @@ TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option", "
 class Source:
     path: Path
     build: Path
-    command: list[str]  # empty if no build folder compiles it
+    command: tuple[str, ...]  # empty if no build folder compiles it
 
 
 def output_of(command: list[str], folder: Path = ROOT) -> str:
     return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def commands_of(build: Path) -> list[dict[str, str]]:
-    """The build's commands, with one for each source of a unity build. clang-tidy reads them in build/tidy."""
-    entries = []
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"])
-        names = re.findall(r'#include "(.*)"', file.read_text()) if file.parent.name == "Unity" else [str(file)]
-        for name in names:
-            entries.append(entry | {"file": name, "command": entry["command"].replace(str(file), name)})
-    (build / "tidy").mkdir(exist_ok=True)
-    (build / "tidy/compile_commands.json").write_text(json.dumps(entries))
-    return entries
+def members_of(path: Path) -> list[Path]:
+    """The sources that compiling this one compiles."""
+    if path.parent.name != "Unity":
+        return [path]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', path.read_text())]
 
 
 def find_sources(builds: list[Path]) -> list[Source]:
     known: dict[Path, Source] = {}
     for build in builds:
-        for entry in commands_of(build):
-            path, command = Path(entry["file"]).resolve(), shlex.split(entry["command"])
-            if Path(command[0]).name != "nvcc":
-                known.setdefault(path, Source(path, build, command))
+        for entry in json.loads((build / "compile_commands.json").read_text()):
+            source = Source(Path(entry["file"]).resolve(), build, tuple(shlex.split(entry["command"])))
+            if Path(source.command[0]).name != "nvcc":
+                for member in members_of(source.path):
+                    known.setdefault(member, source)
     paths = [ROOT / name for name in output_of(["git", "ls-files", "*.cpp", "*.cu"]).splitlines()]
-    return [known.get(path, Source(path, builds[0], [])) for path in paths]
+    return list(dict.fromkeys(known.get(path, Source(path, builds[0], ())) for path in paths))
 
 
 def content_key(source: Source, settings: str) -> str:
@@ -63,7 +58,7 @@ def content_key(source: Source, settings: str) -> str:
     output = source.command.index("-o")
     rule = output_of([*source.command[:output], *source.command[output + 2 :], "-M"], source.build)
     for name in re.split(r"(?<!\\)\s+", rule.replace("\\\n", " ").strip())[1:]:
-        digest.update((source.build / name.replace("\\ ", " ")).read_bytes())
+        digest.update((source.build / name.replace("\\ ", " ")).read_bytes().replace(bytes(ROOT), b""))
     return digest.hexdigest()
 
 
@@ -71,7 +66,7 @@ def check(source: Source, cache: Path, settings: str) -> bool:
     stamp = cache / content_key(source, settings) if source.command else None
     if stamp and stamp.exists():
         return True
-    command: list[str | Path] = [*TIDY, "-p", source.build / "tidy", source.path]
+    command: list[str | Path] = [*TIDY, "-p", source.build, source.path]
     result = subprocess.run(command, check=False, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -91,7 +86,7 @@ def main() -> int:
     sources = find_sources([build.resolve() for build in arguments.builds])
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(lambda source: check(source, arguments.cache, settings), sources)).count(False)
-    print(f"clang-tidy: {len(sources)} sources, {failures} with findings")
+    print(f"clang-tidy: {len(sources)} translation units, {failures} with findings")
     return 1 if failures else 0
 
 

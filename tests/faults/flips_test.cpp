@@ -182,9 +182,9 @@ TEST_F(Flips, InASavesCopyKeepItFromBeingPublished) {
   }
 }
 
-// The emulator gets as many in all as the CPU in each setting.
+// In each setting. tests/soak.sh asks for more.
 int flips() {
-  return environment("WEFT_TEST_DEVICE") == "cuda" ? 67 : 200;
+  return std::stoi(environment("WEFT_SOAK_FLIPS", environment("WEFT_TEST_DEVICE") == "cuda" ? "20" : "60"));
 }
 
 TEST_F(Flips, AreCaughtOnOneReplica) {
