@@ -27,8 +27,8 @@ build_and_test() {
   ctest --preset "$preset" --parallel "$at_once" "$@"
 }
 
-# The tests of clusters mostly wait.
-build_and_test release $(($(nproc) + 1)) "$@"
+# Two tests of clusters run at a time, and they mostly wait.
+build_and_test release $(($(nproc) + 2)) "$@"
 # This test is built exactly when the toolkit was found.
 if [[ -e build/tests/bin/cuda_ops_test ]]; then
   build_and_test emulated "$(nproc)" "$@"

@@ -39,7 +39,7 @@ case ${1:-} in
     ;;
   sanitizers)
     build_with_clang sanitizers
-    ctest --preset sanitizers --parallel "$(nproc)"
+    ctest --preset sanitizers --parallel $(($(nproc) + 2))
     ;;
   threads)
     build_with_clang threads train_test
