@@ -80,8 +80,7 @@ void refuse_text_as_data(const Path& data) {
   if (word.empty() || (is_present(data) ? kind_of(data) == PathKind::folder : data.has_parent_path())) return;
   throw InputError(
       "'{}' is no folder of token files. Name one that `weft prep` wrote, or give text on standard input, as in `echo "
-      "TEXT | weft generate ...` or `weft "
-      "generate ... < FILE`.",
+      "TEXT | weft generate ...` or `weft generate ... < FILE`.",
       word);
 }
 
