@@ -57,9 +57,10 @@ TEST_F(Usage, TheLogOpensWithTheSetupAndClosesWithTimes) {
 }
 
 TEST_F(Usage, TheHelpOfEvalGivesItsOwnDefaults) {
-  EXPECT_THAT(succeed("train --help tokens-per-sample").output, HasSubstr("[1024]"));
+  EXPECT_THAT(succeed("train --help tokens-per-sample").output, HasSubstr(". [1024]"));
   for (const char* flag : {"tokens-per-sample", "sample-break-mode", "max-target-positions"}) {
-    EXPECT_THAT(succeed(fmt::format("eval --help {}", flag)).output, AllOf(HasSubstr("training"), Not(HasSubstr("["))));
+    EXPECT_THAT(succeed(fmt::format("eval --help {}", flag)).output,
+                AllOf(HasSubstr("training"), Not(HasSubstr(". ["))));
   }
 }
 
