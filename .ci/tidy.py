@@ -40,10 +40,24 @@ def members_of(path: Path) -> list[Path]:
     return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', path.read_text())]
 
 
+def commands_of(build: Path) -> list[dict[str, str]]:
+    """The build's commands. build/tidy gets one more for each member, from which clang-tidy infers its neighbours'."""
+    entries: list[dict[str, str]] = json.loads((build / "compile_commands.json").read_text())
+    of_members = [
+        entry | {"file": str(member), "command": entry["command"].replace(entry["file"], str(member))}
+        for entry in entries
+        for member in members_of(Path(entry["file"]))
+        if member != Path(entry["file"])
+    ]
+    (build / "tidy").mkdir(exist_ok=True)
+    (build / "tidy/compile_commands.json").write_text(json.dumps(entries + of_members))
+    return entries
+
+
 def find_sources(builds: list[Path]) -> list[Source]:
     known: dict[Path, Source] = {}
     for build in builds:
-        for entry in json.loads((build / "compile_commands.json").read_text()):
+        for entry in commands_of(build):
             source = Source(Path(entry["file"]).resolve(), build, tuple(shlex.split(entry["command"])))
             if Path(source.command[0]).name != "nvcc":
                 for member in members_of(source.path):
@@ -66,7 +80,7 @@ def check(source: Source, cache: Path, settings: str) -> bool:
     stamp = cache / content_key(source, settings) if source.command else None
     if stamp and stamp.exists():
         return True
-    command: list[str | Path] = [*TIDY, "-p", source.build, source.path]
+    command: list[str | Path] = [*TIDY, "-p", source.build / "tidy", source.path]
     result = subprocess.run(command, check=False, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
