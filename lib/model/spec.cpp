@@ -105,6 +105,21 @@ void check_sharing(const StackSpec& encoder, const StackSpec& decoder) {
   }
 }
 
+// Modules that share an A have an adapter together, or not at all.
+void check_fused_adapters(const Tuning& tuning, const StackSpec& stack, const char* side) {
+  for (size_t layer = 0; tuning.has_adapter() && layer < stack.blocks.size(); ++layer) {
+    const auto adapts = [&](const char* module) {
+      return tuning.adapts(fmt::format("{}.layers.{}.{}", side, layer, module));
+    };
+    const bool query = adapts("self_attn.q_proj");
+    const bool gate = stack.blocks[layer].mlp.gated && adapts("gate_proj");
+    if ((tuning.fuses_attention && (adapts("self_attn.k_proj") != query || adapts("self_attn.v_proj") != query)) ||
+        (tuning.fuses_mlp && adapts("fc1") != gate)) {
+      throw InputError("--lora-targets has only a part of a fused module in {}.layers.{}.", side, layer);
+    }
+  }
+}
+
 }  // namespace
 
 int64_t StackSpec::short_length() const {
@@ -134,8 +149,10 @@ void check_spec(const ModelSpec& spec) {
   for_each_field(spec, [](const Field& field, const Value& value) { field.check(value); });
   for (const BlockSpec& block : spec.decoder.blocks)
     check_block(block, spec.decoder, "decoder", spec.encoder.has_value());
+  check_fused_adapters(spec.tuning, spec.decoder, "decoder");
   if (spec.encoder) {
     for (const BlockSpec& block : spec.encoder->blocks) check_block(block, *spec.encoder, "encoder", true);
+    check_fused_adapters(spec.tuning, *spec.encoder, "encoder");
     if (spec.encoder->embedding.positions == Positions::rotary) throw InputError("no encoder has rotary positions.");
     if (spec.shared_embeddings) check_sharing(*spec.encoder, spec.decoder);
   }

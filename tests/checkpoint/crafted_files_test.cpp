@@ -207,6 +207,24 @@ TEST_F(CraftedFiles, NumbersInACheckpointsHeader) {
   EXPECT_THAT(error_with("--decoder-attention-heads", "1048576"), HasSubstr("wide together"));
 }
 
+TEST_F(CraftedFiles, AnAdapterOnAPartOfAFusedModule) {
+  const auto error_with = [](const std::string& stack, const Words& modules) {
+    CheckpointHeader header = valid_header();
+    header.model.tuning = {.rank = 2, .fuses_attention = true, .fuses_mlp = true};
+    for (const std::string& module : modules)
+      header.model.tuning.targets.push_back(fmt::format("{}.layers.*.{}", stack, module));
+    return input_error_of([&] { header_from_json(to_json(header)); });
+  };
+  for (const char* stack : {"encoder", "decoder"}) {
+    EXPECT_EQ(error_with(stack, {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "fc2"}), "");
+    // This model has no gate.
+    for (const Words& modules :
+         {Words{"self_attn.k_proj", "self_attn.v_proj"}, Words{"self_attn.q_proj", "self_attn.v_proj"}, Words{"fc1"},
+          Words{"gate_proj", "fc1"}})
+      EXPECT_THAT(error_with(stack, modules), HasSubstr("part of a fused module"));
+  }
+}
+
 TEST_F(CraftedFiles, NumbersInASafetensorsHeader) {
   const auto error_of = [&](const std::string& header) {
     const uint64_t length = header.size();
