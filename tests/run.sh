@@ -27,7 +27,7 @@ build_and_test() {
   ctest --preset "$preset" --parallel "$at_once" "$@"
 }
 
-# Two tests of clusters run at a time, and they mostly wait.
+# Most tests of clusters wait, and two of those run at a time.
 build_and_test release $(($(nproc) + 2)) "$@"
 # This test is built exactly when the toolkit was found.
 if [[ -e build/tests/bin/cuda_ops_test ]]; then

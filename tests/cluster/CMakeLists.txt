@@ -10,7 +10,7 @@ weft_add_test(pbs_test pbs_test.cpp USES weft_test_cluster LABELS cluster LOCK p
 weft_add_test(recovery_test recovery_test.cpp USES weft_test_cluster weft_health LABELS cluster LOCK cluster TIMEOUT 1800)
 target_compile_definitions(recovery_test PRIVATE WEFT_FAULTY_PROGRAM="$<TARGET_FILE:faulty_weft>")
 add_dependencies(recovery_test faulty_weft)
-weft_add_test(nfs_test nfs_test.cpp USES weft_test_cluster weft_test_saved_files LABELS cluster TIMEOUT 1100)
+weft_add_test(nfs_test nfs_test.cpp USES weft_test_cluster weft_test_saved_files LABELS cluster LOCK nfs TIMEOUT 1100)
 if(WEFT_CUDA_MODE STREQUAL "EMULATED")
   weft_add_test(cluster_gpu_test gpu_test.cpp USES weft_test_cluster LABELS cluster emulated LOCK cluster TIMEOUT 600)
 endif()
