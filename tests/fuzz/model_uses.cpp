@@ -66,6 +66,7 @@ ModelDescription model_with(const std::string& arch, const TokenizerSpec& tokeni
     options.flags.insert(
         {{side + "layers", 1}, {side + "embed-dim", 4}, {side + "ffn-embed-dim", 4}, {side + "attention-heads", 2}});
   }
+  options.flags.emplace("decoder-kv-heads", 2);
   const ModelSpec model = configure_model(options, vocabulary, 4);
   return {model, {tokenizer, model.encoder ? tokenizer : TokenizerSpec{}}, "xx", "en"};
 }
