@@ -149,6 +149,8 @@ class Editor {
     if (kind == 2) H5Lcreate_external(kOutside, target, file, object, H5P_DEFAULT, H5P_DEFAULT);
     if (kind == 3) H5Lcreate_hard(file, target, file, (object + text()).c_str(), H5P_DEFAULT, H5P_DEFAULT);
     if (kind == 4) H5Gclose(H5Gcreate2(file, object, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
+    // HDF5 1.10 can crash as it writes a file from which a second link to the root was removed.
+    if ((kind == 0 || kind == 3) && std::string_view(target) == "/") script_ = {};
   }
 
   void add_dataset(const char* object) {
