@@ -39,7 +39,7 @@ void SentencePairs::Side::append(Range sentence, std::vector<int32_t>& ids, std:
   ids.resize(ids.size() + stored);
   text->read_tokens(sentence.begin, std::span(ids).last(stored));
   offsets.push_back(static_cast<int32_t>(ids.size()));
-  const int32_t end = *(ids.end() - std::min(closing_tokens(info.tokenizer), stored));
+  const int32_t end = *(ids.end() - std::min(closing_tokens(*info.tokenizer), stored));
   if (end == info.vocabulary.eos_id) return;
   throw InputError("{}: the sentence at token {} ends with the id {}, but each must end with </s>, which is {}.",
                    info.path.string(), sentence.begin, end, info.vocabulary.eos_id);

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/file.hpp"
-#include "tokenize/tokenizer.hpp"
+#include "corpus/shared_tokenizer.hpp"
 
 namespace weft {
 
@@ -15,7 +15,7 @@ struct CorpusInfo {
   int64_t tokens = 0;     // at least 1
   int64_t documents = 0;  // at least 1
   Vocabulary vocabulary;
-  TokenizerSpec tokenizer;
+  SharedTokenizer tokenizer;
   uint64_t digest = 0;      // stored in the file, or else taken from its size and samples
   bool has_scored = false;  // whether it says which tokens count in the loss, as a file of conversations does
 };

@@ -17,7 +17,7 @@ class Concatenation final : public Corpus {
       : parts_(std::move(parts)), info_(parts_.front()->info()) {
     for (const auto& part : parts_) {
       const CorpusInfo& next = part->info();
-      if (next.vocabulary != info_.vocabulary || !same_ids(next.tokenizer, info_.tokenizer)) {
+      if (next.vocabulary != info_.vocabulary || !same_ids(*next.tokenizer, *info_.tokenizer)) {
         throw InputError("{} and {} are parts of one split, but differ in vocabulary. Make them with one dictionary.",
                          info_.path.string(), next.path.string());
       }

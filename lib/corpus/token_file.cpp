@@ -44,8 +44,8 @@ Placement add_stream(hdf5::Archive& archive, const std::string& group, const Cor
   if (stream.vocabulary.pad_id >= 0) archive.set_int(object, "pad_id", stream.vocabulary.pad_id);
   archive.set_uint(object, "digest", stream.digest);
   const std::string tokenizer = group + "/tokenizer";
-  write_tokenizer(archive, stream.tokenizer, tokenizer);
-  if (archive.exists(tokenizer)) archive.set_uint(tokenizer, kTokenizerChecksum, tokenizer_checksum(stream.tokenizer));
+  write_tokenizer(archive, *stream.tokenizer, tokenizer);
+  if (archive.exists(tokenizer)) archive.set_uint(tokenizer, kTokenizerChecksum, tokenizer_checksum(*stream.tokenizer));
   const ArrayPlace offsets = add_array(archive, group, "/offsets", hdf5::Type::u64, stream.documents + 1);
   const ArrayPlace tokens = add_array(archive, group, "/tokens", id_type(stream.vocabulary), stream.tokens);
   if (!stream.has_scored) return {.tokens = tokens, .offsets = offsets};

@@ -21,7 +21,7 @@ ScoreBasis::ScoreBasis(const ParallelCorpus& split, const TokenizerSpec& model, 
     : wanted(tokenizer_name.empty() ? bleu_tokenizer_for(split.languages.target) : tokenizer_name),
       tokenizer(find_bleu_tokenizer(wanted)),
       ids(split.target.get()),
-      raw(split.references && ids->info().tokenizer.kind == model.kind ? split.references.get() : nullptr) {}
+      raw(split.references && ids->info().tokenizer->kind == model.kind ? split.references.get() : nullptr) {}
 
 std::string ScoreBasis::label() const {
   return fmt::format("tok:{}|refs:{}", tokenizer.name, kind_of_references(*this));

@@ -104,7 +104,7 @@ std::vector<ForeignSplit> open_data_bin_splits(const PrepOptions& options) {
         throw InputError("{} has /scored, which --from would lose. Train on that file as it is.", info.path.string());
     }
     for (const auto& side : split.sides) {
-      split.tokenizers.push_back(attach_tokenizer(side->info().tokenizer, side->info().vocabulary, options.tokenizer));
+      split.tokenizers.push_back(attach_tokenizer(*side->info().tokenizer, side->info().vocabulary, options.tokenizer));
     }
   }
   if (splits.empty()) {

@@ -91,7 +91,7 @@ void Writer::read_back(size_t stream, const std::string& label) const {
     check_reading(path_, [&] { corpus = open(path_, is_parallel_ ? kGroups.at(stream) : ""); });
     const CorpusInfo& found = corpus->info();
     if (found.tokens != written.tokens || found.documents != written.documents || found.digest != written.digest ||
-        found.vocabulary != written.vocabulary || found.tokenizer != written.tokenizer ||
+        found.vocabulary != written.vocabulary || *found.tokenizer != *written.tokenizer ||
         found.has_scored != written.has_scored) {
       fail_to_read_back(path_);
     }

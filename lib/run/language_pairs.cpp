@@ -21,12 +21,14 @@ class WithLanguages final : public Corpus {
  public:
   WithLanguages(std::unique_ptr<Corpus> text, const LanguageTokens& tokens, PairSide side)
       : text_(std::move(text)), info_(text_->info()) {
-    if (!info_.tokenizer.files.contains(kDictionaryRole)) {
+    if (!info_.tokenizer->files.contains(kDictionaryRole)) {
       throw InputError("{} has no dictionary for the language tokens. Prepare it with the model's --bpe and --srcdict.",
                        info_.path.string());
     }
-    info_.vocabulary = append_languages(info_.tokenizer, tokens);
-    record_language_tokens(info_.tokenizer, tokens, side);
+    TokenizerSpec extended = *info_.tokenizer;
+    info_.vocabulary = append_languages(extended, tokens);
+    record_language_tokens(extended, tokens, side);
+    info_.tokenizer = std::move(extended);
   }
 
   const CorpusInfo& info() const override { return info_; }
@@ -42,17 +44,17 @@ void mark_languages(ParallelCorpus& text, const LanguageTokens& tokens) {
   const auto& [source, target] = text.languages;
   text.source = std::make_unique<WithLanguages>(std::move(text.source), tokens, PairSide::source);
   const bool names_target = tokens.encoder_langtok == "tgt";
-  text.source_opening = opening_token(text.source->info().tokenizer, names_target ? target : source, "the language");
+  text.source_opening = opening_token(*text.source->info().tokenizer, names_target ? target : source, "the language");
   if (!text.target) return;
   text.target = std::make_unique<WithLanguages>(std::move(text.target), tokens, PairSide::target);
-  text.target_opening = opening_token(text.target->info().tokenizer, target, "the language");
+  text.target_opening = opening_token(*text.target->info().tokenizer, target, "the language");
 }
 
 void check_same_vocabulary(const Corpus* first, const Corpus* other) {
   if (first == nullptr || other == nullptr) return;
   const CorpusInfo& a = first->info();
   const CorpusInfo& b = other->info();
-  if (a.vocabulary == b.vocabulary && same_ids(a.tokenizer, b.tokenizer) && same_frame(a.tokenizer, b.tokenizer))
+  if (a.vocabulary == b.vocabulary && same_ids(*a.tokenizer, *b.tokenizer) && same_frame(*a.tokenizer, *b.tokenizer))
     return;
   throw InputError(
       "{} and {} were made with different vocabularies, but a model has one for all its pairs. Prepare them together "

@@ -29,14 +29,14 @@ std::vector<std::string> corpus_names(const Path& data) {
 }
 
 bool have_same_ids(const CorpusInfo& a, const CorpusInfo& b) {
-  if (a.tokenizer.kind.empty() || b.tokenizer.kind.empty())
+  if (a.tokenizer->kind.empty() || b.tokenizer->kind.empty())
     return a.vocabulary.size == b.vocabulary.size && a.vocabulary.eos_id == b.vocabulary.eos_id;
-  return a.vocabulary.size == b.vocabulary.size && suits_model(b.tokenizer, a.tokenizer);
+  return a.vocabulary.size == b.vocabulary.size && suits_model(*b.tokenizer, *a.tokenizer);
 }
 
 void check_same_chat_format(const CorpusInfo& a, const CorpusInfo& b) {
   const auto file = [](const CorpusInfo& corpus, const char* role) {
-    return corpus.tokenizer.files.contains(role) ? corpus.tokenizer.files.at(role) : "";
+    return corpus.tokenizer->files.contains(role) ? corpus.tokenizer->files.at(role) : "";
   };
   if (file(a, kReplyEndRole) == file(b, kReplyEndRole) && file(a, kChatTemplateRole) == file(b, kChatTemplateRole))
     return;
@@ -56,8 +56,8 @@ void check_mixable(const std::vector<const Corpus*>& corpora) {
           "Prepare them with the same --model, or the same --bpe and --srcdict.",
           reference->path.string(), reference->vocabulary.size, next.path.string(), next.vocabulary.size);
     }
-    if (reference->tokenizer.kind.empty()) reference = &next;
-    if (next.tokenizer.files.contains(kReplyEndRole)) {
+    if (reference->tokenizer->kind.empty()) reference = &next;
+    if (next.tokenizer->files.contains(kReplyEndRole)) {
       if (first_chat == nullptr) first_chat = &next;
       check_same_chat_format(*first_chat, next);
     }

@@ -31,7 +31,7 @@ std::optional<Vocabulary> Split::source_vocabulary() const {
 }
 
 Tokenizers Split::tokenizers() const {
-  const auto of = [](const std::unique_ptr<Corpus>& side) { return side ? side->info().tokenizer : TokenizerSpec{}; };
+  const auto of = [](const std::unique_ptr<Corpus>& side) { return side ? *side->info().tokenizer : TokenizerSpec{}; };
   Tokenizers own{of(text.target), of(text.source)};
   for (const ParallelCorpus& further : further_pairs) {
     if (own.target.kind.empty()) own.target = of(further.target);
@@ -91,13 +91,13 @@ void Split::warn_of_skipped(const BatchOptions& options) const {
 void Split::check_ids(const ModelSpec& model, const Tokenizers& owners_tokenizers, const Path& owner) const {
   const auto check = [&](const CorpusInfo& corpus, const Vocabulary& vocabulary, const TokenizerSpec& tokenizer,
                          const char* flag) {
-    const bool both_known = !corpus.tokenizer.kind.empty() && !tokenizer.kind.empty();
+    const bool both_known = !corpus.tokenizer->kind.empty() && !tokenizer.kind.empty();
     // Pretrained models often have more ids than their tokenizers.
     constexpr int64_t kMostSpareIds = 1024;
     const int64_t spare = vocabulary.size - corpus.vocabulary.size;
     const bool padded = family_of(model).has_spare_ids && spare > 0 && (both_known || spare <= kMostSpareIds);
-    const bool framed_alike = !model.encoder || !both_known || same_frame(corpus.tokenizer, tokenizer);
-    if ((spare == 0 || padded) && framed_alike && suits_model(corpus.tokenizer, tokenizer)) return;
+    const bool framed_alike = !model.encoder || !both_known || same_frame(*corpus.tokenizer, tokenizer);
+    if ((spare == 0 || padded) && framed_alike && suits_model(*corpus.tokenizer, tokenizer)) return;
     const std::string cure = is_pretrained(tokenizer) ? "weft prep --model and the model's folder"
                                                       : fmt::format("the same --bpe and {}", flag);
     throw InputError("{} ({} ids) was not made with the tokenizer of {} ({} ids). Prepare it with {}.",

@@ -41,7 +41,7 @@ std::optional<LanguageTokens> language_tokens_for(const TrainOptions& options, c
     if (start == nullptr || !train.text.source || !language_tokens_of(start->target)) return std::nullopt;
     flags.lang_pairs = name_of(train.text.languages);
   }
-  return settle_language_tokens(flags, train.info().tokenizer, start);
+  return settle_language_tokens(flags, *train.info().tokenizer, start);
 }
 
 // A model learns to stop at the token that ends its training documents. A token file need not say truly which that is.
@@ -51,7 +51,7 @@ void add_end_token(TokenizerSpec& tokenizer, const Vocabulary& vocabulary, const
   if (std::ranges::count(ids, info.vocabulary.eos_id) > 0) return;
   int32_t last = 0;
   corpus.read_tokens(info.tokens - 1, {&last, 1});
-  if (last != info.vocabulary.eos_id && info.tokenizer.kind.empty()) return;
+  if (last != info.vocabulary.eos_id && info.tokenizer->kind.empty()) return;
   ids.push_back(info.vocabulary.eos_id);
   record_ids(tokenizer, kEndIdsRole, ids);
   log::info("the documents end with the id {}, which is added to the model's end tokens", ids.back());
@@ -122,7 +122,7 @@ TrainingData::TrainingData(const TrainOptions& options, const World& world) {
     if (language_tokens) record_language_tokens(tokenizers, *language_tokens);
     for (const Corpus* corpus : train().targets()) {
       if (!model.encoder) add_end_token(tokenizers.target, model.decoder.vocabulary, *corpus);
-      adopt_chat_format(tokenizers.target, model.decoder.vocabulary, corpus->info().tokenizer);
+      adopt_chat_format(tokenizers.target, model.decoder.vocabulary, *corpus->info().tokenizer);
     }
     check_trainable(model, tokenizers.target);
     check_new_tokens_can_be_learnt(options, model, train(), world);
@@ -204,7 +204,7 @@ void TrainingData::inherit(const Tokenizers& saved, const TokenizerOptions& flag
   inherit_files(tokenizers.source, saved.source, !flags.bpe.empty());
   inherit_files(tokenizers.target, saved.target, !flags.bpe.empty());
   for (const Corpus* corpus : train().targets())
-    adopt_chat_format(tokenizers.target, model.decoder.vocabulary, corpus->info().tokenizer);
+    adopt_chat_format(tokenizers.target, model.decoder.vocabulary, *corpus->info().tokenizer);
   std::vector<int32_t> ids = end_ids(tokenizers.target, model.decoder.vocabulary);
   for (const int32_t id : end_ids(saved.target, model.decoder.vocabulary)) {
     if (std::ranges::count(ids, id) > 0) continue;

@@ -62,7 +62,7 @@ class Checksums : public test::Prep {
   auto contents(const std::string& group = "") const {
     const auto corpus = token_file::open(path_, group);
     const CorpusInfo& info = corpus->info();
-    return std::tuple(tokens_of(*corpus), offsets_of(*corpus), info.vocabulary, info.tokenizer, info.digest);
+    return std::tuple(tokens_of(*corpus), offsets_of(*corpus), info.vocabulary, *info.tokenizer, info.digest);
   }
 
   std::string error(const std::string& group = "") const {

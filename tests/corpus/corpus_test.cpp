@@ -87,7 +87,7 @@ TEST_F(TokenFiles, NeedOnlyTokensAndAVocabularySize) {
   const auto corpus = open({});
   EXPECT_EQ(corpus->info().vocabulary, (Vocabulary{.size = 10, .eos_id = 9, .pad_id = -1}));
   EXPECT_EQ(corpus->info().documents, 1);
-  EXPECT_EQ(corpus->info().tokenizer.kind, "");
+  EXPECT_EQ(corpus->info().tokenizer->kind, "");
   std::vector<int64_t> offsets(2);
   corpus->read_offsets(0, offsets);
   EXPECT_THAT(offsets, ElementsAre(0, 4));

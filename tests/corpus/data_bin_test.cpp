@@ -50,7 +50,19 @@ TEST_F(DataBins, AreReadInPlace) {
   EXPECT_EQ(sentences_of(*corpus), sentences);
   EXPECT_EQ(corpus->info().vocabulary, (Vocabulary{.size = 7, .eos_id = 2, .pad_id = 1}));
   EXPECT_EQ(corpus->info().vocabulary.unk_id(), 3);
-  EXPECT_EQ(make_tokenizer(corpus->info().tokenizer)->symbols(sentences[2]), "c <unk>");
+  EXPECT_EQ(make_tokenizer(*corpus->info().tokenizer)->symbols(sentences[2]), "c <unk>");
+}
+
+TEST_F(DataBins, WithEqualDictionariesHoldOneCopy) {
+  for (const char* prefix : {"x/train", "y/train", "z/train"}) write(prefix, {{4, 2}});
+  test::write_file(dir_ / "z/dict.txt", "a 3\nb 2\nd 1\n");
+  auto first = open_corpus(dir_ / "x", "train");
+  const auto same = open_corpus(dir_ / "y", "train");
+  const auto other = open_corpus(dir_ / "z", "train");
+  EXPECT_EQ(&*first->info().tokenizer, &*same->info().tokenizer);
+  first.reset();
+  EXPECT_EQ(same->info().tokenizer->files.at(kDictionaryRole), kDictionary);
+  EXPECT_THAT(other->info().tokenizer->files.at(kDictionaryRole), HasSubstr("d 1"));
 }
 
 TEST_F(DataBins, JoinContinuationsAndFoldersForTrainingOnly) {

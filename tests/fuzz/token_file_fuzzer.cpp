@@ -98,7 +98,7 @@ void consume(const Parts& parts) {
   if (is_parallel("data")) return use(open_parallel_corpus("data:data", "train", {}));
   const std::unique_ptr<Corpus> corpus = open_corpus(is_chat ? "data:data" : "data", "train");
   use(*corpus);
-  use(*make_tokenizer(corpus->info().tokenizer));
+  use(*make_tokenizer(*corpus->info().tokenizer));
 }
 
 }  // namespace weft::fuzz

@@ -166,7 +166,7 @@ TEST_F(Formats, DataBinsAreConvertedWithTheirDigests) {
     EXPECT_TRUE(test::offsets_of(converted) == test::offsets_of(original));
     EXPECT_EQ(converted.info().digest, original.info().digest);
     EXPECT_EQ(converted.info().vocabulary, original.info().vocabulary);
-    EXPECT_TRUE(converted.info().tokenizer == original.info().tokenizer);
+    EXPECT_TRUE(*converted.info().tokenizer == *original.info().tokenizer);
   };
   const Path data = run({.from = mono});
   for (const char* split : {"train", "valid1"}) expect_same(*open_corpus(data, split), *open_corpus(mono, split));
@@ -195,7 +195,7 @@ TEST_F(Formats, FlatTokenFilesAreSortedIntoSplitsByName) {
 
   const std::string nano = file("val.bin", ids_as<uint16_t>({'h', 'i', 256}));
   const auto valid = open_corpus(run({.from = nano, .tokenizer = {.bpe = "bytes"}}), "valid");
-  EXPECT_EQ(make_tokenizer(valid->info().tokenizer)->decode(test::tokens_of(*valid)), "hi\n");
+  EXPECT_EQ(make_tokenizer(*valid->info().tokenizer)->decode(test::tokens_of(*valid)), "hi\n");
 
   const auto error_of = [&](const std::string& bytes) {
     return refusal({.from = file("bad.bin", bytes), .vocab_size = 99});

@@ -129,7 +129,7 @@ TEST_F(ParallelPrep, PutsADictionaryOnAnyTokenizer) {
   const ParallelCorpus corpus = train_of(run(pairs(" é \n", "bab\n", {.tokenizer = {.bpe = "bytes"}})));
   EXPECT_EQ(corpus.target->info().vocabulary, (Vocabulary{.size = 264, .eos_id = 2, .pad_id = 1}));
   EXPECT_EQ(sentences_of(*corpus.target), (Sentences{{4, 5, 4, 2}}));
-  EXPECT_EQ(make_tokenizer(corpus.source->info().tokenizer)->decode(tokens_of(*corpus.source)), "é\n");
+  EXPECT_EQ(make_tokenizer(*corpus.source->info().tokenizer)->decode(tokens_of(*corpus.source)), "é\n");
 }
 
 TEST_F(ParallelPrep, LearnsOneByteLevelBpeFromBothLanguages) {
@@ -156,7 +156,7 @@ TEST_F(ParallelPrep, LearnsASentencePieceModelOrTakesOne) {
   const Path data = run(learning);
   const ParallelCorpus corpus = train_of(data);
   EXPECT_EQ(corpus.target->info().vocabulary, (Vocabulary{.size = 64, .eos_id = 2, .pad_id = 1}));
-  const auto tokenizer = make_tokenizer(corpus.target->info().tokenizer);
+  const auto tokenizer = make_tokenizer(*corpus.target->info().tokenizer);
   EXPECT_EQ(tokenizer->decode(tokens_of(*corpus.target)), join(target, "\n") + "\n");
 
   sentencepiece::SentencePieceProcessor library;
@@ -181,7 +181,7 @@ TEST_F(ParallelPrep, LearnsASentencePieceModelOrTakesOne) {
 
   const TokenizerSpec words{"none", {{kDictionaryRole, read_file(data / "dict.yy.txt")}}};
   EXPECT_TRUE(attach_tokenizer(words, corpus.target->info().vocabulary, again.tokenizer) ==
-              corpus.target->info().tokenizer);
+              *corpus.target->info().tokenizer);
 
   again.tokenizer.sentencepiece_model = data / "dict.yy.txt";
   EXPECT_THAT(refusal(again), HasSubstr("dict.yy.txt is not a SentencePiece model"));

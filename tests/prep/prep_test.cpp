@@ -53,7 +53,7 @@ TEST_F(Prep, WritesWordsAsFairseqDoes) {
   EXPECT_THAT(tokens_of(*train), ElementsAre(4, 5, 4, 2, 2, 6, 3, 2, 4, 2));
   EXPECT_THAT(offsets_of(*train), ElementsAre(0, 4, 5, 10));
   EXPECT_EQ(train->info().vocabulary, (Vocabulary{.size = 8, .eos_id = 2, .pad_id = 1}));
-  EXPECT_EQ(make_tokenizer(train->info().tokenizer)->decode(tokens_of(*open_corpus(data, "valid"))), "a <unk>\n");
+  EXPECT_EQ(make_tokenizer(*train->info().tokenizer)->decode(tokens_of(*open_corpus(data, "valid"))), "a <unk>\n");
   EXPECT_THAT(tokens_of(*open_corpus(data, "valid1")), ElementsAre(6, 2));
   EXPECT_EQ(hdf5::Archive::open(data / "train.h5").describe("/tokens").type, hdf5::Type::u8);
   EXPECT_EQ(std::distance(fs::directory_iterator(data), {}), 4);
@@ -106,7 +106,7 @@ TEST_F(Prep, DoesNotDependOnRanksOrThreads) {
   EXPECT_TRUE(read_file(run({.trainpref = text, .workers = 3}) / "train.h5") == read_file(data / "train.h5"));
 
   const auto corpus = open_corpus(data, "train");
-  const auto tokenizer = make_tokenizer(corpus->info().tokenizer);
+  const auto tokenizer = make_tokenizer(*corpus->info().tokenizer);
   std::vector<int32_t> ids;
   std::vector<int64_t> offsets{0};
   token_file::Digest digest;
@@ -244,7 +244,7 @@ TEST_F(Prep, MatchesFairseqsRecipeForGpt2) {
       run(with_gpt2({.trainpref = file("text", " Hello world! \n \n"), .srcdict = shared("data/gpt2-bpe/dict.txt")}));
   const auto corpus = open_corpus(data, "train");
   EXPECT_THAT(tokens_of(*corpus), ElementsAre(31414, 232, 328, 2, 2));  // RoBERTa's ids
-  EXPECT_EQ(make_tokenizer(corpus->info().tokenizer)->decode(tokens_of(*corpus)), "Hello world!\n\n");
+  EXPECT_EQ(make_tokenizer(*corpus->info().tokenizer)->decode(tokens_of(*corpus)), "Hello world!\n\n");
 }
 
 }  // namespace
