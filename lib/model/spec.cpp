@@ -108,14 +108,13 @@ void check_sharing(const StackSpec& encoder, const StackSpec& decoder) {
 // Modules that share an A have an adapter together, or not at all.
 void check_fused_adapters(const Tuning& tuning, const StackSpec& stack, const char* side) {
   for (size_t layer = 0; tuning.has_adapter() && layer < stack.blocks.size(); ++layer) {
-    const auto adapts = [&](const char* module) {
-      return tuning.adapts(fmt::format("{}.layers.{}.{}", side, layer, module));
-    };
-    const bool query = adapts("self_attn.q_proj");
-    const bool gate = stack.blocks[layer].mlp.gated && adapts("gate_proj");
-    if ((tuning.fuses_attention && (adapts("self_attn.k_proj") != query || adapts("self_attn.v_proj") != query)) ||
-        (tuning.fuses_mlp && adapts("fc1") != gate)) {
-      throw InputError("--lora-targets has only a part of a fused module in {}.layers.{}.", side, layer);
+    for (const char* name : {"self_attn.k_proj", "self_attn.v_proj", "fc1"}) {
+      const std::string module = fmt::format("{}.layers.{}.{}", side, layer, name);
+      const std::string owner = tuning.owner_of_a(module);
+      const bool owner_exists = stack.blocks[layer].mlp.gated || !owner.ends_with(".gate_proj");
+      if (tuning.adapts(module) == (owner_exists && tuning.adapts(owner))) continue;
+      throw InputError("--lora-targets has only a part of a fused module. Name both {} and {}, or neither.", owner,
+                       module);
     }
   }
 }

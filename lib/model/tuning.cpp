@@ -36,11 +36,15 @@ bool Tuning::freezes(const std::string& base_parameter) const {
   return has_adapter() || (!frozen.empty() && lists(frozen, base_parameter));
 }
 
-std::string Tuning::a_of(const std::string& module) const {
+std::string Tuning::owner_of_a(const std::string& module) const {
   const std::string parent = module.substr(0, module.rfind('.'));
   if (fuses_attention && (module.ends_with(".self_attn.k_proj") || module.ends_with(".self_attn.v_proj")))
-    return lora_a(parent + ".q_proj");
-  return lora_a(fuses_mlp && module.ends_with(".fc1") ? parent + ".gate_proj" : module);
+    return parent + ".q_proj";
+  return fuses_mlp && module.ends_with(".fc1") ? parent + ".gate_proj" : module;
+}
+
+std::string Tuning::a_of(const std::string& module) const {
+  return lora_a(owner_of_a(module));
 }
 
 }  // namespace weft

@@ -29,7 +29,8 @@ struct Tuning {
   bool adapts(const std::string& module) const;
   bool freezes(const std::string& base_parameter) const;
 
-  // The name of the A that a module's B multiplies.
+  // The module whose A this module's B multiplies, and that A's name.
+  std::string owner_of_a(const std::string& module) const;
   std::string a_of(const std::string& module) const;
 
   friend bool operator==(const Tuning&, const Tuning&) = default;
