@@ -5,8 +5,12 @@
 // Vectorised steps that run on the calling thread, from which the matmuls are put together.
 namespace weft::cpu {
 
+inline Tensor fp32_matrix(float* data, int64_t rows, int64_t cols, int64_t stride) {
+  return {reinterpret_cast<std::byte*>(data), DType::f32, rows, cols, stride};
+}
+
 inline Tensor fp32_matrix(float* data, int64_t rows, int64_t cols) {
-  return {reinterpret_cast<std::byte*>(data), DType::f32, rows, cols, cols};
+  return fp32_matrix(data, rows, cols, cols);
 }
 
 // y[R, C] = x[R, C], between floating types.

@@ -36,7 +36,7 @@ constexpr int64_t kLeftScratch = kBlockRows * stride_for(kMostSteps);
 constexpr int64_t kSumScratch = kBlockRows * stride_for(kBandCols);
 
 Tensor tensor_of(Panel panel, int64_t rows, int64_t cols) {
-  return {reinterpret_cast<std::byte*>(panel.data), DType::f32, rows, cols, panel.stride};
+  return fp32_matrix(panel.data, rows, cols, panel.stride);
 }
 
 // One strip against the packed block.
