@@ -3,11 +3,7 @@
 #include <random>
 #include <tuple>
 
-#include "chat/chat_encoder.hpp"
-#include "chat/chat_model.hpp"
-#include "support/program.hpp"
-#include "tokenize/chat_templates.hpp"
-#include "tokenize/model_tokenizer.hpp"
+#include "chat/encoder_fixture.hpp"
 #include "tokenize/sentencepiece.hpp"
 
 namespace weft::test {
@@ -18,76 +14,7 @@ using Ids = std::vector<int32_t>;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-std::string line_of(const std::vector<ChatMessage>& messages) {
-  Json listed = Json::array();
-  for (const auto& [role, content] : messages) listed.push_back({{"role", role}, {"content", content}});
-  return Json{{"messages", listed}}.dump();
-}
-
-std::string two_turns() {
-  return line_of({{"system", "S"}, {"user", "a"}, {"assistant", " b "}, {"user", "c"}, {"assistant", "d"}});
-}
-
-constexpr const char* kToolUse = R"({"tools": [{"name": "ä<", "about": 1}], "messages": [
-    {"role": "user", "content": "a"},
-    {"role": "assistant", "content": null, "reasoning": "r",
-     "tool_calls": [{"function": {"name": "f", "arguments": "{\"z\":1,\"x\":2}"}}]},
-    {"role": "tool", "content": "3"}, {"role": "assistant", "content": "b", "thinking": "s"}]})";
-
-class Masks : public testing::Test {
- protected:
-  void SetUp() override { make_base_model(dir_ / "model"); }
-
-  void use(const std::string& name) { open(template_file(name)); }
-
-  void use_text(const std::string& text) {
-    write_file(dir_ / "own.jinja", text);
-    open(dir_ / "own.jinja");
-  }
-
-  void open(const Path& chat_template) {
-    options_.chat_template = chat_template;
-    TokenizerSpec spec = tokenizer_for_data(dir_ / "model", "");
-    encoder_ = open_chat(spec, options_, "model");
-    tokenizer_ = make_tokenizer(spec);
-  }
-
-  std::vector<ChatSample> samples(std::string line) {
-    std::erase(line, '\n');
-    return encoder_->samples(line, omissions_);
-  }
-
-  // Each sample's text, with what counts between « and ».
-  Words marked(const std::string& line) {
-    Words texts;
-    for (const auto& [ids, scored] : samples(line)) {
-      EXPECT_EQ(ids.size(), scored.size());
-      std::string& text = texts.emplace_back();
-      for (size_t begin = 0, end = 0; begin < ids.size(); begin = end) {
-        while (end < ids.size() && scored[end] == scored[begin]) ++end;
-        const std::string run = encoder_->spell(std::span(ids).subspan(begin, end - begin));
-        text += scored[begin] == 1 ? "«" + run + "»" : run;
-      }
-    }
-    return texts;
-  }
-
-  Ids encoded(const std::string& text) const {
-    Ids ids;
-    tokenizer_->encode(text, ids);
-    return ids;
-  }
-
-  std::string refusal(const std::string& line) {
-    return input_error_of([&] { samples(line); });
-  }
-
-  TempDir dir_;
-  ChatOptions options_;
-  ChatOmissions omissions_;
-  std::unique_ptr<ChatEncoder> encoder_;
-  std::unique_ptr<Tokenizer> tokenizer_;
-};
+using Masks = ChatEncoderTest;
 
 TEST_F(Masks, AsLlama3) {
   use("headers");
@@ -254,27 +181,6 @@ TEST_F(Masks, TypedControlTokensStayText) {
   EXPECT_EQ(std::ranges::count(encoder_->prompt({{"user", typed}}), kEndOfTurn), 1);
 }
 
-TEST_F(Masks, AllFormatsGiveTheSameSample) {
-  use("headers");
-  const Words expected = marked(line_of({{"system", "S"}, {"user", "a"}, {"assistant", "bc"}}));
-  for (const char* line : {
-           R"({"conversations": [{"from": "system", "value": "S"}, {"from": "human", "value": "a"},
-                                 {"from": "gpt", "value": "bc"}], "id": NaN})",
-           R"({"system": "S", "tools": "", "conversations": [{"role": "user", "content": "a"},
-                                                             {"from": "assistant", "value": "bc"}]})",
-           R"({"system": "S", "prompt": "a", "completion": "bc", "messages": null})",
-           R"({"prompt": [{"role": "system", "content": "S"}, {"role": "user", "content": "a", "tool_calls": null}],
-               "completion": [{"role": "assistant",
-                               "content": [{"type": "text", "text": "b"}, {"type": "text", "text": "c"}]}]})",
-       }) {
-    EXPECT_EQ(marked(line), expected) << line;
-  }
-  EXPECT_EQ(marked(R"({"tools": "[{\"name\": \"ä<\", \"about\": 1}]", "conversations": [{"from": "human", "value": "a"},
-                {"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"z\": 1, \"x\": 2}}"},
-                {"from": "observation", "value": "3"}, {"from": "gpt", "value": "b"}]})"),
-            marked(kToolUse));
-}
-
 TEST_F(Masks, SomeRepliesAreOnlyHistory) {
   use("plain");
   const auto only_last = ElementsAre(
@@ -332,104 +238,6 @@ TEST_F(Masks, RandomRepliesFollowTheirPromptsExactly) {
       ASSERT_EQ(found, expected) << name << ": " << line_of(messages);
     }
   }
-}
-
-TEST_F(Masks, BadLinesAreRefusedAndTheNextIsRead) {
-  use("brackets");
-  std::string private_use;
-  for (int code = 0xE000; code < 0xF900; ++code) private_use += fmt::format("\\u{:x}", code);
-  const std::vector<std::pair<std::string, std::string>> cases{
-      {R"({"prompt": "a", "completion": ")" + private_use + R"("})", "every private-use character"},
-      {R"({"prompt": "a", "completion": "b", "tools": ")" + std::string(100'000, '[') + R"("})", "nests too deeply"},
-      {R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "function": 1}}]}]})",
-       "one \"function\" inside another"},
-      {line_of({{"user", "a"}, {"robot", "b"}}), "message 2 has the unknown role \"robot\""},
-      {R"({"conversations": [{"from": "bing", "value": "a"}]})", "unknown role \"bing\""},
-      {R"({"messages": [{"content": "a"}]})", "message 1 has no \"role\""},
-      {R"({"messages": [{"role": "user"}]})", "message 1 has no text"},
-      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "message 1 has no text"},
-      {R"({"messages": []})", "no reply"},
-      {line_of({{"user", "a"}}), "no reply"},
-      {line_of({{"assistant", "a"}}), "no reply"},
-      {line_of({{"user", "a"}, {"assistant", " "}}), "message 2 is an empty reply"},
-      {R"({"messages": [)", "not JSON, at character 15"},
-      {"1", "not a JSON object"},
-      {"[", "begins a JSON array"},
-      {R"({"system": "S", "messages": [{"role": "system", "content": "T"}]})", "Keep one of them"},
-      {R"({"messages": "a"})", "\"messages\" must be a list of objects"},
-      {R"({"text": "a"})", "no conversation"},
-      {R"({"prompt": "a\ud800", "completion": "b"})", "half of a surrogate pair"},
-      {R"({"prompt": "a", "completion": [{"role": "assistant", "content": "b", "weight": 0.5}]})", "Use 0 or 1"},
-      {kToolUse, "leaves out a tool call of message 2"},
-      {line_of({{"user", "a"}, {"system", "S"}, {"user", "b"}, {"assistant", "c"}}), "messages of the role system"},
-      {std::string(200, '['), "past Weft's limit"}};
-  for (const auto& [line, message] : cases) EXPECT_THAT(refusal(line), HasSubstr(message)) << line;
-  EXPECT_EQ(samples(two_turns()).size(), 2);
-}
-
-TEST_F(Masks, TemplatesRunInASandbox) {
-  for (const char* text : {"{{ messages.__class__.__mro__ }}", "{{ messages.append(1) }}",
-                           "{{ raise_exception.__globals__.os }}", "{{ namespace(__html__=1) }}"}) {
-    EXPECT_THAT(input_error_of([&] { use_text(text); }), HasSubstr("SecurityError")) << text;
-  }
-  EXPECT_THAT(input_error_of([&] { use_text("\n{% if %}"); }),
-              HasSubstr("own.jinja: the chat template fails at its line 2"));
-  options_.time = 1'000'000'000;
-  use_text("{{ strftime_now('%Y') }}{{ dict(b=1, a=2) | tojson(sort_keys=true, separators=(',', ':')) }}");
-  EXPECT_EQ(encoder_->spell(encoder_->prompt({{"user", "a"}})), R"(2001{"a":2,"b":1})");
-  EXPECT_EQ(encoder_->reply_end(), std::nullopt);
-}
-
-TEST_F(Masks, ATemplateThatLoopsIsStopped) {
-  options_.most_seconds = 0.5;
-  EXPECT_THAT(input_error_of(
-                  [&] { use_text("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"); }),
-              HasSubstr("does not finish"));
-}
-
-TEST_F(Masks, ATemplateThatFillsMemoryIsStopped) {
-  EXPECT_THAT(input_error_of([&] { use_text("{{ 'a' * (messages | length) * 2 ** 32 }}"); }),
-              HasSubstr("takes more than 8 GiB of memory"));
-}
-
-TEST_F(Masks, AConversationsRepliesTimesItsBytesAreLimited) {
-  use("turns");
-  std::vector<ChatMessage> messages;
-  for (int turn = 0; turn < 4096; ++turn) messages.insert(messages.end(), {{"user", "a"}, {"assistant", ""}});
-  std::string line = line_of(messages);
-  line.resize(limits::kRepliesTimesBytes / 4096, ' ');
-  EXPECT_THAT(refusal(line), HasSubstr("message 2 is an empty reply"));  // so its rendering has begun
-  EXPECT_THAT(refusal(line + " "), HasSubstr("4,096 replies times its 1,048,577 bytes"));
-}
-
-TEST_F(Masks, TheTemplateIsFoundWhereTransformersFindsIt) {
-  const auto saying = [](const std::string& word) {
-    return word + "{{ tools }}{% for m in messages %}{{ m.content }}<|end|>{% endfor %}";
-  };
-  const auto chosen = [&] {
-    open("");
-    return std::pair(marked(R"({"prompt": "a", "completion": "b"})").at(0).substr(0, 4),
-                     marked(R"({"prompt": "a", "completion": "b", "tools": [{}]})").at(0).substr(0, 4));
-  };
-  using Pair = std::pair<std::string, std::string>;
-  const Path config = dir_ / "model/tokenizer_config.json";
-  EXPECT_THAT(input_error_of(chosen), HasSubstr("model has no chat template. Give one with --chat-template"));
-  patch_json(config, {{"chat_template", saying("text")}});
-  EXPECT_EQ(chosen(), Pair("text", "text"));
-  Json listed = Json::array({{{"name", "tool_use"}, {"template", saying("tool")}}});
-  patch_json(config, {{"chat_template", listed}});
-  EXPECT_THAT(input_error_of(chosen), HasSubstr("no default chat template"));
-  listed.push_back({{"name", "default"}, {"template", saying("list")}});
-  patch_json(config, {{"chat_template", listed}});
-  EXPECT_EQ(chosen(), Pair("list", "tool"));
-  write_file(dir_ / "model/chat_template.jinja", saying("file"));
-  EXPECT_EQ(chosen(), Pair("file", "file"));
-  std::filesystem::create_directory(dir_ / "model/additional_chat_templates");
-  write_file(dir_ / "model/additional_chat_templates/tool_use.jinja", saying("more"));
-  EXPECT_EQ(chosen(), Pair("file", "more"));
-  EXPECT_EQ(read_chat_templates(dir_ / "model"),
-            (ChatTemplates{{"default", saying("file")}, {"tool_use", saying("more")}}));
-  EXPECT_EQ(read_chat_templates(config).at("default"), saying("list"));
 }
 
 }  // namespace

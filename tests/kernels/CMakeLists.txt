@@ -1,6 +1,7 @@
 # One suite for every device. A program links it with a source that defines open_test_device().
-add_library(weft_op_suite OBJECT attention_test.cpp checksum_test.cpp expert_ops_test.cpp flat_ops_test.cpp harness.cpp
-  linear_test.cpp  llama_ops_test.cpp muon_ops_test.cpp rounding_test.cpp row_ops_test.cpp top_tokens_test.cpp)
+add_library(weft_op_suite OBJECT attention_test.cpp checksum_test.cpp embedding_ops_test.cpp expert_ops_test.cpp
+  flat_ops_test.cpp harness.cpp linear_test.cpp llama_ops_test.cpp loss_ops_test.cpp muon_ops_test.cpp norm_ops_test.cpp
+  rounding_test.cpp top_tokens_test.cpp)
 target_include_directories(weft_op_suite PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_op_suite PUBLIC weft_kernels GTest::gtest)
 
