@@ -135,9 +135,10 @@ void consume(const Parts& parts) {
   if (files.contains("kind")) return use_stored(files, parts[0]);
   write("model", files);
   for (const auto& [name, contents] : files) {
-    if (!name.ends_with(".jinja") && name != kTokenizerConfigRole) continue;
-    if (name != kChatTemplateRole) write(Path("model/additional_chat_templates") / name, contents);
-    is_accepted([file = Path("model") / name] { read_chat_templates(file); });
+    const bool is_template = name.ends_with(".jinja");
+    if (is_template && name != kChatTemplateRole) write(Path("model/additional_chat_templates") / name, contents);
+    if (is_template || name == kTokenizerConfigRole)
+      is_accepted([file = Path("model") / name] { read_chat_templates(file); });
   }
   is_accepted([] { read_chat_templates("model"); });
   is_accepted([] { read_hf_tokenizer("model/tokenizer.json"); });

@@ -21,8 +21,8 @@ void use(const BatchPlan& plan, const Vocabulary& target, const Vocabulary& sour
   const BatchLimits limits = plan.limits();
   MicroBatch batch;
   const Range update{0, std::min<int64_t>(plan.size(), 3)};
-  for (int64_t index = 0; index < std::min(plan.size(), update.end + 1); ++index) {
-    plan.load_share(batch, 1, index, index < update.end ? update : Range{});
+  for (int64_t turn = 0; turn < 2 * update.end; ++turn) {  // each batch as its update's share, and then by itself
+    plan.load_share(batch, 1, turn % update.end, turn < update.end ? update : Range{});
     check_ids(batch.inputs, target);
     check_ids(batch.targets, target);
     check_ids(batch.source, source);
