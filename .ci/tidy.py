@@ -1,7 +1,7 @@
 """Runs clang-tidy on every C++ and CUDA source in git, skipping those that have passed with the same content.
 
 A source is checked with its command from the first build folder that compiles it with the C++ compiler, which for
-CUDA sources is the emulated build. A source that no folder compiles gets the flags that clang-tidy infers.
+CUDA sources is the emulated build. A source that no folder compiles gets the flags of another beside it.
 The sources of a unity build are checked together, since most of the time goes to the headers that they share.
 """
 
@@ -14,7 +14,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -26,7 +26,7 @@ TIDY = ["clang-tidy-22", "--quiet", "--extra-arg=-Wno-unknown-warning-option", "
 class Source:
     path: Path
     build: Path
-    command: tuple[str, ...]  # empty if no build folder compiles it
+    flags: tuple[str, ...]  # with the compiler first
 
 
 def output_of(command: list[str], folder: Path = ROOT) -> str:
@@ -40,51 +40,43 @@ def members_of(path: Path) -> list[Path]:
     return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', path.read_text())]
 
 
-def commands_of(build: Path) -> list[dict[str, str]]:
-    """The build's commands. build/tidy gets one more for each member, from which clang-tidy infers its neighbours'."""
-    entries: list[dict[str, str]] = json.loads((build / "compile_commands.json").read_text())
-    of_members = [
-        entry | {"file": str(member), "command": entry["command"].replace(entry["file"], str(member))}
-        for entry in entries
-        for member in members_of(Path(entry["file"]))
-        if member != Path(entry["file"])
-    ]
-    (build / "tidy").mkdir(exist_ok=True)
-    (build / "tidy/compile_commands.json").write_text(json.dumps(entries + of_members))
-    return entries
+def flags_of(command: str) -> tuple[str, ...]:
+    """CMake ends a command with -o OBJECT -c SOURCE."""
+    words = shlex.split(command)
+    return tuple(words[: words.index("-o")])
 
 
 def find_sources(builds: list[Path]) -> list[Source]:
     known: dict[Path, Source] = {}
     for build in builds:
-        for entry in commands_of(build):
-            source = Source(Path(entry["file"]).resolve(), build, tuple(shlex.split(entry["command"])))
-            if Path(source.command[0]).name != "nvcc":
+        for entry in json.loads((build / "compile_commands.json").read_text()):
+            source = Source(Path(entry["file"]).resolve(), build, flags_of(entry["command"]))
+            if Path(source.flags[0]).name != "nvcc":
                 for member in members_of(source.path):
                     known.setdefault(member, source)
+    beside = {path.parent: source for path, source in known.items()}
     paths = [ROOT / name for name in output_of(["git", "ls-files", "*.cpp", "*.cu"]).splitlines()]
-    return list(dict.fromkeys(known.get(path, Source(path, builds[0], ())) for path in paths))
+    return list(dict.fromkeys(known.get(path) or replace(beside[path.parent], path=path) for path in paths))
 
 
 def content_key(source: Source, settings: str) -> str:
     """A hash of all that the result depends on, the same in any checkout."""
-    digest = hashlib.sha256((settings + " ".join(source.command).replace(str(ROOT), "")).encode())
-    output = source.command.index("-o")
-    rule = output_of([*source.command[:output], *source.command[output + 2 :], "-M"], source.build)
+    digest = hashlib.sha256((settings + " ".join(source.flags).replace(str(ROOT), "")).encode())
+    rule = output_of([*source.flags, "-M", str(source.path)], source.build)
     for name in re.split(r"(?<!\\)\s+", rule.replace("\\\n", " ").strip())[1:]:
         digest.update((source.build / name.replace("\\ ", " ")).read_bytes().replace(bytes(ROOT), b""))
     return digest.hexdigest()
 
 
 def check(source: Source, cache: Path, settings: str) -> bool:
-    stamp = cache / content_key(source, settings) if source.command else None
-    if stamp and stamp.exists():
+    stamp = cache / content_key(source, settings)
+    if stamp.exists():
         return True
-    command: list[str | Path] = [*TIDY, "-p", source.build / "tidy", source.path]
-    result = subprocess.run(command, check=False, capture_output=True, text=True)
+    command = [*TIDY, str(source.path), "--", *source.flags[1:]]
+    result = subprocess.run(command, cwd=source.build, check=False, capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
-    elif stamp:
+    else:
         stamp.touch()
     return result.returncode == 0
 

@@ -27,11 +27,11 @@ build_and_test() {
   ctest --preset "$preset" --parallel "$at_once" "$@"
 }
 
-# Most tests of clusters wait, and two of those run at a time.
+# Most tests of clusters wait, so they get places of their own.
 build_and_test release $(($(nproc) + 2)) "$@"
 # This test is built exactly when the toolkit was found.
 if [[ -e build/tests/bin/cuda_ops_test ]]; then
-  build_and_test emulated "$(nproc)" "$@"
+  build_and_test emulated $(($(nproc) + 1)) "$@"
 else
   echo "The emulator's tests are left out: they need the CUDA toolkit's headers."
 fi
